@@ -1,0 +1,23 @@
+"""Answers JSONL files of questions about video clips with an audio-video model.
+
+The public Python API is `run`, `Summary` and the three errors. Everything else may change between releases.
+"""
+
+import os
+
+from avlm.errors import RefusedError, RunError, StoppedError
+from avlm.runs.summary import Summary
+
+__all__ = ["RefusedError", "RunError", "StoppedError", "Summary", "run"]
+
+
+def run(config: str | os.PathLike[str] | None = None, **overrides: object) -> Summary:
+    """Does what `avlm run` does. Keyword arguments are settings, and beat the environment and the YAML file.
+
+    Raises `RefusedError` if the settings, data or checkpoint can't be used, and `StoppedError` if the run ends early
+    and can be resumed. Failed rows raise nothing: the summary counts them.
+    """
+    from avlm.config.resolve import Override, resolve_settings
+    from avlm.launch.local import run_here
+
+    return run_here(resolve_settings(config, [Override(key, value, "argument") for key, value in overrides.items()]))

@@ -1,0 +1,3 @@
+from avlm.cli import main
+
+main()

@@ -1,0 +1,141 @@
+"""Finds the weights behind a path or hub id, by what the folders hold and never by their names."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from avlm.config.environment import local_files_only
+from avlm.console import console
+from avlm.errors import RefusedError, list_names
+
+INDEX = "model.safetensors.index.json"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+SMALL_FILES = ("*.json", "*.jinja", "*.txt", "*.model")
+_RANK_SHARDS = "shard-*-model-*.safetensors"
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path  # holds the config and the processor
+    weight_files: tuple[Path, ...]
+    is_sft: bool = False  # saved by a NeMo AutoModel training run
+    is_consolidated: bool = True
+
+
+def find_checkpoint(path: str, cited: str) -> Checkpoint:
+    """`cited` names the setting in messages."""
+    folder = _follow_latest(fetch(path, cited, (*SMALL_FILES, "*.safetensors")), cited).resolve()
+    for model in (folder / "model", folder):
+        shards = tuple(sorted(model.glob(_RANK_SHARDS)))
+        consolidated = model / "consolidated"
+        # The index is written last, so beside shards it alone says that consolidation is complete.
+        if _is_filled(consolidated / INDEX) or (not shards and _is_filled(consolidated / "model.safetensors")):
+            return Checkpoint(consolidated, _weight_files(consolidated), is_sft=True)
+        if shards:
+            return Checkpoint(model / ".hf_metadata", shards, is_sft=True, is_consolidated=False)
+    if _is_filled(folder / INDEX) or _is_filled(folder / "model.safetensors"):
+        in_a_step = folder.parts[-2:] == ("model", "consolidated") or (folder.parent / ".hf_metadata").is_dir()
+        return Checkpoint(folder, _weight_files(folder), is_sft=in_a_step)
+
+    if _adapter_folder(folder):
+        raise RefusedError(f"{cited} is a LoRA adapter; give it as adapter_path, and its base model as model_path")
+    if (folder / ".metadata").exists() or (folder / "latest_checkpointed_iteration.txt").exists():
+        raise RefusedError(
+            f"{cited} is a Megatron checkpoint, which this version can't read; export it as an HF folder"
+        )
+    raise RefusedError(f"{cited}: found no complete safetensors weights in {folder}{_mention_steps(folder)}")
+
+
+def find_adapter(path: str, cited: str) -> Path:
+    folder = _follow_latest(fetch(path, cited, (*SMALL_FILES, ADAPTER_WEIGHTS)), cited).resolve()
+    found = _adapter_folder(folder)
+    if found is None:
+        raise RefusedError(f"{cited}: found no {ADAPTER_CONFIG} in {folder} or its model/{_mention_steps(folder)}")
+    if not _is_filled(found / ADAPTER_WEIGHTS):
+        raise RefusedError(f"{cited}: {found / ADAPTER_WEIGHTS} is missing or empty")
+    return found
+
+
+def fetch(path: str, cited: str, patterns: tuple[str, ...]) -> Path:
+    """The folder itself, or the hub cache's copy of those files of a model id."""
+    if Path(path).is_dir():
+        return Path(path)
+    if Path(path).exists():
+        raise RefusedError(f"{cited} is a file; give its folder")
+    if not _HUB_ID.fullmatch(path):
+        raise RefusedError(f"{cited} does not exist")
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    if not console.is_terminal:
+        disable_progress_bars()
+    try:
+        return Path(snapshot_download(path, allow_patterns=list(patterns), local_files_only=local_files_only()))
+    except Exception as error:  # the hub, its HTTP client and the cache each have their own
+        cause = str(error).strip().split("\n")[0]
+        raise RefusedError(
+            f"{cited} is neither a folder nor a model that can be fetched ({cause}). "
+            f"For an offline node, run `hf download {path}` first, with the same HF_HOME."
+        ) from None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A checkpoint's JSON file; empty if there is none."""
+    if not path.exists():
+        return {}
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise RefusedError(f"can't read {path}: {error}") from None
+    if not isinstance(content, dict):
+        raise RefusedError(f"{path} should hold a JSON object")
+    return content
+
+
+def pin_latest(path: str, cited: str) -> str:
+    """The folder that a path leads to now, through LATEST and other links. A hub id stays as it is."""
+    return str(_follow_latest(Path(path), cited).resolve()) if Path(path).is_dir() else path
+
+
+def _follow_latest(folder: Path, cited: str) -> Path:
+    if (folder / "LATEST").is_symlink() or (folder / "LATEST").is_dir():
+        step = (folder / "LATEST").resolve()
+    elif (folder / "LATEST.txt").is_file():
+        step = folder / (folder / "LATEST.txt").read_text().strip()
+    else:
+        return folder
+    if not step.is_dir():
+        raise RefusedError(f"{cited}: LATEST points at {step}, which does not exist")
+    return step
+
+
+def _adapter_folder(folder: Path) -> Path | None:
+    return next((place for place in (folder, folder / "model") if (place / ADAPTER_CONFIG).exists()), None)
+
+
+def _mention_steps(folder: Path) -> str:
+    steps = sorted(step.name for step in folder.glob("epoch_*_step_*"))
+    return f"; it has no LATEST, so point at one of its steps: {list_names(steps)}" if steps else ""
+
+
+def _is_filled(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+def _weight_files(folder: Path) -> tuple[Path, ...]:
+    if not _is_filled(folder / INDEX):
+        return (folder / "model.safetensors",)
+    if _is_filled(folder / "model.safetensors"):
+        listed = set(read_json(folder / INDEX).get("weight_map", {}).values())
+        if listed != {"model.safetensors"}:
+            raise RefusedError(
+                f"{folder} holds both model.safetensors and an index of other shards; remove the stale one"
+            )
+    names = sorted(set(read_json(folder / INDEX).get("weight_map", {}).values()))
+    if missing := [name for name in names if not (folder / name).is_file()]:
+        raise RefusedError(f"{folder} lacks {list_names(missing)}, which its {INDEX} lists")
+    return tuple(folder / name for name in names)

@@ -1,0 +1,161 @@
+"""LoRA adapters written by PEFT or NeMo AutoModel, as edits to a model's weights."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from avlm.checkpoints.locate import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_json
+from avlm.checkpoints.stored import open_tensors
+from avlm.checkpoints.weight_map import WeightMap
+from avlm.errors import RefusedError, list_names
+
+_PART = re.compile(r"(.+)\.lora_(?:(A|B)\.weight|(embedding_[AB])|(magnitude)(?:_vector)?(?:\.weight)?)")
+# With any of these, the adapter is more than a sum that can be folded into the base weights.
+_UNMERGEABLE_OPTIONS = (
+    "alora_invocation_tokens", "arrow_config", "ensure_weight_tying", "fan_in_fan_out", "kasa_config",
+    "layer_replication", "lora_bias", "trainable_token_indices", "use_bdlora", "use_qalora",
+)  # fmt: skip
+# Other initialisations, such as PiSSA, alter the base model before training.
+_HARMLESS_INITIALISATIONS = (True, False, None, "gaussian", "eva", "orthogonal")
+
+
+@dataclass(frozen=True)
+class LowRank:
+    a: torch.Tensor
+    b: torch.Tensor
+    scale: float
+    magnitude: torch.Tensor | None = None  # DoRA's length for each output
+    transposed: bool = False  # an embedding's rows are its inputs
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]:
+        shape = (len(self.b), *self.a.shape[1:])
+        return shape[::-1] if self.transposed else shape
+
+    def rows(self, rows: int | slice | None) -> "LowRank":
+        if rows is None:
+            return self
+        return replace(self, b=self.b[rows], magnitude=None if self.magnitude is None else self.magnitude[rows])
+
+    def added_to(self, weight: torch.Tensor) -> torch.Tensor:
+        """In float32, so that the caller rounds once."""
+        a, b = (factor.to(weight.device, torch.float32).flatten(1) for factor in (self.a, self.b))
+        merged = (weight.T if self.transposed else weight.flatten(1)).float() + self.scale * (b @ a)
+        if self.magnitude is not None:
+            merged *= self.magnitude.to(merged).view(-1, 1) / merged.norm(dim=1, keepdim=True)
+        return merged.T if self.transposed else merged.view(weight.shape)
+
+
+@dataclass
+class Edits:
+    """By target name."""
+
+    replacements: dict[str, torch.Tensor] = field(default_factory=dict)
+    updates: dict[str, LowRank] = field(default_factory=dict)
+
+    @property
+    def targets(self) -> set[str]:
+        return self.replacements.keys() | self.updates.keys()
+
+    def write(self, name: str, stored: torch.Tensor, target: torch.Tensor) -> None:
+        value = self.replacements.get(name, stored)
+        target.copy_(self.updates[name].added_to(value.to(target.device)) if name in self.updates else value)
+
+
+def read_adapter(folder: Path, weights: WeightMap) -> Edits:
+    """Every tensor of the adapter finds its place in the model, or the adapter is refused."""
+    config = _read_config(folder / ADAPTER_CONFIG)
+    edits, strays = Edits(), []
+    modules: dict[str, dict[str, torch.Tensor]] = {}
+    for key, stored in open_tensors([folder / ADAPTER_WEIGHTS]).items():
+        name = key.removeprefix("base_model.model.")
+        if match := _PART.fullmatch(name):
+            modules.setdefault(match[1], {})[match[2] or match[3] or match[4]] = stored.read()
+        elif places := weights.places(name.replace(".base_layer", ""), stored.shape):  # modules_to_save, and biases
+            edits.replacements.update({place.target: place.cut(stored.read()) for place in places})
+        else:
+            strays.append(key)
+
+    for module, parts in modules.items():
+        updates = dict(_module_updates(module, parts, config, weights))
+        if not updates:
+            strays.append(f"{module}.lora_*")
+        if twice := sorted(updates.keys() & edits.updates.keys()):
+            raise RefusedError(f"the adapter in {folder} changes {list_names(twice)} twice")
+        edits.updates |= updates
+    if strays:
+        raise RefusedError(
+            f"the model has no place for these tensors of the adapter in {folder}: {list_names(strays)}. "
+            "Was it trained on another model?"
+        )
+    if not edits.targets:
+        raise RefusedError(f"{folder / ADAPTER_WEIGHTS} holds no tensors")
+    return edits
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    config = read_json(path)
+    if str(config.get("peft_type", "LORA")).upper() != "LORA":
+        raise RefusedError(f"{path}: peft_type is {config['peft_type']}, and only LORA can be merged")
+    unmergeable = [option for option in _UNMERGEABLE_OPTIONS if config.get(option)]
+    if config.get("init_lora_weights") not in _HARMLESS_INITIALISATIONS:
+        unmergeable.append("init_lora_weights")
+    if unmergeable:
+        raise RefusedError(
+            f"{path}: an adapter with {unmergeable[0]} = {config[unmergeable[0]]} can't be merged here; "
+            "merge it with PEFT and give the result as model_path"
+        )
+    if missing := [key for key in ("r", "lora_alpha") if not isinstance(config.get(key), int | float)]:
+        raise RefusedError(f"{path} lacks a number for {' and '.join(missing)}")
+    return config
+
+
+def _module_updates(
+    module: str, parts: dict[str, torch.Tensor], config: dict[str, Any], weights: WeightMap
+) -> Iterator[tuple[str, LowRank]]:
+    transposed = "embedding_A" in parts
+    needed = ["embedding_A", "embedding_B"] if transposed else ["A", "B"]
+    if missing := [part for part in needed + ["magnitude"] * bool(config.get("use_dora")) if part not in parts]:
+        raise RefusedError(f"the adapter lacks {module}.lora_{missing[0]}")
+    a, b = (parts[part] for part in needed)
+
+    # PEFT's target_parameters wraps a stack of experts once for each of its matrices, and doesn't save which is which.
+    module = module.replace(".base_layer", "")
+    owner = weights.rename(f"{module}.")[0]
+    stacks = [
+        stack
+        for stack, experts in weights.stacks.items()
+        if f"{stack.rpartition('.')[0]}." == owner and weights.targets[experts[0]].shape == (len(b), a.shape[1])
+    ]
+    if len(stacks) == 1:
+        experts = weights.stacks[stacks[0]]
+        scale = _scale(config, f"{module}.{stacks[0].rpartition('.')[2]}", a, b, len(experts))
+        a, b = a.unflatten(0, (len(experts), -1)), b.unflatten(1, (-1, len(experts)))
+        yield from ((target, LowRank(a[expert], b[..., expert], scale)) for expert, target in enumerate(experts))
+        return
+
+    update = LowRank(a, b, _scale(config, module, a, b), parts.get("magnitude"), transposed)
+    if update.magnitude is not None and update.magnitude.numel() != len(b):
+        raise RefusedError(f"{module}.lora_magnitude has {update.magnitude.numel()} entries for {len(b)} outputs")
+    for place in weights.places(f"{module}.weight", update.weight_shape):
+        yield place.target, update.rows(place.rows)
+
+
+def _scale(config: dict[str, Any], module: str, a: torch.Tensor, b: torch.Tensor, experts: int = 1) -> float:
+    rank = _by_pattern(config.get("rank_pattern"), module, config["r"])
+    if min(a.ndim, b.ndim) < 2 or not len(a) == b.shape[1] == rank * experts:
+        raise RefusedError(
+            f"{module}: lora_A is {list(a.shape)} and lora_B is {list(b.shape)}, but {ADAPTER_CONFIG} says rank {rank}"
+        )
+    alpha = _by_pattern(config.get("alpha_pattern"), module, config["lora_alpha"])
+    return alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
+
+
+def _by_pattern(patterns: dict[str, float] | None, module: str, default: float) -> float:
+    """PEFT's rule: the first key that, as a regular expression, matches the last parts of the module's name."""
+    return next((value for key, value in (patterns or {}).items() if re.fullmatch(rf"(.*\.)?({key})", module)), default)

@@ -1,0 +1,59 @@
+"""Where in a model each stored tensor belongs."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+from avlm.errors import RefusedError
+
+Rename = Callable[[str], list[str]]  # from a stored tensor's name to the model's names for its parts
+
+
+def same_name(name: str) -> list[str]:
+    return [name]
+
+
+class Place(NamedTuple):
+    target: str
+    rows: int | slice | None = None  # the part of the stored tensor that goes there; None for all of it
+
+    def cut(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor if self.rows is None else tensor[self.rows]
+
+
+class WeightMap:
+    """A model's weights as named targets. Each expert of a stack is a target of its own, as on the hub."""
+
+    def __init__(self, model: torch.nn.Module, rename: Rename = same_name) -> None:
+        self.rename = rename
+        self.targets: dict[str, torch.Tensor] = {}
+        self.stacks: dict[str, list[str]] = {}
+        for name, tensor in model.state_dict().items():
+            module, _, leaf = name.rpartition(".")
+            if module.endswith("experts") and tensor.ndim == 3:
+                self.stacks[name] = [f"{module}.{expert}.{leaf}.weight" for expert in range(len(tensor))]
+                self.targets.update(zip(self.stacks[name], tensor, strict=True))
+            else:
+                self.targets[name] = tensor
+
+    def places(self, stored_name: str, shape: tuple[int, ...]) -> list[Place]:
+        """Empty if the model has no such tensor. A tensor of the wrong shape is refused."""
+        names = self.rename(stored_name)
+        if names[0] in self.stacks:
+            experts = self.stacks[names[0]]
+            places = [Place(target, expert) for expert, target in enumerate(experts)]
+            expected = (len(experts), *self.targets[experts[0]].shape)
+        elif not all(name in self.targets for name in names):
+            return []
+        elif len(names) == 1:
+            places, expected = [Place(names[0])], tuple(self.targets[names[0]].shape)
+        else:
+            height, *rest = self.targets[names[0]].shape
+            places = [Place(name, slice(part * height, (part + 1) * height)) for part, name in enumerate(names)]
+            expected = (len(names) * height, *rest)
+        if shape != expected:
+            raise RefusedError(
+                f"{stored_name} has the shape {list(shape)}, but the model's config needs {list(expected)}"
+            )
+        return places

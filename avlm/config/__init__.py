@@ -1,0 +1,1 @@
+"""Typed, frozen settings, resolved once. Each value knows its source."""

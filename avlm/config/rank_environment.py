@@ -1,0 +1,40 @@
+"""What torchrun and avlm's own launchers tell a rank through its environment."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+LAUNCH_ID = "AVLM_LAUNCH_ID"
+STOP_FILE = "AVLM_STOP_FILE"
+
+
+@dataclass(frozen=True)
+class RankEnvironment:
+    under_torchrun: bool = False
+    rank: int = 0
+    ranks: int = 1
+    local_rank: int = 0
+    local_ranks: int = 1
+    restarts: int = 0
+    launch_id: str | None = None  # attempts with the same id resume each other unasked
+    stop_file: Path | None = None  # the run stops when this appears
+
+    @classmethod
+    def read(cls) -> Self:
+        variables = os.environ
+        # Some cluster images export RANK and WORLD_SIZE to every process, but only torchrun sets all of these.
+        if not all(
+            name in variables for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_PORT")
+        ):
+            return cls()
+        return cls(
+            under_torchrun=True,
+            rank=int(variables["RANK"]),
+            ranks=int(variables["WORLD_SIZE"]),
+            local_rank=int(variables["LOCAL_RANK"]),
+            local_ranks=int(variables["LOCAL_WORLD_SIZE"]),
+            restarts=int(variables.get("TORCHELASTIC_RESTART_COUNT", 0)),
+            launch_id=variables.get(LAUNCH_ID),
+            stop_file=Path(variables[STOP_FILE]) if STOP_FILE in variables else None,
+        )

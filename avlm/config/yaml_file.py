@@ -1,0 +1,40 @@
+"""Reads a flat YAML mapping, keeping each scalar as it was typed."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from avlm.errors import RefusedError
+from avlm.text_files import open_text
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML's guesses would turn the name 1.10 into 1.1 and the time 4:00:00 into 14400, so settings do the typing."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+for _kind in ("bool", "int", "float", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _Loader.construct_yaml_str)
+
+
+def read_yaml_mapping(path: Path) -> dict[str, Any]:
+    try:
+        with open_text(path) as file:
+            content = yaml.load(file.read(), _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise RefusedError(f"{path}{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise RefusedError(f"{path}: not valid YAML: {error}") from None
+    if content is not None and not isinstance(content, dict):
+        raise RefusedError(f"{path} should hold `key: value` lines, not a {type(content).__name__}")
+    return {str(key): value for key, value in (content or {}).items()}

@@ -1,0 +1,1 @@
+"""JSONL to rows, row selection, and grouping by clip."""

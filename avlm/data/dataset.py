@@ -1,0 +1,71 @@
+"""The selected rows of a data file, grouped by clip."""
+
+import hashlib
+import os
+import tempfile
+from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pydantic_core import from_json
+
+from avlm.config.settings import Settings
+from avlm.data.jsonl import read_objects
+from avlm.data.rows import Row, clip_path, parse_row
+from avlm.data.selection import select_rows
+from avlm.errors import RefusedError
+
+
+class ClipRows(NamedTuple):
+    path: str | None  # None for a row that names no clip
+    indices: Sequence[int]
+
+
+class Dataset:
+    """Rows wait in a private temporary file: a million take little memory, and edits to the data can't reach a run."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._legacy = settings.preprocessing == "legacy"
+        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+        self._offsets = array("q", [0])
+        content = hashlib.sha256()
+        paths: list[str | None] = []
+        absolute: dict[str, str] = {}
+        for text, fields in read_objects(settings.data_path):
+            self._offsets.append(self._offsets[-1] + self._spool.write(text))
+            content.update(text)
+            path = clip_path(fields)
+            if isinstance(path, str) and path not in absolute:
+                absolute[path] = str(settings.video_root / os.path.expanduser(path))  # noqa: PTH111
+            paths.append(absolute[path] if isinstance(path, str) else None)
+        self._spool.flush()
+        if not paths:
+            raise RefusedError(f"{settings.cite('data_path')} holds no rows")
+
+        self.rows_in_file = len(paths)
+        self._selected = select_rows(len(paths), settings.max_inference_samples, settings.max_inference_samples_seed)
+        self.fingerprints = {
+            "data": content.hexdigest(),
+            "selection": hashlib.sha256(array("q", self._selected)).hexdigest(),
+        }
+        by_path: dict[str | None, array[int]] = {}
+        for index, number in enumerate(self._selected):
+            by_path.setdefault(paths[number], array("q")).append(index)
+        self.rows_without_clip = by_path.pop(None, array("q"))
+        self.clips = [ClipRows(path, indices) for path, indices in by_path.items()]
+        # The units of work: each clip with all its rows, and each row without a clip alone.
+        self.groups = self.clips + [ClipRows(None, [index]) for index in self.rows_without_clip]
+
+    def __len__(self) -> int:
+        return len(self._selected)
+
+    def row(self, index: int) -> Row:
+        number = self._selected[index]
+        start, stop = self._offsets[number : number + 2]
+        return parse_row(index, from_json(os.pread(self._spool.fileno(), stop - start, start)), self._legacy)
+
+    def any_clip_exists(self) -> bool:
+        return any(os.path.exists(clip.path or "") for clip in self.clips)  # noqa: PTH110 (false for unusable names)
+
+    def close(self) -> None:
+        self._spool.close()

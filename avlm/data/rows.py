@@ -1,0 +1,131 @@
+"""One eval row, in the HF form (`conversation`) or the legacy form (`conversations`)."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from avlm.errors import RowError
+
+_VIDEO_PART_TYPES = ("video", "video-sound", "video_sound")
+_PLACEHOLDER = "<video-sound>"
+_ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "assistant", "system": "system"}
+
+
+class Turn(NamedTuple):
+    role: str
+    text: str
+    has_clip: bool = False  # the media goes before this turn's text
+
+
+@dataclass(frozen=True)
+class Row:
+    index: int
+    fields: dict[str, Any]  # as in the file
+    turns: tuple[Turn, ...] = ()  # the prompt, ending with the question
+    ground_truth: str = ""
+    problem: str | None = None  # why the row can't be answered
+
+
+def clip_path(fields: dict[str, Any]) -> Any:
+    """The clip's path as the row has it, or None."""
+    if path := fields.get("video-sound") or fields.get("video"):
+        return path
+    for part in _video_parts(fields):
+        return part.get("path") or part.get("video") or part.get("video-sound")
+    return None
+
+
+def parse_row(index: int, fields: dict[str, Any], legacy: bool) -> Row:
+    """`legacy` keeps the last question alone and joins text parts by newlines, where training keeps all, unjoined."""
+    ground_truth = ""
+    try:
+        turns = (
+            _hf_turns(fields, "\n" if legacy else "") if _hf_conversation(fields) is not None else _legacy_turns(fields)
+        )
+        ground_truth = next((turn.text for turn in reversed(turns) if turn.role == "assistant"), "")
+        return Row(index, fields, _prompt(turns, clip_path(fields), legacy), ground_truth)
+    except RowError as error:
+        return Row(index, fields, ground_truth=ground_truth, problem=str(error))
+
+
+def _prompt(turns: list[Turn], clip: Any, legacy: bool) -> tuple[Turn, ...]:
+    questions = [place for place, turn in enumerate(turns) if turn.role == "user"]
+    if not questions:
+        raise RowError("the row has no user turn")
+    if clip is None and any(turn.has_clip for turn in turns):
+        raise RowError("the row refers to a clip but gives no path")
+    if clip is not None and not isinstance(clip, str):
+        raise RowError(f"the clip's path should be one string, not a {type(clip).__name__}")
+    last = questions[-1]
+    if clip is None and not turns[last].text:
+        raise RowError("the row has neither a clip nor a question")
+    if legacy:
+        return (turns[last]._replace(has_clip=clip is not None),)
+    shown_at = next((place for place in questions if turns[place].has_clip), questions[0])
+    return tuple(
+        turn._replace(has_clip=clip is not None and place == shown_at) for place, turn in enumerate(turns[: last + 1])
+    )
+
+
+def _hf_conversation(fields: dict[str, Any]) -> Any:
+    if "conversation" in fields or "conversations" in fields:
+        return fields.get("conversation")
+    return fields.get("messages")
+
+
+def _video_parts(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    conversation = _hf_conversation(fields)
+    turns = conversation if isinstance(conversation, list) else []
+    contents = [turn.get("content") for turn in turns if isinstance(turn, dict)]
+    parts = [part for content in contents if isinstance(content, list) for part in content if isinstance(part, dict)]
+    return [part for part in parts if part.get("type") in _VIDEO_PART_TYPES]
+
+
+def _hf_turns(fields: dict[str, Any], joiner: str) -> list[Turn]:
+    turns = []
+    for turn in _objects(_hf_conversation(fields), "conversation"):
+        content = turn.get("content")
+        parts = _objects(content, "content") if isinstance(content, list) else [{"type": "text", "text": content}]
+        kinds = [part.get("type", "text") for part in parts]
+        if unknown := [kind for kind in kinds if kind != "text" and kind not in _VIDEO_PART_TYPES]:
+            raise RowError(f"a content part has the type {unknown[0]!r}; only text and video parts can be shown")
+        texts = [_text(part.get("text")) for part, kind in zip(parts, kinds, strict=True) if kind == "text"]
+        has_clip = any(kind != "text" for kind in kinds)
+        turns.append(Turn(_role(turn.get("role")), joiner.join(filter(None, texts)).strip(), has_clip))
+    if (
+        len({str(part.get("path") or part.get("video") or part.get("video-sound")) for part in _video_parts(fields)})
+        > 1
+    ):
+        raise RowError("the row has several clips, and a question can be asked about only one")
+    return turns
+
+
+def _legacy_turns(fields: dict[str, Any]) -> list[Turn]:
+    if fields.get("conversations") is None:
+        raise RowError("the row has neither `conversation` nor `conversations`")
+    turns = []
+    for turn in _objects(fields["conversations"], "conversations"):
+        role, text = _role(turn.get("from")), _text(turn.get("value"))
+        if role == "assistant":
+            turns.append(Turn(role, text))
+        else:
+            turns.append(Turn(role, text.replace(_PLACEHOLDER, "").strip(), _PLACEHOLDER in text))
+    return turns
+
+
+def _objects(value: Any, name: str) -> list[dict[str, Any]]:
+    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        raise RowError(f"`{name}` should be a list of objects")
+    return value
+
+
+def _role(name: Any) -> str:
+    role = _ROLES.get(str(name).strip().lower())
+    if role is None:
+        raise RowError(f"a turn has the role {name!r}; the known ones are {', '.join(_ROLES)}")
+    return role
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | dict):
+        raise RowError(f"a turn's text should be a string, not a {type(value).__name__}")
+    return "" if value is None else str(value)

@@ -1,0 +1,1 @@
+"""A small example eval that needs no data of anyone else's."""

@@ -1,0 +1,1 @@
+"""Turns tokenised prompts and media tensors into answers. Knows no files."""

@@ -1,0 +1,57 @@
+"""Small helpers for running on a GPU without making the host wait."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import psutil
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+
+def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copies through pinned memory, since a copy from ordinary memory waits for all queued GPU work."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def as_model_inputs(inputs: Mapping[str, torch.Tensor], model: torch.nn.Module) -> dict[str, object]:
+    """Tensors on the model's device, floating-point ones in its dtype; anything else as it is."""
+    parameter = next(model.parameters())
+    return {
+        name: value.to(parameter.device, parameter.dtype if value.is_floating_point() else None)
+        if isinstance(value, torch.Tensor)
+        else value
+        for name, value in inputs.items()
+    }
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type != "cuda":
+        return psutil.virtual_memory().available
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0]
+
+
+def breaks_the_device(error: Exception) -> bool:
+    """After a CUDA fault every later call fails too, so it must end the process and not just a row."""
+    return isinstance(error, torch.AcceleratorError) or "Triton Error [CUDA]" in str(error)
+
+
+@contextmanager
+def inference() -> Iterator[None]:
+    """No autograd, and no cuDNN attention, which plans for about 37 ms on every sequence length that it hasn't seen."""
+    backends = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    with torch.no_grad(), sdpa_kernel(backends):
+        yield
+
+
+class Download:
+    """Token ids on their way to the host."""
+
+    def __init__(self, tokens: torch.Tensor) -> None:
+        self._tokens = tokens.to("cpu", non_blocking=True)
+        self._arrived = torch.cuda.current_stream(tokens.device).record_event() if tokens.is_cuda else None
+
+    def wait(self) -> list[int]:
+        if self._arrived is not None:
+            self._arrived.synchronize()
+        return self._tokens.tolist()

@@ -1,0 +1,62 @@
+"""Omni's vision and audio towers, driven so that the host never waits for them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+import torch.nn.functional as F
+
+from avlm.engine.devices import upload
+from avlm.engine.jobs import Tokens
+
+
+class OmniEncoder:
+    """Takes `frames` as decoded (uint8, channels last) and the processor's mel features."""
+
+    def __init__(self, model: Any, video_processor: Any, frame_size: Callable[[int, int], tuple[int, int]]) -> None:
+        self._model = model
+        self._frame_size = frame_size
+        self._temporal_size = video_processor.temporal_patch_size
+        self._patch_size = video_processor.patch_size
+        self._mean, self._std = (
+            torch.tensor(values, device=model.device).view(1, 3, 1, 1)
+            for values in (video_processor.norm_mean, video_processor.norm_std)
+        )
+
+    def is_placeholder(self, tokens: Tokens) -> npt.NDArray[np.bool_]:
+        return (tokens == self._model.image_token_id) | (tokens == self._model.audio_token_id)
+
+    def encode(self, media: Mapping[str, torch.Tensor], prompt: Tokens, patch_budget: int) -> torch.Tensor:
+        """One embedding for each placeholder of the prompt, where video comes before audio."""
+        parts = self._video(media["frames"], patch_budget)
+        if "input_features" in media:
+            mel, mask = (upload(media[name], self._model.device) for name in ("input_features", "input_features_mask"))
+            # `get_audio_features` would wait for the GPU to learn a length that the prompt already tells.
+            heard = self._model.audio_tower(input_features=mel.to(self._model.dtype), attention_mask=mask)
+            parts.append(self._model.embed_audio(heard.last_hidden_state[0]))
+        features = torch.cat(parts)
+        placeholders = int(self.is_placeholder(prompt).sum())
+        if len(features) != placeholders:
+            raise ValueError(f"the encoders gave {len(features)} embeddings for {placeholders} placeholder tokens")
+        return features
+
+    def _video(self, frames: torch.Tensor, patch_budget: int) -> list[torch.Tensor]:
+        height, width = self._frame_size(frames.shape[1], frames.shape[2])
+        tubelets_at_once = max(1, patch_budget * self._patch_size**2 // (height * width))
+        return [
+            self._model.get_video_features(self._tubelets(chunk, height, width)[None]).pooler_output[0]
+            for chunk in frames.split(tubelets_at_once * self._temporal_size)
+        ]
+
+    def _tubelets(self, frames: torch.Tensor, height: int, width: int) -> torch.Tensor:
+        """The video processor's pixels. It can't run on a GPU itself, and takes 0.9 s a clip on a CPU core."""
+        resized = []
+        for few in upload(frames, self._model.device).split(8):  # full-size frames are large in float32
+            pixels = few.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+            if pixels.shape[2:] != (height, width):
+                pixels = F.interpolate(pixels, (height, width), mode="bicubic", align_corners=False, antialias=True)
+            resized.append(((pixels / 255 - self._mean) / self._std).to(self._model.dtype))
+        resized += [resized[-1][-1:]] * (-len(frames) % self._temporal_size)
+        return torch.cat(resized).view(-1, self._temporal_size * 3, height, width)

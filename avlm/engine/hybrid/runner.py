@@ -1,0 +1,113 @@
+"""Runs the planner's passes: embeds their tokens and media, applies the layers, and picks the next tokens."""
+
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+
+from avlm.engine.devices import Download, free_bytes, inference, upload
+from avlm.engine.hybrid.batch import Batch, Layout
+from avlm.engine.hybrid.encoders import OmniEncoder
+from avlm.engine.hybrid.graphs import StepGraphs
+from avlm.engine.hybrid.sizing import choose_capacity
+from avlm.engine.hybrid.stack import LayerStack
+from avlm.engine.jobs import ClipJob, Decoding, LogitsObserver
+from avlm.engine.planner import EMPTY_STATE, Capacity, Plan, Prefix, Segment
+from avlm.engine.sampler import Sampler
+
+MIN_PASS_TOKENS = 512
+PATCHES_A_TOKEN = 2  # the vision tower takes this many patches at once for each token of a full pass
+
+
+class HybridRunner:
+    @inference()
+    def __init__(
+        self,
+        language_model: Any,
+        encoder: OmniEncoder,
+        decoding: Decoding,
+        batch_size: int | None = None,
+        capacity: Capacity | None = None,
+        observer: LogitsObserver | None = None,
+    ) -> None:
+        self._device = language_model.device
+        self._embed = language_model.model.embeddings
+        self._head = language_model.lm_head
+        self._encoder = encoder
+        self._observer = observer
+        self._features: WeakKeyDictionary[ClipJob, torch.Tensor] = WeakKeyDictionary()
+        self._stack = LayerStack(language_model.model)
+        self.capacity = capacity or choose_capacity(
+            free_bytes(self._device), self._stack.slot_bytes, self._stack.token_bytes, self._device.type, batch_size
+        )
+        # One more slot and one more key than the planner knows of, for padding to write to.
+        slots, kv_tokens = self.capacity.slots, self.capacity.kv_tokens
+        self._stack.allocate(slots + 1, kv_tokens + 1)
+        self._sampler = Sampler(decoding, slots + 1, self._device)
+        self._graphs = None
+        if self._device.type == "cuda":
+            padding = Segment(1, EMPTY_STATE, slots, range(0), kv_tokens, 0)
+            self._graphs = StepGraphs(self._step, self.capacity.rows, padding, self._device)
+
+    def shrink(self) -> bool:
+        if self.capacity.pass_tokens <= MIN_PASS_TOKENS:
+            return False
+        self.capacity = replace(self.capacity, pass_tokens=self.capacity.pass_tokens // 2)
+        return True
+
+    @inference()
+    def launch(self, plan: Plan) -> Download:
+        for row, segment in plan.suffixes:
+            if segment.offset == 0:
+                self._sampler.begin(row.slot, row.request.tokens)
+        if self._graphs and not plan.prefixes and not plan.suffixes:
+            hidden = self._graphs.run([segment for _, segment in plan.steps])
+        else:
+            hidden = self._forward(plan)
+        logits = self._head(hidden)
+        if self._observer:
+            for row, row_logits in zip(plan.sampled, logits, strict=True):
+                self._observer(row.request.index, row_logits)
+        return Download(self._sampler.pick(logits, self._upload([row.slot for row in plan.sampled])))
+
+    def _upload(self, integers: Any) -> torch.Tensor:
+        return upload(torch.from_numpy(np.asarray(integers, dtype=np.int64)), self._device)
+
+    def _step(self, batch: Batch) -> torch.Tensor:
+        return self._stack(self._embed_steps(batch), batch)
+
+    def _embed_steps(self, batch: Batch) -> torch.Tensor:
+        return self._embed(self._sampler.last_token[batch.step_slots])
+
+    def _forward(self, plan: Plan) -> torch.Tensor:
+        """The final hidden state of each sampled row."""
+        # Encoders first: the GPU then has work while the host lays out the rest.
+        prompts = [self._embed_prefix(prefix, segment) for prefix, segment in plan.prefixes]
+        if plan.suffixes:
+            suffixes = [row.suffix[segment.offset :][: segment.length] for row, segment in plan.suffixes]
+            prompts.append(self._embed(self._upload(np.concatenate(suffixes))))
+        layout = Layout(*([segment for _, segment in part] for part in (plan.steps, plan.prefixes, plan.suffixes)))
+        batch = layout.view(upload(layout.packed(), self._device))
+        hidden = self._stack(torch.cat([self._embed_steps(batch), *prompts]), batch)
+
+        owners = [owner for owner, _ in (*plan.steps, *plan.prefixes, *plan.suffixes)]
+        last_token = dict(zip(owners, layout.ends - 1, strict=True))
+        return hidden[self._upload([last_token[row] for row in plan.sampled])]
+
+    def _embed_prefix(self, prefix: Prefix, segment: Segment) -> torch.Tensor:
+        stop = segment.offset + segment.length
+        embeddings = self._embed(self._upload(prefix.tokens[segment.offset : stop]))
+        job = prefix.job
+        if not job.media:
+            return embeddings
+        if job not in self._features:
+            patch_budget = PATCHES_A_TOKEN * self.capacity.pass_tokens
+            self._features[job] = self._encoder.encode(job.media, prefix.tokens, patch_budget)
+        places = np.flatnonzero(self._encoder.is_placeholder(prefix.tokens))
+        first, last = np.searchsorted(places, [segment.offset, stop])
+        embeddings.index_copy_(0, self._upload(places[first:last] - segment.offset), self._features[job][first:last])
+        if stop == len(prefix.tokens) and prefix.is_last_of_clip:
+            del self._features[job]
+        return embeddings

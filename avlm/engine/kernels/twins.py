@@ -1,0 +1,112 @@
+"""Plain torch versions of the kernels, for CPUs and as the reference in tests."""
+
+import torch
+import torch.nn.functional as F
+
+from avlm.engine.kernels.arguments import ExpertWeights, ScanWeights, Segments, Tiles
+
+SCAN_CHUNK = 64
+
+
+def add_norm(update: torch.Tensor, residual: torch.Tensor, weight: torch.Tensor, eps: float) -> torch.Tensor:
+    """Adds `update` to `residual` in place, and returns the sum's RMS norm."""
+    residual += update
+    return F.rms_norm(residual.float(), weight.shape, weight.float(), eps).to(residual.dtype)
+
+
+def gated_norm(x: torch.Tensor, gate: torch.Tensor, weight: torch.Tensor, groups: int, eps: float) -> torch.Tensor:
+    """The RMS norm of x * silu(gate), in groups of channels."""
+    gated = (x.float() * F.silu(gate.float())).unflatten(1, (groups, -1))
+    return (F.rms_norm(gated, gated.shape[-1:], eps=eps).flatten(1) * weight).to(x.dtype)
+
+
+def squared_relu(x: torch.Tensor) -> torch.Tensor:
+    """In place."""
+    return x.relu_().square_()
+
+
+def convolve(
+    x: torch.Tensor,
+    out: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor,
+    states: torch.Tensor,
+    segments: Segments,
+) -> None:
+    """A causal depthwise convolution, then SiLU. `weight` is (taps, channels); a state is the last taps - 1 inputs."""
+    taps = len(weight)
+    for first, length, source, slot in segments.table.tolist():
+        history = states[source] if source >= 0 else torch.zeros_like(states[slot])
+        inputs = torch.cat([history, x[first : first + length]])
+        out[first : first + length] = F.silu((inputs.float().unfold(0, taps, 1) * weight.T).sum(dim=-1) + bias)
+        states[slot] = inputs[length:]
+
+
+def scan(
+    xbc: torch.Tensor,
+    step: torch.Tensor,
+    out: torch.Tensor,
+    weights: ScanWeights,
+    states: torch.Tensor,
+    segments: Segments,
+) -> None:
+    """Mamba-2's recurrence, state = exp(A dt) state + dt B x and y = C state + D x, a chunk of tokens at a time."""
+    _, heads, state_size, head_size = states.shape
+    widths = [heads * head_size, weights.groups * state_size, weights.groups * state_size]
+    for first, length, source, slot in segments.table.tolist():
+        state = states[source] if source >= 0 else torch.zeros_like(states[slot])
+        for start in range(first, first + length, SCAN_CHUNK):
+            tokens = slice(start, min(start + SCAN_CHUNK, first + length))
+            x, b, c = xbc[tokens].float().split(widths, dim=1)
+            x = x.unflatten(1, (heads, head_size)).transpose(0, 1)
+            b, c = (_by_head(part, weights.groups, heads) for part in (b, c))
+            dt = F.softplus(step[tokens].float() + weights.step_bias).clamp(*weights.step_limits).T
+            # Differences of this running sum lose too many digits in float32.
+            log_decay = (dt * weights.decay_rate[:, None]).double().cumsum(dim=1)
+            decay = (log_decay[:, :, None] - log_decay[:, None, :]).clamp(max=0).exp().tril().float()
+            written = x * dt[..., None]
+            y = (c @ b.mT * decay) @ written + log_decay.exp().float()[..., None] * (c @ state)
+            out[tokens] = (y + weights.skip[:, None, None] * x).transpose(0, 1).flatten(1)
+            state = state * log_decay[:, -1, None, None].exp().float() + b.mT @ (written * decay[:, -1, :, None])
+        states[slot] = state
+
+
+def _by_head(grouped: torch.Tensor, groups: int, heads: int) -> torch.Tensor:
+    return grouped.unflatten(1, (groups, -1)).repeat_interleave(heads // groups, dim=1).transpose(0, 1)
+
+
+def attend(queries: torch.Tensor, out: torch.Tensor, cache: torch.Tensor, tiles: Tiles) -> None:
+    """Grouped-query attention over `cache`, which is (positions, keys or values, KV heads, head size)."""
+    own_start, position = tiles.own_start.tolist(), tiles.position.tolist()
+    for first, count, shared_start, shared_length in tiles.table.tolist():
+        runs = (
+            [(token, token + 1) for token in range(first, first + count)]
+            if tiles.are_steps
+            else [(first, first + count)]
+        )
+        for start, stop in runs:
+            seen = torch.cat(
+                [cache[shared_start : shared_start + shared_length], cache[own_start[start] : position[stop - 1] + 1]]
+            )
+            keys, values = seen.float().permute(1, 2, 0, 3)
+            query = queries[start:stop].float().unflatten(1, (-1, cache.shape[-1])).transpose(0, 1)
+            causal = torch.ones(stop - start, len(seen), dtype=torch.bool, device=out.device).tril(
+                len(seen) - stop + start
+            )
+            mixed = F.scaled_dot_product_attention(query[None], keys[None], values[None], causal, enable_gqa=True)
+            out[start:stop] = mixed[0].transpose(0, 1).flatten(1)
+
+
+def mix_experts(x: torch.Tensor, router_logits: torch.Tensor, weights: ExpertWeights) -> torch.Tensor:
+    """The weighted sum of each token's chosen experts."""
+    scores = router_logits.sigmoid()
+    chosen = (scores + weights.choice_bias).topk(weights.top_k, dim=1).indices
+    shares = scores.gather(1, chosen)
+    if weights.normalise:
+        shares /= shares.sum(dim=1, keepdim=True) + 1e-20
+    mixed = torch.zeros_like(x, dtype=torch.float32)
+    for expert in chosen.unique().tolist():
+        tokens, choice = torch.where(chosen == expert)
+        output = F.linear(squared_relu(F.linear(x[tokens], weights.up[expert])), weights.down[expert])
+        mixed.index_add_(0, tokens, output * shares[tokens, choice, None])
+    return (mixed * weights.scale).to(x.dtype)

@@ -1,0 +1,45 @@
+"""The errors that users meet, and the exit statuses that go with them."""
+
+from enum import IntEnum
+
+
+class ExitStatus(IntEnum):
+    DONE = 0
+    CRASHED = 1
+    REFUSED = 2
+    FAILED_ROWS = 3
+    STOPPED = 4
+
+
+class RunError(Exception):
+    """Ends a command with a message and an exit status, and no traceback."""
+
+    status = ExitStatus.CRASHED
+
+
+class RefusedError(RunError):
+    """The settings, data or checkpoint can't be used. The message names the cause and the mend."""
+
+    status = ExitStatus.REFUSED
+
+
+class StoppedError(RunError):
+    """The run ended early with its journals intact, and can be resumed."""
+
+    status = ExitStatus.STOPPED
+
+
+class RowError(Exception):
+    """A row or clip can't be answered. It fails alone, with this message as its reason."""
+
+
+def describe(error: BaseException) -> str:
+    """One line for a record's `error` field."""
+    text = " ".join(str(error).split())
+    return text if isinstance(error, RowError) else f"{type(error).__name__}: {text}"
+
+
+def list_names(names: list[str], limit: int = 5) -> str:
+    """The first few names and a count of the rest."""
+    shown = ", ".join(names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"

@@ -1,0 +1,86 @@
+"""What a run prints: its settings and their sources, notable rows, and the closing summary."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from avlm.config.settings import KEYS, Settings
+from avlm.console import say, warn
+from avlm.data.dataset import Dataset
+from avlm.inference.common.models.sources import ModelSources
+from avlm.runs.summary import Summary
+
+_ALWAYS_SHOWN = (
+    "model_name", "model_path", "adapter_path", "data_path", "video_root", "video_fps", "max_video_frames", "resize",
+    "preprocessing", "include_audio", "max_new_tokens",
+)  # fmt: skip
+ANSWERS_SHOWN = 16  # all of a smoke test's
+FAILURES_SHOWN = 20
+_LABEL_WIDTH = 24
+
+
+def show_settings(settings: Settings) -> None:
+    for key in KEYS:
+        if key in _ALWAYS_SHOWN or settings.is_set(key):
+            value, source = getattr(settings, key), settings.source(key)
+            text = str(value).lower() if value is None or isinstance(value, bool) else str(value)
+            say(f"{key:<{_LABEL_WIDTH}} {text}  [{source}]", style="bold yellow" if source.startswith("$") else None)
+    say("")
+
+
+def show_details(details: Mapping[str, object]) -> None:
+    for label, value in details.items():
+        say(f"{label:<{_LABEL_WIDTH}} {value}")
+
+
+def show_inputs(settings: Settings, sources: ModelSources, dataset: Dataset) -> None:
+    checkpoint = sources.checkpoint
+    kind = "" if not checkpoint.is_sft else " (SFT)" if checkpoint.is_consolidated else " (SFT, in ranks' shards)"
+    details = {"weights": f"{checkpoint.folder if checkpoint.is_consolidated else checkpoint.folder.parent}{kind}"}
+    if sources.adapter:
+        details["adapter folder"] = str(sources.adapter)
+    if settings.hf_model_path:
+        details["hf_model_path"] = str(sources.fallback or "not needed: the checkpoint is complete")
+    selected = f" of {dataset.rows_in_file:,}" if len(dataset) < dataset.rows_in_file else ""
+    details["rows"] = f"{len(dataset):,}{selected}, on {len(dataset.clips):,} clips"
+    show_details(details | {"output": settings.run_dir})
+    if dataset.rows_without_clip:
+        warn(f"{len(dataset.rows_without_clip):,} rows name no clip, and are asked as text alone")
+
+
+class RowLog:
+    """Prints the first answers and the first failures, each cause once."""
+
+    def __init__(self, rows: int) -> None:
+        self._rows = rows
+        self._answers = 0
+        self._causes: set[str] = set()
+
+    def show(self, record: Mapping[str, Any]) -> None:
+        if record["error"] is None:
+            self._answers += 1
+            if self._answers <= ANSWERS_SHOWN:
+                text = " ".join(record["prediction"].split())
+                say(f"{self._label(record)}: {text[:80]}{'...' * (len(text) > 80)}")
+        elif record["error"] not in self._causes and len(self._causes) < FAILURES_SHOWN:
+            self._causes.add(record["error"])
+            say(f"{self._label(record)} failed: {record['error']}", style="red")
+
+    def _label(self, record: Mapping[str, Any]) -> str:
+        return f"[{record['index'] + 1}/{self._rows}] {'(no id)' if record['id'] is None else record['id']}"
+
+
+def show_summary(summary: Summary) -> None:
+    say("")
+    show_details(
+        {
+            "rows": f"{summary.rows:,}: {summary.answered:,} answered, {summary.failed:,} failed",
+            "cut at max_new_tokens": f"{summary.truncated:,}",
+            "rows a second": f"{summary.rows_per_second:,.2f}",
+            "seconds": ", ".join(
+                f"{phase.replace('_', ' ')} {seconds:.1f}" for phase, seconds in summary.seconds.items()
+            ),
+            "predictions": summary.predictions,
+        }
+    )
+    if summary.failed:
+        say("Each failed row's `error` gives its cause. Mend that and run again with --resume.", style="red")

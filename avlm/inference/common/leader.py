@@ -1,0 +1,98 @@
+"""Rank 0's duties to the run folder: plan the attempt, record it, and merge the journals."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from avlm.config.rank_environment import RankEnvironment
+from avlm.config.settings import Settings
+from avlm.console import say
+from avlm.data.dataset import Dataset
+from avlm.errors import RefusedError, StoppedError
+from avlm.runs import folder
+from avlm.runs.claims import WorkList
+from avlm.runs.flight_log import clear_flight_logs, clips_in_crashes
+from avlm.runs.info import Attempt, RunInfo, now
+from avlm.runs.journal import JournalIndex, RowState
+from avlm.runs.merge import publish_predictions
+from avlm.runs.summary import Summary
+from avlm.runs.timing import Phases
+
+JOURNAL_DELAY_SECONDS = 90  # NFS may hide another node's new file for a minute
+
+
+class Leader:
+    """Planning changes nothing on disk, so a model that is then refused leaves an earlier run where it was."""
+
+    def __init__(
+        self, settings: Settings, place: RankEnvironment, dataset: Dataset, info: RunInfo, phases: Phases
+    ) -> None:
+        self._run_dir, self._info, self._phases = settings.run_dir, info, phases
+        interrupted = _interrupted_attempt(self._run_dir, place)
+        self._earlier = folder.run_to_resume(self._run_dir, info) if settings.resume or interrupted else None
+        answered = JournalIndex(self._run_dir, info.rows).answered() if self._earlier else bytes(info.rows)
+        crashes = Counter(interrupted.crashes) + Counter(clips_in_crashes(self._run_dir)) if interrupted else Counter()
+        self.work = WorkList.plan(dataset.groups, answered, dict(crashes))
+        self.rows_before = sum(answered)
+        self._attempt = Attempt(
+            launch_id=place.launch_id, ranks=place.ranks, crashes=self.work.crashes, rows_done_before=self.rows_before
+        )
+        if self._earlier:
+            say(f"resuming: {self.rows_before:,} of {info.rows:,} rows are answered already")
+
+    @contextlib.contextmanager
+    def attempt(self, details: dict[str, str]) -> Iterator[None]:
+        if not self._earlier and (moved := folder.move_aside(self._run_dir)):
+            say(f"an earlier run of this name was moved to {moved}")
+        clear_flight_logs(self._run_dir)
+        self._attempt.details = details
+        self._info.attempts = [*(self._earlier.attempts if self._earlier else []), self._attempt]
+        self._info.write(self._run_dir)
+        self._started = time.monotonic()
+        try:
+            yield
+        except BaseException as error:
+            with contextlib.suppress(OSError):
+                self._record("stopped" if isinstance(error, KeyboardInterrupt | StoppedError | OSError) else "crashed")
+            raise
+        self._record("finished")
+
+    def _record(self, outcome: str) -> None:
+        self._attempt.ended, self._attempt.outcome = now(), outcome
+        self._attempt.seconds = {phase: round(seconds, 3) for phase, seconds in self._phases.seconds.items()}
+        self._info.write(self._run_dir)
+
+    def merge(self, patient: bool) -> Summary:
+        """`patient` allows for journals that other nodes wrote to a network file system."""
+        rows = self._info.rows
+        with self._phases.measure("merge"):
+            deadline = time.monotonic() + JOURNAL_DELAY_SECONDS * patient
+            while (counts := (index := JournalIndex(self._run_dir, rows)).counts())[RowState.LEFT]:
+                if time.monotonic() >= deadline:
+                    raise StoppedError(
+                        f"every clip was finished, but the journals lack {counts[RowState.LEFT]:,} of {rows:,} rows. "
+                        f"Is {self._run_dir} on a file system that all nodes share? --resume answers the rest."
+                    )
+                time.sleep(3)
+            predictions = publish_predictions(index, self._run_dir)
+        return Summary(
+            predictions=predictions,
+            rows=rows,
+            answered=counts[RowState.ANSWERED] + counts[RowState.TRUNCATED],
+            failed=counts[RowState.FAILED],
+            truncated=counts[RowState.TRUNCATED],
+            rows_per_second=(rows - self.rows_before) / (time.monotonic() - self._started),
+            seconds=dict(self._phases.seconds),
+        )
+
+
+def _interrupted_attempt(run_dir: Path, place: RankEnvironment) -> Attempt | None:
+    """The attempt that this one follows automatically, after a crash or a requeue."""
+    try:
+        last = RunInfo.read(run_dir).attempts[-1]
+    except (RefusedError, IndexError):
+        return None
+    follows = last.launch_id == place.launch_id if place.launch_id else place.restarts > 0
+    return last if follows else None

@@ -1,0 +1,69 @@
+"""What a loader gives the driver, and the steps that all loaders share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from avlm.config.settings import Settings
+from avlm.console import warn
+from avlm.engine.jobs import Decoding, Engine
+from avlm.engine.plain import PlainEngine
+from avlm.inference.common.models.prompter import Prompter
+from avlm.inference.common.models.sources import ModelSources
+
+# These options of a generation config change greedy answers, and only `generate` knows them.
+_GENERATE_ONLY_OPTIONS = (
+    "bad_words_ids", "begin_suppress_tokens", "exponential_decay_length_penalty", "forced_bos_token_id",
+    "forced_eos_token_id", "min_length", "min_new_tokens", "sequence_bias", "suppress_tokens",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: torch.device
+    dtype: torch.dtype
+
+    @property
+    def dtype_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    prompter: Prompter
+    start_engine: Callable[[], Engine]  # allocates state and compiles kernels, so it is timed apart from loading
+    details: dict[str, str] = field(default_factory=dict)  # what was learnt from the checkpoint, to show and record
+
+
+Loader = Callable[[Settings, ModelSources, Placement], LoadedModel]
+
+
+def decoding_for(settings: Settings, model: Any) -> Decoding:
+    """A penalty that the settings leave open comes from the checkpoint's generation config."""
+    config = model.generation_config
+    ngram_size = settings.no_repeat_ngram_size
+    return Decoding(
+        settings.max_new_tokens,
+        float(settings.repetition_penalty or config.repetition_penalty or 1),
+        (config.no_repeat_ngram_size or 0) if ngram_size is None else ngram_size,
+    )
+
+
+def runs_plain(settings: Settings, model: Any, obstacle: str | None) -> bool:
+    """Whether to use the plain engine. Falling back to it is never silent."""
+    if settings.engine == "plain":
+        return True
+    for option in _GENERATE_ONLY_OPTIONS:
+        if getattr(model.generation_config, option, None):
+            obstacle = obstacle or f"its generation config sets {option}"
+    if obstacle:
+        warn(
+            f"falling back to the plain engine, which is much slower: fast can't run this model exactly, as {obstacle}"
+        )
+    return obstacle is not None
+
+
+def plain_engine(settings: Settings, model: Any) -> Callable[[], Engine]:
+    return lambda: PlainEngine(model, decoding_for(settings, model))

@@ -1,0 +1,54 @@
+"""Loads any video model of transformers, or takes one from a third party's loader."""
+
+from collections.abc import Callable
+from typing import Any
+
+import transformers
+
+from avlm.checkpoints.fill import merge_into_loaded
+from avlm.config.settings import Settings
+from avlm.engine.forked import ForkedEngine, why_forking_is_inexact
+from avlm.errors import RefusedError
+from avlm.inference.common.models.base import LoadedModel, Placement, decoding_for, plain_engine, runs_plain
+from avlm.inference.common.models.sources import ModelSources
+from avlm.inference.common.models.stock import load_pretrained, remote_class
+from avlm.inference.common.models.vlm_prompts import VlmPrompter
+
+REPRODUCIBLE_ROWS = 8
+
+
+def load(settings: Settings, sources: ModelSources, placement: Placement) -> LoadedModel:
+    trust = settings.trust_remote_code
+    config_class = (trust and remote_class(sources, "AutoConfig")) or transformers.AutoConfig
+    model_class = trust and remote_class(sources, "AutoModelForImageTextToText", "AutoModelForCausalLM", "AutoModel")
+    try:
+        config = config_class.from_pretrained(sources.config_folder, trust_remote_code=trust)
+        if not model_class and type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            raise ValueError(f"{config.model_type} is not one of its video-language models")
+        processor = transformers.AutoProcessor.from_pretrained(sources.processor_folder, trust_remote_code=trust)
+    except (OSError, ValueError, ImportError) as error:
+        raise RefusedError(f"transformers can't load {settings.cite('model_path')}: {error}") from None
+    if config.model_type == "nemotron_h_omni":
+        raise RefusedError(f"{settings.cite('model_path')} is Nemotron Omni; use model_name: nemotron_omni_hf")
+    model = load_pretrained(
+        model_class or transformers.AutoModelForImageTextToText, config, settings, sources, placement
+    )
+    return _assemble(settings, sources, model, processor)
+
+
+def load_plug_in(
+    plug_in: Callable[..., tuple[Any, Any]], settings: Settings, sources: ModelSources, placement: Placement
+) -> LoadedModel:
+    model, processor = plug_in(sources.checkpoint.folder, device=placement.device, dtype=placement.dtype)
+    return _assemble(settings, sources, model.to(placement.device).eval(), processor)
+
+
+def _assemble(settings: Settings, sources: ModelSources, model: Any, processor: Any) -> LoadedModel:
+    prompter = VlmPrompter(settings, model, processor)
+    details = {}
+    if sources.adapter:
+        details["adapter"] = f"merged into {merge_into_loaded(model, sources.adapter)} tensors"
+    if runs_plain(settings, model, why_forking_is_inexact(model)):
+        return LoadedModel(prompter, plain_engine(settings, model), details)
+    rows = settings.batch_size or (REPRODUCIBLE_ROWS if settings.reproducible else None)
+    return LoadedModel(prompter, lambda: ForkedEngine(model, decoding_for(settings, model), rows), details)

@@ -1,0 +1,114 @@
+"""Nemotron Omni on the model and processor code of `hf_model_path`, for the plain engine."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+from transformers.video_utils import VideoMetadata
+
+from avlm.checkpoints import omni_names
+from avlm.checkpoints.fill import merge_into_loaded
+from avlm.config.settings import Settings
+from avlm.data.rows import Row
+from avlm.engine.jobs import Request
+from avlm.errors import RefusedError, RowError
+from avlm.inference.common.models.base import LoadedModel, Placement, plain_engine
+from avlm.inference.common.models.omni_setup import VideoSettings
+from avlm.inference.common.models.prompter import Prompt, Prompter
+from avlm.inference.common.models.sources import ModelSources
+from avlm.inference.common.models.stock import load_pretrained, remote_class
+from avlm.media.clip import Clip
+
+_HARMLESS = re.compile(f"{omni_names.UNUSED.pattern}|{omni_names.OPTIONAL.pattern}")
+
+
+def load(
+    settings: Settings, sources: ModelSources, placement: Placement, video: VideoSettings, details: dict[str, str]
+) -> LoadedModel:
+    config_class = remote_class(sources, "AutoConfig")
+    model_class = remote_class(sources, "AutoModelForCausalLM", "AutoModel")
+    if config_class is None or model_class is None:
+        raise RefusedError(f"{settings.cite('trust_remote_code')}, but there is no model code; set hf_model_path to it")
+    config = config_class.from_pretrained(sources.config_folder)
+    config.video_pruning_rate = 0.0
+    model = load_pretrained(model_class, config, settings, sources, placement, _HARMLESS)
+    if sources.adapter:
+        details["adapter"] = f"merged into {merge_into_loaded(model, sources.adapter, _renamer(model))} tensors"
+
+    code = sources.fallback or sources.checkpoint.folder
+    processor = transformers.AutoProcessor.from_pretrained(code, trust_remote_code=True)
+    processor.chat_template = sources.chat_template() or processor.chat_template or processor.tokenizer.chat_template
+    processor.video_temporal_patch_dim = video.temporal_size
+    for part in filter(None, [processor.image_processor, getattr(processor, "video_processor", None)]):
+        part.video_target_num_patches = video.patches
+    details["model code"] = str(code)
+    return LoadedModel(_RemotePrompter(settings, model, processor), plain_engine(settings, model), details)
+
+
+def _renamer(model: Any) -> Callable[[str], list[str]]:
+    """Matches an adapter's names with the model's through transformers' spelling of both."""
+    own = {tuple(omni_names.model_names(name)): name for name in model.state_dict()}
+
+    def rename(name: str) -> list[str]:
+        names = omni_names.model_names(name)
+        return [own[tuple(names)]] if tuple(names) in own else names
+
+    return rename
+
+
+class _RemotePrompter(Prompter):
+    """Calls the processor for every row, since nothing is known of what its code does."""
+
+    def __init__(self, settings: Settings, model: Any, processor: Any) -> None:
+        super().__init__(settings, model, processor)
+        self.sampling_rate = settings.audio_sampling_rate if settings.include_audio else None
+        # The processor also returns counts for its own use, which `generate` would refuse.
+        self.model_arguments = {
+            *inspect.signature(model.generate).parameters,
+            *inspect.signature(model.forward).parameters,
+        }
+
+    def for_clip(self, clip: Clip | None) -> "_RemoteClip":
+        return _RemoteClip(self, clip)
+
+
+class _RemoteClip:
+    def __init__(self, prompter: _RemotePrompter, clip: Clip | None) -> None:
+        self._prompter = prompter
+        self.media: dict[str, torch.Tensor] = {}
+        self._placeholders = ""
+        self._inputs: dict[str, Any] = {}
+        if clip is None:
+            return
+        processor = prompter.processor
+        self._placeholders = processor.video_token
+        metadata = VideoMetadata(**prompter.video_metadata(clip))
+        self._inputs = {"videos": [list(clip.frames)], "videos_kwargs": {"video_metadata": [metadata]}}
+        if clip.sound is not None:
+            newline = "" if prompter.settings.single_line else "\n"
+            self._placeholders += newline + processor.audio_token + newline
+            self._inputs["audio"] = [clip.sound]
+
+    def prompt(self, row: Row) -> Prompt:
+        prompter, processor = self._prompter, self._prompter.processor
+        for token in prompter.control_tokens:
+            if any(token in turn.text for turn in row.turns):
+                raise RowError(f"the text holds {token}, which remote code would not treat as text")
+        messages = [
+            {"role": turn.role, "content": self._placeholders * turn.has_clip + turn.text} for turn in row.turns
+        ]
+        text = prompter.tokenizer.apply_chat_template(
+            messages,
+            chat_template=processor.chat_template,
+            tokenize=False,
+            add_generation_prompt=True,
+            **prompter.template_options,
+        )
+        inputs = dict(processor(text=[text], **self._inputs, return_tensors="pt"))
+        tokens = inputs.pop("input_ids")[0].numpy()
+        prompter.require_within_context(len(tokens))
+        self.media = {name: inputs[name] for name in inputs.keys() & prompter.model_arguments - {"attention_mask"}}
+        return Prompt(Request(row.index, tokens, len(tokens), prompter.is_complete), messages)

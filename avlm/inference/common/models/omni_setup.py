@@ -1,0 +1,138 @@
+"""Nemotron Omni's config and processor from the published or the native layout, with no remote code."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import transformers
+from transformers.models import nemotron_h_omni as omni
+from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
+
+from avlm.checkpoints.locate import read_json
+from avlm.errors import RefusedError
+from avlm.inference.common.models.sources import ModelSources
+
+DEFAULT_PATCHES = 1024
+DEFAULT_TEMPORAL_SIZE = 2
+_VIDEO_KEYS = ("norm_mean", "norm_std", "patch_size", "downsample_ratio", "video_maintain_aspect_ratio")
+_AUDIO_KEYS = ("feature_size", "sampling_rate", "hop_length", "n_fft", "win_length", "preemphasis")
+
+
+class VideoSettings(NamedTuple):
+    """What the checkpoint or adapter was trained with."""
+
+    patches: int
+    patches_source: str
+    temporal_size: int
+
+
+def read_video_settings(sources: ModelSources) -> VideoSettings:
+    config = read_json(sources.config_folder / "config.json")
+    temporal_size = (
+        config.get("video_temporal_patch_size")
+        or _processor_temporal_size(sources.processor_folder)
+        or (config.get("vision_config") or {}).get("video_temporal_patch_size")
+        or DEFAULT_TEMPORAL_SIZE
+    )
+    if sources.adapter and (trained := _processor_temporal_size(sources.adapter)) not in (None, temporal_size):
+        raise RefusedError(
+            f"the adapter in {sources.adapter} was trained with temporal size {trained}, but the model has "
+            f"{temporal_size}; give the base model that it was trained on as model_path"
+        )
+    for folder in filter(None, [sources.adapter, sources.processor_folder]):
+        for path, section in _processor_sections(folder):
+            if patches := section.get("video_target_num_patches"):
+                return VideoSettings(patches, str(path), temporal_size)
+    return VideoSettings(DEFAULT_PATCHES, "default", temporal_size)
+
+
+def _processor_sections(folder: Path) -> list[tuple[Path, dict[str, Any]]]:
+    """Where video settings may stand, with the place that training writes to first."""
+    nested = folder / "processor_config.json"
+    sections = [(nested, read_json(nested).get(name) or {}) for name in ("image_processor", "video_processor")]
+    flat = [folder / "video_preprocessor_config.json", folder / "preprocessor_config.json"]
+    return sections + [(path, read_json(path)) for path in flat]
+
+
+def _processor_temporal_size(folder: Path) -> int | None:
+    config = read_json(folder / "processor_config.json")
+    return config.get("video_temporal_patch_dim") or (config.get("image_processor") or {}).get(
+        "video_temporal_patch_dim"
+    )
+
+
+def build_config(folder: Path) -> Any:
+    """Always with temporal size 2: transformers refuses 1, so the loader adapts the model to the real size."""
+    path = folder / "config.json"
+    kind = read_json(path).get("model_type")
+    values, _ = transformers.PreTrainedConfig.get_config_dict(str(folder))
+    language = values.get("text_config") or values.get("llm_config") or {}
+    if language.get("model_type") != "nemotron_h" or not values.get("vision_config"):
+        raise RefusedError(f"{path} describes a {kind} model, not Nemotron Omni; try model_name: hf_vlm")
+    if values.get("quantization_config"):
+        raise RefusedError(f"{path} describes a quantised model; use the BF16 checkpoint")
+
+    def without_remote_code(section: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in section.items() if key not in ("model_type", "auto_map", "architectures")}
+
+    values = without_remote_code(values)
+    for name in ("text_config", "llm_config", "vision_config", "audio_config", "sound_config"):
+        if values.get(name):
+            values[name] = without_remote_code(values[name])
+    values["video_temporal_patch_size"] = values["vision_config"]["video_temporal_patch_size"] = DEFAULT_TEMPORAL_SIZE
+    values["video_pruning_rate"] = 0.0  # the published config would drop 70% of the video's tokens
+    try:
+        return omni.NemotronH_Omni_Reasoning_V3_Config(**values)
+    except Exception as error:  # the config's validators raise several kinds
+        raise RefusedError(f"{path} is not a valid Nemotron Omni config: {error}") from None
+
+
+def build_processor(sources: ModelSources, config: Any, video: VideoSettings) -> Any:
+    folder = sources.processor_folder
+    stored = {key: value for _, section in reversed(_processor_sections(folder)) for key, value in section.items()}
+    video_options = {
+        "norm_mean": stored.get("image_mean", OPENAI_CLIP_MEAN),
+        "norm_std": stored.get("image_std", OPENAI_CLIP_STD),
+        **{key: stored[key] for key in _VIDEO_KEYS if stored.get(key) is not None},
+    }
+    audio = read_json(folder / "processor_config.json").get("feature_extractor") or {}
+    audio_options = {
+        "feature_size": config.audio_config.num_mel_bins if config.audio_config else 128,
+        **{key: audio[key] for key in _AUDIO_KEYS if key in audio},
+    }
+    extractor = transformers.ParakeetFeatureExtractor(**audio_options)
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            sources.tokenizer_folder, config=config, trust_remote_code=False
+        )
+    except (OSError, ValueError) as error:
+        raise RefusedError(f"can't load the tokenizer in {sources.tokenizer_folder}: {error}") from None
+    processor = omni.NemotronH_Omni_Reasoning_V3Processor(
+        image_processor=omni.NemotronH_Omni_Reasoning_V3ImageProcessor(),
+        video_processor=omni.NemotronH_Omni_Reasoning_V3VideoProcessor(
+            video_target_num_patches=video.patches, temporal_patch_size=video.temporal_size, **video_options
+        ),
+        tokenizer=tokenizer,
+        feature_extractor=extractor,
+        chat_template=sources.chat_template() or tokenizer.chat_template,
+        audio_sampling_rate=extractor.sampling_rate,
+        audio_hop_length=extractor.hop_length,
+        audio_subsampling_factor=config.audio_config.subsampling_factor if config.audio_config else 8,
+        video_temporal_patch_dim=video.temporal_size,
+    )
+    for key in ("image_token_id", "audio_token_id")[: 2 if config.audio_config else 1]:
+        if getattr(config, key) != getattr(processor, key):
+            raise RefusedError(
+                f"{key} is {getattr(config, key)} in the model's config but {getattr(processor, key)} for the "
+                f"tokenizer in {sources.tokenizer_folder}: they belong to different models"
+            )
+    return processor
+
+
+def build_generation_config(sources: ModelSources, config: Any, tokenizer: Any) -> Any:
+    folder = sources.folder_with("generation_config.json")
+    if (folder / "generation_config.json").exists():
+        return transformers.GenerationConfig.from_pretrained(folder)
+    # The model's config may name only the end of a document, where the tokenizer names the end of a turn.
+    stop_ids = config.text_config.eos_token_id
+    stop_ids = {*(stop_ids if isinstance(stop_ids, list) else [stop_ids]), tokenizer.eos_token_id} - {None}
+    return transformers.GenerationConfig(eos_token_id=sorted(stop_ids), pad_token_id=config.text_config.pad_token_id)

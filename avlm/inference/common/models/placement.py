@@ -1,0 +1,40 @@
+"""Chooses the device and dtype."""
+
+import os
+
+import torch
+
+from avlm.config.settings import Settings
+from avlm.errors import RefusedError
+from avlm.inference.common.models.base import Placement
+
+_ALLOCATION_VARIABLES = ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
+
+
+def choose_placement(settings: Settings, local_rank: int = 0) -> Placement:
+    device = _device(settings, local_rank)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    automatic = torch.bfloat16 if device.type == "cuda" else torch.float32
+    return Placement(device, automatic if settings.dtype == "auto" else getattr(torch, settings.dtype))
+
+
+def _device(settings: Settings, local_rank: int) -> torch.device:
+    if settings.device == "cpu":
+        return torch.device("cpu")
+    if torch.cuda.is_available():
+        number = int(settings.device.partition(":")[2] or local_rank)
+        if number >= torch.cuda.device_count():
+            raise RefusedError(
+                f"GPU {number} is wanted, but only {torch.cuda.device_count()} are visible; check ranks and device"
+            )
+        return torch.device("cuda", number)
+    if settings.device != "auto":
+        raise RefusedError(f"{settings.cite('device')}, but torch {torch.__version__} finds no usable GPU")
+    for name in _ALLOCATION_VARIABLES:
+        if os.environ.get(name, "") not in ("", "-1", "NoDevFiles"):
+            raise RefusedError(
+                f"GPUs were allocated ({name}={os.environ[name]}), but torch {torch.__version__} can't use CUDA. "
+                "Check the driver and the torch build, or set device: cpu to run without them."
+            )
+    return torch.device("cpu")

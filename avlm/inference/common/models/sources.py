@@ -1,0 +1,97 @@
+"""The files that a run's model comes from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from avlm.checkpoints.fingerprint import fingerprint
+from avlm.checkpoints.locate import (
+    ADAPTER_WEIGHTS,
+    SMALL_FILES,
+    Checkpoint,
+    fetch,
+    find_adapter,
+    find_checkpoint,
+    read_json,
+)
+from avlm.config.settings import Settings
+from avlm.errors import RefusedError
+from avlm.inference.common.models import BUILT_IN
+
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+_PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
+
+
+@dataclass(frozen=True)
+class ModelSources:
+    checkpoint: Checkpoint
+    adapter: Path | None = None
+    fallback: Path | None = None  # hf_model_path, if the checkpoint lacks something or its code is wanted
+
+    def folder_with(self, *names: str) -> Path:
+        """The checkpoint's folder, unless only the fallback holds one of these files."""
+        folders = [self.checkpoint.folder, *filter(None, [self.fallback])]
+        return next((folder for folder in folders if _holds_any(folder, names)), self.checkpoint.folder)
+
+    @property
+    def config_folder(self) -> Path:
+        return self.folder_with("config.json")
+
+    @property
+    def tokenizer_folder(self) -> Path:
+        return self.folder_with(*_TOKENIZER_FILES)
+
+    @property
+    def processor_folder(self) -> Path:
+        return self.folder_with(*_PROCESSOR_FILES)
+
+    def chat_template(self) -> str | None:
+        """The template, if it has a file of its own and isn't part of the tokenizer's config."""
+        folder = self.checkpoint.folder if self.tokenizer_folder == self.checkpoint.folder else None
+        folder = folder or self.folder_with("chat_template.jinja", "chat_template.json")
+        if (folder / "chat_template.jinja").exists():
+            return (folder / "chat_template.jinja").read_text(encoding="utf-8")
+        return read_json(folder / "chat_template.json").get("chat_template")
+
+    def fingerprints(self) -> dict[str, str | None]:
+        folders = [self.checkpoint.folder, *filter(None, [self.fallback])]
+        return {
+            "weights": fingerprint(folders, self.checkpoint.weight_files),
+            "adapter": fingerprint([self.adapter], [self.adapter / ADAPTER_WEIGHTS]) if self.adapter else None,
+        }
+
+
+def find_sources(settings: Settings) -> ModelSources:
+    adapter = find_adapter(settings.adapter_path, settings.cite("adapter_path")) if settings.adapter_path else None
+    if settings.model_name not in BUILT_IN:
+        return ModelSources(_foreign_checkpoint(settings), adapter)
+
+    checkpoint = find_checkpoint(settings.model_path, settings.cite("model_path"))
+    if adapter and checkpoint.is_sft and not settings.allow_adapter_on_sft:
+        raise RefusedError(
+            f"{settings.cite('model_path')} is an SFT checkpoint, and {settings.cite('adapter_path')} would be merged "
+            "on top of it. Give the adapter's base model as model_path, or drop the adapter with ADAPTER_PATH=none. "
+            "If it really was trained on this checkpoint, set allow_adapter_on_sft: true."
+        )
+    needed = [("config.json",), _TOKENIZER_FILES, _PROCESSOR_FILES]
+    lacking = [names for names in needed if not _holds_any(checkpoint.folder, names)]
+    fallback = None
+    if settings.hf_model_path and (lacking or settings.trust_remote_code):
+        patterns = (*SMALL_FILES, "*.py") if settings.trust_remote_code else SMALL_FILES
+        fallback = fetch(settings.hf_model_path, settings.cite("hf_model_path"), patterns)
+        lacking = [names for names in lacking if not _holds_any(fallback, names)]
+    if lacking:
+        raise RefusedError(f"{checkpoint.folder} has no {lacking[0][0]}; set hf_model_path to a model that has one")
+    return ModelSources(checkpoint, adapter, fallback)
+
+
+def _foreign_checkpoint(settings: Settings) -> Checkpoint:
+    """A plug-in's files may be in any format, so all of them count as its weights."""
+    path = Path(settings.model_path)
+    if path.is_file():
+        return Checkpoint(path, (path,))
+    folder = fetch(settings.model_path, settings.cite("model_path"), ("*",))
+    return Checkpoint(folder, tuple(file for file in folder.rglob("*") if "__pycache__" not in file.parts))
+
+
+def _holds_any(folder: Path, names: tuple[str, ...]) -> bool:
+    return any((folder / name).exists() for name in names)

@@ -1,0 +1,62 @@
+"""Loading through transformers' `from_pretrained`, as strictly as through our own reader."""
+
+import re
+from typing import Any
+
+from transformers.dynamic_module_utils import get_class_from_dynamic_module
+from transformers.utils import logging
+
+from avlm.checkpoints.fill import require_exact_fit
+from avlm.checkpoints.locate import read_json
+from avlm.config.settings import Settings
+from avlm.console import console
+from avlm.errors import RefusedError
+from avlm.inference.common.models.base import Placement
+from avlm.inference.common.models.sources import ModelSources
+
+
+def load_pretrained(
+    model_class: Any,
+    config: Any,
+    settings: Settings,
+    sources: ModelSources,
+    placement: Placement,
+    harmless: re.Pattern[str] | None = None,
+) -> Any:
+    """`harmless` matches tensors that may be absent or left over."""
+    if not sources.checkpoint.is_consolidated:
+        raise RefusedError(f"{settings.cite('model_path')} is not consolidated; run its model/consolidate.sh first")
+    if console.quiet or not console.is_terminal:
+        logging.disable_progress_bar()
+    model, report = model_class.from_pretrained(
+        sources.checkpoint.folder,
+        config=config,
+        dtype=placement.dtype,
+        device_map=placement.device,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,  # so that they are reported, and refused below by name
+    )
+    for name, stored, needed in report["mismatched_keys"]:
+        raise RefusedError(f"{name} has the shape {list(stored)}, but the model's config needs {list(needed)}")
+    strays, unfilled = (
+        sorted(name for name in report[kind] if not (harmless and harmless.search(name)))
+        for kind in ("unexpected_keys", "missing_keys")
+    )
+    require_exact_fit(strays, unfilled)
+    return model.eval()
+
+
+def remote_class(sources: ModelSources, *auto_names: str) -> Any:
+    """The class that hf_model_path's `auto_map`, or else the checkpoint's, gives for the first of these names."""
+    folder = sources.fallback or sources.checkpoint.folder
+    files = ("config.json", "processor_config.json", "preprocessor_config.json")
+    references = {name: where for file in files for name, where in read_json(folder / file).get("auto_map", {}).items()}
+    reference = next((references[name] for name in auto_names if name in references), None)
+    if reference is None:
+        return None
+    try:
+        return get_class_from_dynamic_module(reference, str(folder))
+    except (OSError, ImportError) as error:
+        raise RefusedError(
+            f"trust_remote_code is set, but {reference} can't be imported from {folder}: {error}"
+        ) from None

@@ -1,0 +1,94 @@
+"""Prompts for any transformers video model, built by its own processor and chat template."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+
+from avlm.config.settings import Settings
+from avlm.console import warn
+from avlm.data.rows import Row, Turn
+from avlm.engine.jobs import Request
+from avlm.errors import RefusedError, RowError
+from avlm.inference.common.models.prompter import Prompt, Prompter
+from avlm.media.clip import Clip
+
+_TOKEN_INPUTS = ("token_type_ids", "mm_token_type_ids")
+
+
+class VlmPrompter(Prompter):
+    def __init__(self, settings: Settings, model: Any, processor: Any) -> None:
+        if getattr(processor, "video_processor", None) is None:
+            raise RefusedError(f"{settings.cite('model_path')} has no video processor, so it can't be shown a clip")
+        super().__init__(settings, model, processor)
+        for key in ("include_audio", "audio_sampling_rate", "single_line"):
+            if settings.is_set(key) and getattr(settings, key):
+                warn(f"{settings.cite(key)} has no effect: {settings.model_name} gives a model no sound")
+        ids = (
+            getattr(owner, f"{kind}_token_id", None)
+            for owner in (model.config, processor)
+            for kind in ("image", "video")
+        )
+        self.placeholder_ids = [token for token in ids if isinstance(token, int)]
+
+    def for_clip(self, clip: Clip | None) -> "_VlmClip":
+        return _VlmClip(self, clip)
+
+
+class _OncePerClip:
+    """A video processor that works on its first call and repeats the result, for the clip's other questions."""
+
+    def __init__(self, video_processor: Any) -> None:
+        self._video_processor = video_processor
+        self._result = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._video_processor, name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._result is None:
+            self._result = self._video_processor(*args, **kwargs)
+        return self._result.copy()  # type: ignore[attr-defined]
+
+
+class _VlmClip:
+    def __init__(self, prompter: VlmPrompter, clip: Clip | None) -> None:
+        self._prompter = prompter
+        self._clip = clip
+        self._processor = copy.copy(prompter.processor)
+        self._processor.video_processor = _OncePerClip(prompter.processor.video_processor)
+        self.media: dict[str, torch.Tensor] = {}
+
+    def prompt(self, row: Row) -> Prompt:
+        prompter, clip = self._prompter, self._clip
+        video_options = {"do_sample_frames": False, "video_metadata": [prompter.video_metadata(clip)]} if clip else {}
+        has_control_text = any(token in turn.text for turn in row.turns for token in prompter.control_tokens)
+        inputs = dict(
+            self._processor.apply_chat_template(
+                [{"role": turn.role, "content": self._content(turn)} for turn in row.turns],
+                add_generation_prompt=True,
+                tokenize=True,
+                return_dict=True,
+                return_tensors="pt",
+                sanitize_control_tokens=has_control_text,  # not every tokenizer can, so only where it is needed
+                processor_kwargs=video_options,
+                **prompter.template_options,
+            )
+        )
+        tokens = inputs.pop("input_ids")[0].numpy()
+        inputs.pop("attention_mask", None)
+        token_inputs = {name: inputs.pop(name) for name in _TOKEN_INPUTS if name in inputs}
+        prompter.require_within_context(len(tokens))
+        placeholders = np.flatnonzero(np.isin(tokens, prompter.placeholder_ids))
+        if clip and not len(placeholders):
+            raise RowError("the model's chat template left the clip out of the prompt")
+        self.media = inputs
+        shown = getattr(self._processor, "video_token", "<video>")
+        messages = [{"role": turn.role, "content": shown * turn.has_clip + turn.text} for turn in row.turns]
+        media_end = int(placeholders[-1]) + 1 if clip else 0
+        return Prompt(Request(row.index, tokens, media_end, prompter.is_complete, token_inputs), messages)
+
+    def _content(self, turn: Turn) -> list[dict[str, Any]]:
+        text = {"type": "text", "text": turn.text}
+        return [{"type": "video", "video": self._clip.frames}, text] if turn.has_clip and self._clip else [text]

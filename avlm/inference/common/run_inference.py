@@ -1,0 +1,149 @@
+"""The driver: one rank's way from settings to predictions. As a script it takes the flags of `avlm run`."""
+
+import sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).resolve().parents[3])  # the checkout, so that it needn't be installed
+    from avlm.cli import run_as_driver
+
+    run_as_driver()
+
+import time
+from contextlib import ExitStack, closing
+from functools import partial
+from importlib.util import find_spec
+
+from avlm.config.rank_environment import RankEnvironment
+from avlm.config.settings import Settings
+from avlm.data.dataset import Dataset
+from avlm.errors import RefusedError
+from avlm.inference.common import display
+from avlm.inference.common.feed import ClipFeed, Record
+from avlm.inference.common.leader import Leader
+from avlm.inference.common.models import find_loader
+from avlm.inference.common.models.base import Loader
+from avlm.inference.common.models.placement import choose_placement
+from avlm.inference.common.models.sources import find_sources
+from avlm.inference.common.team import Team
+from avlm.media.pool import DecodePool, default_worker_count
+from avlm.progress import Progress
+from avlm.runs import lock
+from avlm.runs.claims import Claims, WorkList
+from avlm.runs.flight_log import FlightLog
+from avlm.runs.heartbeat import Heartbeat
+from avlm.runs.info import RunInfo
+from avlm.runs.journal import Journal
+from avlm.runs.summary import Summary
+from avlm.runs.timing import Phases
+
+
+def run_inference(settings: Settings, loader: Loader | None = None) -> Summary:
+    """Runs as the one rank of this process. `loader` stands in for the one that `model_name` names."""
+    team = Team(RankEnvironment.read())
+
+    def work() -> Summary | None:
+        with ExitStack() as resources:
+            return _Rank(settings, team, loader, resources).run()
+
+    return team.run(work)
+
+
+class _Rank:
+    def __init__(self, settings: Settings, team: Team, loader: Loader | None, resources: ExitStack) -> None:
+        self._settings, self._team, self._keep = settings, team, resources.enter_context
+        self._phases = Phases()
+        with self._phases.measure("plan"):
+            self._dataset = self._keep(closing(Dataset(settings)))
+            _check_media(settings, self._dataset)
+            self._load = loader or find_loader(settings)
+            self._placement = choose_placement(settings, team.place.local_rank)
+            self._sources = find_sources(settings)
+            display.show_inputs(settings, self._sources, self._dataset)
+            self._leader, self._work = self._agree_on_the_work()
+
+    def run(self) -> Summary | None:
+        team, leader = self._team, self._leader
+        details = self._start_model() if self._work.clips else {}
+        if leader:
+            self._keep(leader.attempt(details))
+            team.post("open")
+            progress = Progress("answering", len(self._dataset), "rows", done=leader.rows_before)
+            team.on_progress = lambda rows: progress.show(leader.rows_before + rows)
+        team.receive("open")
+
+        with progress if leader else ExitStack(), self._phases.measure("answer"):
+            team.add("finished clips", self._answer() if self._work.clips else 0)
+            self._sign.state = "waiting"
+            if not leader:
+                return None
+            team.wait_until(lambda: team.add("finished clips", 0) == len(self._work.clips))
+            team.on_progress = None
+        self._sign.state = "merging"
+        return leader.merge(patient=team.size > team.place.local_ranks)
+
+    def _agree_on_the_work(self) -> tuple[Leader | None, WorkList]:
+        settings, team, dataset = self._settings, self._team, self._dataset
+        fingerprints = dataset.fingerprints | self._sources.fingerprints()
+        info = RunInfo.describe(settings, len(dataset), len(dataset.clips), self._placement.dtype_name, fingerprints)
+        if team.leads:
+            self._keep(lock.hold(settings.run_dir))
+        elif changes := info.changes_since(RunInfo.model_validate_json(team.receive("info"))):
+            raise RefusedError(f"this rank doesn't see what rank 0 sees: {'; '.join(changes)}")
+        self._sign = self._keep(Heartbeat(settings.run_dir, team.rank)).sign
+        if not team.leads:
+            return None, WorkList.unpack(team.receive("work"))
+        leader = Leader(settings, team.place, dataset, info, self._phases)
+        team.post("info", info.model_dump_json().encode())
+        team.post("work", leader.work.pack())
+        return leader, leader.work
+
+    def _start_model(self) -> dict[str, str]:
+        settings, device = self._settings, self._placement.device
+        workers = settings.decode_workers or default_worker_count(device.type == "cuda", self._team.place.local_ranks)
+        self._decoders = self._keep(closing(DecodePool(workers, settings.decode_timeout_seconds)))
+        with self._phases.measure("load"):
+            self._model = self._load(settings, self._sources, self._placement)
+        with self._phases.measure("warm_up"):
+            self._engine = self._model.start_engine()
+        details = self._model.details | {
+            "engine": self._engine.description,
+            "each rank": f"{device.type}, {self._placement.dtype_name}, decode_workers {workers}",
+        }
+        display.show_details(details)
+        return details
+
+    def _answer(self) -> int:
+        """Answers clips until none is left to claim, and returns how many that was."""
+        settings, team = self._settings, self._team
+        claims = Claims(self._work, self._dataset.groups, partial(team.add, "ticket"), team.size, settings.reproducible)
+        log = display.RowLog(len(self._dataset))
+
+        def save(record: Record) -> None:
+            if not self._work.answered[record["index"]]:
+                journal.append(record)
+                team.rows_saved = self._sign.rows = team.rows_saved + 1
+                log.show(record)
+
+        self._sign.state, self._sign.answering_since, team.is_answering = "answering", time.time(), True
+        with (
+            closing(Journal(settings.run_dir, team.rank)) as journal,
+            FlightLog(settings.run_dir, team.rank) as flights,
+            closing(
+                ClipFeed(claims, save, flights, self._dataset, self._decoders, self._model.prompter, self._phases)
+            ) as feed,
+        ):
+            for outcome in self._engine.answer(feed):
+                feed.finish(outcome)
+        team.is_answering = False
+        return claims.count
+
+
+def _check_media(settings: Settings, dataset: Dataset) -> None:
+    if settings.video_decoder == "decord" and find_spec("decord") is None:
+        raise RefusedError(f"{settings.cite('video_decoder')}, but it isn't installed; install avlm's decord extra")
+    if dataset.clips and not dataset.any_clip_exists():
+        raise RefusedError(
+            f"none of the {len(dataset.clips):,} clips exists, such as {dataset.clips[0].path}; "
+            f"check {settings.cite('video_root')}"
+        )

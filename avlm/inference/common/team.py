@@ -1,0 +1,157 @@
+"""The ranks of one attempt. They share a few keys in torch.distributed's store, and no collective that could time out.
+
+A rank that crashes just dies: torchrun then ends the others and starts them all again. Every other ending is agreed on
+through the store, so that all ranks leave together and nothing is restarted.
+"""
+
+import errno
+import faulthandler
+import os
+import signal
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+
+from avlm.config.rank_environment import RankEnvironment
+from avlm.errors import ExitStatus, RunError, StoppedError
+from avlm.runs.result import Result
+from avlm.runs.summary import Summary
+
+POLL_SECONDS = 0.1
+STALL_SECONDS = 30 * 60
+LEAVE_SECONDS = 120
+
+
+class _Overtaken(KeyboardInterrupt):
+    """Another rank has ended the attempt. As a KeyboardInterrupt, it is never mistaken for a row's failure."""
+
+
+class Team:
+    def __init__(self, place: RankEnvironment) -> None:
+        self.place = place
+        self.rank, self.size, self.leads = place.rank, place.ranks, place.rank == 0
+        self.rows_saved = 0  # by this rank
+        self.on_progress: Callable[[int], None] | None = None  # given the rows saved by all ranks
+        self.is_answering = False
+        self._rows_reported = 0
+        self._last_progress = time.monotonic()
+        self._interruptible = False
+        self._done = threading.Event()
+        self._shared: Any = dist.HashStore()
+        if place.under_torchrun:
+            self._shared = next(dist.rendezvous("env://", timeout=timedelta(minutes=30)))[0]
+        self._session = uuid.uuid4().hex if self.leads else self._live_session()
+        self._store: Any = dist.PrefixStore(f"avlm/{self._session}", self._shared)
+
+    def _live_session(self) -> str:
+        """The store outlives a restart. Only a pulse that changes comes from the present rank 0."""
+        first = self._shared.get("avlm/pulse")
+        while (pulse := self._shared.get("avlm/pulse")) == first:
+            time.sleep(POLL_SECONDS)
+        return pulse.decode().split()[0]
+
+    def add(self, counter: str, amount: int = 1) -> int:
+        return self._store.add(counter, amount)
+
+    def post(self, key: str, value: bytes = b"") -> None:
+        self._store.set(key, value)
+
+    def receive(self, key: str) -> bytes:
+        self.wait_until(lambda: self._store.check([key]))
+        return self._store.get(key)
+
+    def wait_until(self, condition: Callable[[], bool]) -> None:
+        """Polls, because a blocking call to the store would have a time limit and would shut out signals."""
+        while not condition():
+            time.sleep(POLL_SECONDS)
+
+    def run(self, work: Callable[[], Summary | None]) -> Summary:
+        """Every rank gets rank 0's summary, or the first refusal or stop that any rank met."""
+        if self.place.under_torchrun:
+            signal.signal(signal.SIGUSR2, self._interrupt)
+        watcher = threading.Thread(target=self._watch, name="team", daemon=True)
+        watcher.start()
+        try:
+            self._work_until_ended(work)
+            result = Result.model_validate_json(self.receive("result"))
+            self.add("left")
+            deadline = time.monotonic() + LEAVE_SECONDS  # rank 0 may host the store, so it leaves last
+            self.wait_until(lambda: not self.leads or self.add("left", 0) == self.size or time.monotonic() > deadline)
+        finally:
+            self._done.set()
+            watcher.join()
+        return result.unwrap()
+
+    def _work_until_ended(self, work: Callable[[], Summary | None]) -> None:
+        try:
+            try:
+                self._interruptible = True
+                summary = work()
+            finally:
+                self._interruptible = self.is_answering = False
+        except _Overtaken:
+            return
+        except RunError as error:
+            self._end(Result.of_error(error))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            self._stop(f"there is no room to write ({error}); free some space")
+        else:
+            if summary:
+                self._end(Result(summary=summary))
+
+    def _stop(self, why: str) -> None:
+        self._end(
+            Result.of_error(StoppedError(f"stopped early: {why}. The rows so far are saved, and --resume goes on."))
+        )
+
+    def _end(self, result: Result) -> None:
+        if result.summary is None and not self.leads:
+            result.message = f"rank {self.rank}: {result.message}"
+        self._store.compare_set("result", "", result.model_dump_json())
+
+    def _interrupt(self, *_: object) -> None:
+        if self._interruptible:
+            self._interruptible = False
+            raise _Overtaken
+
+    def _watch(self) -> None:
+        try:
+            while not self._done.wait(POLL_SECONDS):
+                self._report_progress()
+                if self.place.under_torchrun:
+                    self._look_for_the_end()
+        except dist.DistError:
+            # Without the store, torchrun is gone too, and nobody else would end this rank.
+            if not self._done.wait(5):
+                os._exit(ExitStatus.CRASHED)
+
+    def _report_progress(self) -> None:
+        new_rows = self.rows_saved - self._rows_reported
+        self._rows_reported += new_rows
+        if new_rows or not self.is_answering:
+            self._last_progress = time.monotonic()
+        if new_rows or self.leads:
+            total = self.add("rows", new_rows)
+            if report := self.on_progress:
+                report(total)
+
+    def _look_for_the_end(self) -> None:
+        if self.leads:
+            self._shared.set("avlm/pulse", f"{self._session} {time.monotonic()}")
+            if self.place.stop_file and self.place.stop_file.exists():
+                self._stop("the job was asked to stop")
+        if self._interruptible and self._store.check(["result"]):
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
+        if time.monotonic() - self._last_progress > STALL_SECONDS:
+            os.write(
+                2, f"rank {self.rank} has finished no row for {STALL_SECONDS} s, and ends to be restarted\n".encode()
+            )
+            faulthandler.dump_traceback(2)
+            os._exit(ExitStatus.CRASHED)

@@ -1,0 +1,37 @@
+"""A run on this machine: in this process, or with a rank for each GPU."""
+
+import os
+
+from avlm.config.rank_environment import RankEnvironment
+from avlm.config.settings import Settings
+from avlm.console import silence
+from avlm.errors import RefusedError
+from avlm.inference.common import display
+from avlm.launch.torchrun import run_ranks
+from avlm.runs.summary import Summary
+
+
+def run_here(settings: Settings) -> Summary:
+    place = RankEnvironment.read()
+    if place.rank > 0:
+        silence()
+    display.show_settings(settings)
+    if place.under_torchrun and settings.ranks not in (None, place.local_ranks):
+        raise RefusedError(f"{settings.cite('ranks')}, but torchrun started {place.local_ranks} on this node")
+    ranks = 1 if place.under_torchrun else settings.ranks or _visible_gpus(settings) or 1
+    if ranks > 1:
+        summary = run_ranks(settings, ranks)
+    else:
+        from avlm.inference.common.run_inference import run_inference
+
+        summary = run_inference(settings)
+    display.show_summary(summary)
+    return summary
+
+
+def _visible_gpus(settings: Settings) -> int:
+    if settings.device not in ("auto", "cuda") or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return 0
+    import torch
+
+    return torch.cuda.device_count()

@@ -1,0 +1,112 @@
+"""Runs torchrun for one node's ranks, and turns their ending into a summary or an error."""
+
+import os
+import signal
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from avlm.checkpoints.locate import pin_latest
+from avlm.config.rank_environment import LAUNCH_ID, STOP_FILE
+from avlm.config.settings import Settings
+from avlm.errors import RunError
+from avlm.processes import child_environment, usable_cores
+from avlm.runs.result import Result
+from avlm.runs.summary import Summary
+
+SETTINGS_FILE = "settings.json"
+RESULT_FILE = "result.json"
+
+
+@dataclass(frozen=True)
+class Rendezvous:
+    """Where the nodes of a job meet. One of them hosts it."""
+
+    nodes: int = 1
+    address: str = "127.0.0.1"
+    port: int = 0  # any free one
+    is_host: bool = True
+    own_address: str | None = "127.0.0.1"  # by which the other nodes reach this one; None for its host name
+
+
+def run_ranks(
+    settings: Settings,
+    ranks: int,
+    rendezvous: Rendezvous | None = None,
+    launch_id: str | None = None,
+    stop_file: Path | None = None,
+) -> Summary:
+    """Starts `ranks` ranks on this node, again after a crash, and returns or raises what they agreed on.
+
+    Attempts with the same `launch_id` resume each other. When `stop_file` appears, the ranks end with `StoppedError`.
+    """
+    from torch.distributed import run as torchrun
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+    meeting = rendezvous or Rendezvous()
+    launch_id = launch_id or uuid.uuid4().hex
+    variables = {
+        LAUNCH_ID: launch_id,
+        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(1, usable_cores() // ranks)),
+    }
+    if stop_file:
+        variables[STOP_FILE] = str(stop_file)
+    with (
+        tempfile.TemporaryDirectory(prefix="avlm-ranks-") as scratch,
+        _lent_to_torchrun(child_environment(**variables)),
+    ):
+        Path(scratch, SETTINGS_FILE).write_text(with_latest_pinned(settings).freeze())
+        arguments = [
+            f"--nnodes={meeting.nodes}",
+            f"--nproc-per-node={ranks}",
+            f"--max-restarts={settings.max_restarts}",
+            "--rdzv-backend=c10d",
+            f"--rdzv-endpoint={meeting.address}:{meeting.port}",
+            f"--rdzv-id={launch_id}",
+            f"--rdzv-conf=is_host={meeting.is_host},read_timeout=600",
+            f"--log-dir={scratch}",
+            *([f"--local-addr={meeting.own_address}"] if meeting.own_address else []),
+            *("--no-python", sys.executable, "-P", "-m", "avlm.launch.rank", scratch),
+        ]
+        try:
+            torchrun.run(torchrun.parse_args(arguments))
+        except SignalException:
+            raise KeyboardInterrupt from None
+        except ChildFailedError as error:
+            rank, failure = error.get_first_failure()
+            raise RunError(
+                f"rank {rank} ended with status {failure.exitcode}, and the {settings.max_restarts} restarts of "
+                "max_restarts are used up. The rows so far are saved, and --resume goes on."
+            ) from None
+        return Result.model_validate_json(Path(scratch, RESULT_FILE).read_bytes()).unwrap()
+
+
+def with_latest_pinned(settings: Settings) -> Settings:
+    """Training may move LATEST at any time, and all ranks and restarts must load the same step."""
+    paths = {key: getattr(settings, key) for key in ("model_path", "adapter_path")}
+    return settings.model_copy(
+        update={key: pin_latest(path, settings.cite(key)) for key, path in paths.items() if path}
+    )
+
+
+@contextmanager
+def _lent_to_torchrun(environment: dict[str, str]) -> Iterator[None]:
+    """torchrun runs inside this process, so that no kill can part the two. It leaves the process as it found it."""
+    before = dict(os.environ)
+    handlers = {
+        number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+    }
+    os.environ.update(environment)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+        for number, handler in handlers.items():
+            if signal.getsignal(number) != handler:
+                signal.signal(number, handler)

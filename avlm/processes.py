@@ -1,0 +1,32 @@
+"""What avlm's processes need of the operating system."""
+
+import os
+import signal
+from pathlib import Path
+
+
+def child_environment(**variables: str) -> dict[str, str]:
+    """For another Python process, which must import this same copy of avlm whether or not it is installed."""
+    root = Path(__file__).resolve().parents[1]
+    if root.name not in ("site-packages", "dist-packages"):
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
+    return {**os.environ, **variables}
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def interrupt_on_signals() -> None:
+    """Makes a request to terminate end the process as cleanly as Ctrl-C does. A second one ends it at once."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # not under nohup
+        numbers.append(signal.SIGHUP)
+
+    def interrupt(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+        raise KeyboardInterrupt
+
+    for number in numbers:
+        signal.signal(number, interrupt)

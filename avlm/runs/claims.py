@@ -1,0 +1,94 @@
+"""The clips that an attempt must answer, and how ranks divide them by taking the next from one shared counter."""
+
+import os
+import statistics
+import zlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from avlm.data.dataset import ClipRows
+
+ROWS_LIKE_A_CLIP = 20  # encoding and prefilling a typical clip costs about as much as this many of its rows
+
+
+class WorkList(BaseModel):
+    """Made by rank 0 and sent to the others, which can't read it from journals that are already growing."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    clips: list[int]  # numbers in the dataset, in the order of claiming
+    answered: bytes  # one flag a row
+    crashes: dict[int, int]
+
+    @classmethod
+    def plan(cls, groups: Sequence[ClipRows], answered: bytes, crashes: dict[int, int]) -> Self:
+        """Suspects first, while a crash loses the least. Then costly clips, so that the ranks end together."""
+        rows_left = [sum(not answered[index] for index in group.indices) for group in groups]
+        clips = [number for number, count in enumerate(rows_left) if count]
+        sizes = _file_sizes([groups[number].path for number in clips])
+        typical = statistics.median([size for size in sizes if size] or [1])
+        cost = {
+            number: rows_left[number] + ROWS_LIKE_A_CLIP * size / typical
+            for number, size in zip(clips, sizes, strict=True)
+        }
+        clips.sort(key=lambda number: (number not in crashes, -cost[number]))
+        return cls(clips=clips, answered=answered, crashes=crashes)
+
+    def pack(self) -> bytes:
+        return zlib.compress(self.model_dump_json().encode())
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        return cls.model_validate_json(zlib.decompress(packed))
+
+
+def _file_sizes(paths: Sequence[str | None]) -> list[int]:
+    """Size stands for length: opening every clip would take minutes. Threads hide a network file system's latency."""
+
+    def size(path: str | None) -> int:
+        try:
+            return os.stat(path).st_size if path else 0  # noqa: PTH116
+        except (OSError, ValueError):
+            return 0
+
+    batches = [paths[start : start + 64] for start in range(0, len(paths), 64)]
+    with ThreadPoolExecutor(16) as pool:
+        return [found for sizes in pool.map(lambda batch: list(map(size, batch)), batches) for found in sizes]
+
+
+class Claim(NamedTuple):
+    number: int
+    path: str | None
+    indices: Sequence[int]
+    crashes: int
+
+
+class Claims:
+    def __init__(
+        self, work: WorkList, groups: Sequence[ClipRows], next_ticket: Callable[[], int], ranks: int, whole_clips: bool
+    ) -> None:
+        """`next_ticket` counts from 1 over all ranks. With `whole_clips`, a claim includes rows already answered."""
+        self._work, self._groups, self._next_ticket = work, groups, next_ticket
+        self._ranks, self._whole_clips = ranks, whole_clips
+        self._last_ticket = 0
+        self.count = 0
+
+    def take(self, waiting: int, needed_now: bool) -> Claim | None:
+        """`waiting` claims of this rank have not reached its engine yet."""
+        left = len(self._work.clips) - self._last_ticket
+        # Near the end, a slow rank must not sit on clips that a fast one would finish sooner.
+        expected_share = left * (self.count + 1) / (self._last_ticket + self._ranks)
+        if left <= 0 or (self._ranks > 1 and not needed_now and waiting + 2 > expected_share):
+            return None
+        self._last_ticket = self._next_ticket()
+        if self._last_ticket > len(self._work.clips):
+            return None
+        self.count += 1
+        number = self._work.clips[self._last_ticket - 1]
+        path, indices = self._groups[number]
+        if not self._whole_clips:
+            indices = [index for index in indices if not self._work.answered[index]]
+        return Claim(number, path, indices, self._work.crashes.get(number, 0))

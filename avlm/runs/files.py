@@ -1,0 +1,21 @@
+"""Writes a file so that readers see either the old one or all of the new one."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def publish(path: Path) -> Iterator[BinaryIO]:
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")  # a rename can't cross file systems
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,101 @@
+"""run_info.json: what a run was asked, with what, and how each attempt went."""
+
+import contextlib
+import platform
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from avlm.config.settings import ANSWER_KEYS, Settings
+from avlm.errors import RefusedError
+from avlm.runs.files import publish
+
+RUN_INFO = "run_info.json"
+FORMAT_VERSION = 1
+_PACKAGES = ("avlm", "torch", "transformers", "triton", "av")
+_FINGERPRINTED = {
+    "data": "the content of data_path",
+    "selection": "the selected rows (max_inference_samples or its seed)",
+    "weights": "the weights, config or processor at model_path",
+    "adapter": "the adapter",
+}
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
+
+
+class Attempt(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    started: datetime = Field(default_factory=now)
+    ended: datetime | None = None
+    outcome: str | None = None  # finished, stopped or crashed; None while it runs, or if it was killed
+    launch_id: str | None = None  # shared by attempts that follow each other automatically
+    ranks: int = 1
+    crashes: dict[int, int] = {}  # by clip number: how often in this launch a rank died while answering it
+    host: str = Field(default_factory=platform.node)
+    versions: dict[str, str] = Field(default_factory=_versions)
+    details: dict[str, str] = {}
+    rows_done_before: int = 0
+    seconds: dict[str, float] = {}
+
+
+class RunInfo(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    format_version: int = FORMAT_VERSION
+    rows: int
+    clips: int
+    dtype: str
+    settings: dict[str, Any]
+    sources: dict[str, str]
+    fingerprints: dict[str, str | None]
+    attempts: list[Attempt] = []
+
+    @classmethod
+    def describe(
+        cls, settings: Settings, rows: int, clips: int, dtype: str, fingerprints: dict[str, str | None]
+    ) -> Self:
+        values = settings.model_dump(mode="json")
+        sources = {key: settings.source(key) for key in values}
+        return cls(rows=rows, clips=clips, dtype=dtype, settings=values, sources=sources, fingerprints=fingerprints)
+
+    @classmethod
+    def read(cls, run_dir: Path) -> Self:
+        path = run_dir / RUN_INFO
+        try:
+            info = cls.model_validate_json(path.read_bytes())
+        except OSError as error:
+            raise RefusedError(f"{run_dir} is not a run folder: can't read {RUN_INFO} ({error.strerror})") from None
+        except ValidationError as error:
+            raise RefusedError(f"{path} is damaged or from a newer avlm: {error.errors()[0]['msg']}") from None
+        if info.format_version > FORMAT_VERSION:
+            raise RefusedError(f"{path} has format version {info.format_version}; it needs a newer avlm")
+        return info
+
+    def write(self, run_dir: Path) -> None:
+        with publish(run_dir / RUN_INFO) as file:
+            file.write(self.model_dump_json(indent=2).encode() + b"\n")
+
+    def changes_since(self, earlier: "RunInfo") -> list[str]:
+        """Whatever would make this run's answers differ from the earlier one's."""
+        changes = [
+            f"{what} changed"
+            for key, what in _FINGERPRINTED.items()
+            if self.fingerprints.get(key) != earlier.fingerprints.get(key)
+        ]
+        before, after = ({**info.settings, "dtype": info.dtype} for info in (earlier, self))
+        keys = (*ANSWER_KEYS, "dtype", *["batch_size"] * after["reproducible"])
+        return changes + [f"{key} was {before[key]} and is {after[key]}" for key in keys if before[key] != after[key]]

@@ -1,0 +1,54 @@
+"""A row's record in the journals and the predictions."""
+
+from typing import Any, NamedTuple
+
+from avlm.data.rows import Row, clip_path
+
+SUCCESS = "success"
+FAILED = "failed"
+
+
+class Shown(NamedTuple):
+    """What the model was given."""
+
+    messages: list[dict[str, str]]
+    prompt_tokens: int
+    frame_indices: list[int]
+    used_audio: bool
+
+
+class Answer(NamedTuple):
+    text: str
+    finish_reason: str | None
+    tokens: int
+
+
+def make_record(
+    row: Row, shown: Shown | None = None, answer: Answer | None = None, error: str | None = None
+) -> dict[str, Any]:
+    """Takes either an answer or an error."""
+    fields = row.fields
+    text = answer.text if answer else ""
+    return {
+        "index": row.index,
+        "id": fields.get("id"),
+        "class": fields.get("class"),
+        "super_category": fields.get("super_category"),
+        "fine_category": fields.get("fine_category"),
+        "evaluation_type": fields.get("evaluation_type"),
+        "video-sound": clip_path(fields),
+        "start_time": fields.get("start_time"),
+        "end_time": fields.get("end_time"),
+        "ground_truth": row.ground_truth,
+        "prediction": text.rpartition("</think>")[2].strip(),
+        "inference_status": SUCCESS if answer else FAILED,
+        "conversations": shown.messages if shown else [{"role": turn.role, "content": turn.text} for turn in row.turns],
+        "reasoning_trace": text,
+        "metadata": fields.get("metadata"),
+        "finish_reason": answer.finish_reason if answer else None,
+        "error": error,
+        "prompt_tokens": shown.prompt_tokens if shown else None,
+        "generated_tokens": answer.tokens if answer else 0,
+        "frame_indices": shown.frame_indices if shown else None,
+        "used_audio": shown.used_audio if shown else False,
+    }

@@ -1,0 +1,72 @@
+"""A run's progress, read from its folder alone."""
+
+import time
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from avlm.errors import RefusedError
+from avlm.runs.heartbeat import Sign, read_signs
+from avlm.runs.info import RUN_INFO, RunInfo
+from avlm.runs.journal import JournalIndex, RowState
+
+SILENT_SECONDS = 60
+
+
+class RankStatus(BaseModel):
+    rank: int
+    state: str  # a heartbeat's state, or "silent"
+    host: str
+    rows: int
+    seconds_since_sign: float
+    slurm_job_id: str | None
+
+
+class RunStatus(BaseModel):
+    state: str  # not started, loading, running, finished, stopped, crashed or dead
+    rows: int | None = None
+    answered: int = 0
+    failed: int = 0
+    left: int | None = None
+    rows_per_second: float | None = None
+    seconds_to_go: float | None = None
+    attempts: int = 0
+    ranks: list[RankStatus] = []
+
+
+def read_status(run_dir: Path) -> RunStatus:
+    if not run_dir.is_dir():
+        raise RefusedError(f"{run_dir} is not a folder")
+    signs = read_signs(run_dir)
+    ranks = [_rank_status(sign) for sign in signs]
+    live = {rank.state for rank in ranks} - {"ended", "silent"}
+    if not (run_dir / RUN_INFO).exists() and (run_dir / "status").is_dir():
+        return RunStatus(state="loading" if live else "not started", ranks=ranks)
+
+    info = RunInfo.read(run_dir)
+    counts = JournalIndex(run_dir, info.rows).counts()
+    left = counts[RowState.LEFT]
+    rate = _rate(signs)
+    return RunStatus(
+        state="loading" if live == {"loading"} else "running" if live else info.attempts[-1].outcome or "dead",
+        rows=info.rows,
+        answered=counts[RowState.ANSWERED] + counts[RowState.TRUNCATED],
+        failed=counts[RowState.FAILED],
+        left=left,
+        rows_per_second=rate,
+        seconds_to_go=left / rate if live and rate else None,
+        attempts=len(info.attempts),
+        ranks=ranks,
+    )
+
+
+def _rank_status(sign: Sign) -> RankStatus:
+    age = max(0.0, time.time() - sign.time)
+    state = "silent" if sign.state != "ended" and age > SILENT_SECONDS else sign.state
+    return RankStatus(**sign.model_dump() | {"state": state}, seconds_since_sign=round(age, 1))
+
+
+def _rate(signs: list[Sign]) -> float | None:
+    """Each rank's own clock times its rows, since the nodes' clocks may differ."""
+    rates = [sign.rows / (sign.time - sign.answering_since) for sign in signs if sign.answering_since and sign.rows]
+    return sum(rates) if rates else None

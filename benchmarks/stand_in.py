@@ -1,0 +1,121 @@
+"""The full-size model with random weights, and a tokenizer that gives about the real one's token counts."""
+
+import gc
+import itertools
+import json
+import string
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
+from transformers import GenerationConfig, TokenizersBackend
+
+from avlm.inference.common.models import nemotron_omni_hf, omni_setup
+from avlm.inference.common.models.omni_prompts import OmniPrompter
+
+CONFIG = json.loads((Path(__file__).parent / "omni-full-config.json").read_text())
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content | trim }}<|im_end|>\n{% endfor %}"
+    "<|im_start|>assistant\n{% if enable_thinking %}<think>\n{% else %}<think></think>{% endif %}"
+)
+SPECIAL_IDS = {
+    "<unk>": 0, "<|im_start|>": 10, "<|im_end|>": 11, "<think>": 12, "</think>": 13, "<image>": 18, "<img>": 19,
+    "</img>": 20, "<so_embedding>": 27, "<so_start>": 28, "<so_end>": 29,
+}  # fmt: skip
+WORDS = ["".join(letters) for letters in itertools.product(string.ascii_lowercase, repeat=4)][:131072]
+
+
+def write_checkpoint(folder, patches=1024, temporal_size=2, layers=None):
+    """Everything but the weights. A word is one token, and so is a digit."""
+    folder.mkdir(parents=True, exist_ok=True)
+    text = CONFIG["text_config"] | {"layers_block_type": CONFIG["text_config"]["layers_block_type"][:layers]}
+    (folder / "config.json").write_text(
+        json.dumps(CONFIG | {"text_config": text, "video_temporal_patch_size": temporal_size})
+    )
+    (folder / "preprocessor_config.json").write_text(json.dumps({"video_target_num_patches": patches}))
+    (folder / "model.safetensors").write_text("made on the device")
+
+    labels = ["Frame", " frame", " sampled", " at", " seconds", " and", "user", "assistant", *string.printable]
+    symbols = itertools.chain(labels, (f" {word}" for word in WORDS))
+    by_id = {number: token for token, number in SPECIAL_IDS.items()}
+    vocabulary = {by_id.get(number) or next(symbols): number for number in range(text["vocab_size"])}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r" ?[A-Za-z]+|[\s\S]"), "isolated")
+    tokenizer.decoder = decoders.Fuse()
+    tokenizer.add_special_tokens(list(SPECIAL_IDS))
+    TokenizersBackend(tokenizer_object=tokenizer, eos_token="<|im_end|>", chat_template=CHAT_TEMPLATE).save_pretrained(
+        folder
+    )
+    return folder
+
+
+@torch.no_grad()
+def randomise(model):
+    """Embeddings of unit variance and layers that add little to them: the routers then spread tokens over all experts."""
+    torch.manual_seed(0)
+    for name, tensor in model.state_dict().items():
+        if not tensor.is_floating_point() or name.endswith("lambda1"):
+            continue
+        if name.endswith(("bias", "running_mean")):
+            tensor.fill_(-4 if name.endswith("dt_bias") else 0)
+        elif tensor.ndim == 1:
+            tensor.fill_(1)
+        elif name.endswith("embeddings.weight"):
+            tensor.normal_()
+        else:
+            inputs = tensor[0].numel() if "conv" in name or "subsampling" in name else tensor.shape[-1]
+            is_output = any(part in name for part in ("out_proj", "o_proj", "down_proj", "fc2"))
+            tensor.normal_(std=inputs**-0.5 * (0.05 if is_output else 1))
+    # Squared ReLU has a mean, which would make all media tokens alike and send them to the same experts.
+    for projector in (model.multi_modal_projector, model.embed_audio):
+        projector.linear_2.weight -= projector.linear_2.weight.mean(dim=1, keepdim=True)
+    model.language_model.lm_head.weight[: max(SPECIAL_IDS.values()) + 1] = 0
+
+
+class ForcedLengths(OmniPrompter):
+    """Ends each answer at the length in its row. The engine learns of that as late as of a real end of turn."""
+
+    def for_clip(self, clip):
+        prompts = super().for_clip(clip)
+        build = prompts.prompt
+
+        def prompt(row):
+            built = build(row)
+            length = row.fields["metadata"]["answer_tokens"]
+            return built._replace(
+                request=replace(built.request, is_complete=lambda generated: len(generated) >= length)
+            )
+
+        prompts.prompt = prompt
+        return prompts
+
+
+class RandomWeights:
+    """A loader for the driver. It makes the weights once, and keeps the fast engine from one run to the next."""
+
+    def __init__(self):
+        self.model = self.processor = self.engine = None
+
+    def __call__(self, settings, sources, placement):
+        video = omni_setup.read_video_settings(sources)
+        config = omni_setup.build_config(sources.config_folder)
+        self.processor = omni_setup.build_processor(sources, config, video)
+        if self.model is None:
+            self.model = nemotron_omni_hf.allocate_model(config, video.temporal_size, placement)
+            self.model.generation_config = GenerationConfig(eos_token_id=SPECIAL_IDS["<|im_end|>"], pad_token_id=0)
+            randomise(self.model)
+            nemotron_omni_hf.use_video_embedder(self.model, video.temporal_size)
+        loaded = nemotron_omni_hf.assemble(settings, self.model, self.processor, {})
+        prompter = ForcedLengths(settings, self.model, self.processor, loaded.prompter.raw_frames)
+
+        def start_engine():
+            self.engine = self.engine or loaded.start_engine()
+            return self.engine
+
+        return replace(loaded, prompter=prompter, start_engine=start_engine)
+
+    def drop_engine(self):
+        self.engine = None
+        gc.collect()
+        torch.cuda.empty_cache()

@@ -1,0 +1,169 @@
+"""Rows a second of the real driver on one GPU, from mp4 files to predictions.jsonl, with the full-size model.
+
+python benchmarks/throughput.py short
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
+
+import torch
+import transformers
+from floor import rows_per_second_floor
+from stand_in import RandomWeights, write_checkpoint
+from workloads import HEIGHT, WIDTH, WORKLOADS, write_eval, write_sources
+
+from avlm.config.resolve import Override, resolve_settings
+from avlm.console import silence
+from avlm.data.dataset import Dataset
+from avlm.engine.devices import as_model_inputs, inference
+from avlm.inference.common.feed import media_options
+from avlm.inference.common.models.omni_prompts import OmniPrompter
+from avlm.inference.common.run_inference import run_inference
+from avlm.media.reader import read_clip
+
+GIB = 1 << 30
+
+
+class Bench:
+    def __init__(self, folder, arguments):
+        self.folder, self.arguments = folder, arguments
+        self.sources = write_sources(folder)
+        self.loader = RandomWeights()
+
+    def settings(self, workload, clips, questions=None, **changes):
+        checkpoint = write_checkpoint(self.folder / "model", layers=self.arguments.layers, **workload.checkpoint)
+        data = write_eval(self.folder / "eval", workload, self.sources, clips, questions)
+        values = {"model_path": checkpoint, "data_path": data, "base_output_dir": self.folder, **workload.settings}
+        values |= dict(assignment.split("=", 1) for assignment in self.arguments.set) | changes
+        return resolve_settings(None, [Override(key, value, "benchmark") for key, value in values.items()])
+
+    def run(self, workload, clips, questions=None, **changes):
+        summary = run_inference(self.settings(workload, clips, questions, **changes), self.loader)
+        records = [json.loads(line) for line in summary.predictions.read_bytes().splitlines()]
+        for record in records:
+            if record["generated_tokens"] != record["metadata"]["answer_tokens"]:
+                raise SystemExit(f"row {record['index']} has {record['generated_tokens']} tokens: {record['error']}")
+        return summary, records
+
+    def smoke_test(self, workload):
+        """The first run of a process: it makes the weights, and compiles the kernels unless they are cached."""
+        seconds = self.run(workload, clips=16, questions=1)[0].seconds
+        ready = seconds["warm_up"] + seconds["answer"] + seconds["merge"]
+        print(
+            f"load {seconds['load']:.1f} s; warm-up {seconds['warm_up']:.1f} s; loaded to 16 rows answered {ready:.1f} s"
+        )
+        print(self.loader.engine.description)
+
+    def fast(self, name, workload):
+        self.run(workload, clips=2)  # the shapes of this workload
+        torch.cuda.reset_peak_memory_stats()
+        summary, records = self.run(workload, self.arguments.clips or workload.clips)
+        phases = ", ".join(f"{phase} {summary.seconds[phase]:.1f} s" for phase in ("answer", "wait_for_clips", "merge"))
+        clips = summary.rows / workload.questions
+        prompt_tokens = sum(record["prompt_tokens"] for record in records) / len(records)
+        print(
+            f"{name}: fast {summary.rows_per_second:.1f} rows/s ({summary.rows} rows of {prompt_tokens:.0f} tokens; {phases})"
+        )
+        print(
+            f"{name}: peak GPU memory {torch.cuda.max_memory_reserved() / GIB:.1f} GiB; "
+            f"{summary.seconds['decode_in_workers'] / clips:.2f} s to decode a clip"
+        )
+        self.floors(name, workload, records)
+
+    def floors(self, name, workload, records):
+        processor = self.loader.processor
+        frames = torch.zeros(len(records[0]["frame_indices"]), 3, HEIGHT // 10, WIDTH // 10)
+        _, tubelets, _, height, width = processor.video_processor(
+            videos=[frames], return_tensors="pt"
+        ).pixel_values_videos.shape
+        floors = {
+            rows: rows_per_second_floor(self.loader.model, workload, records, height * width // 256, tubelets, rows)
+            for rows in (96, 256)
+        }
+        print(
+            f"{name}: floor " + ", ".join(f"{rate:.0f} rows/s with {rows} in flight" for rows, rate in floors.items())
+        )
+
+    def profile(self, name, workload):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+            clips = max(2, (self.arguments.clips or workload.clips) // 4)
+            seconds = self.run(workload, clips)[0].seconds
+        kernels = sorted(profiler.key_averages(), key=lambda kernel: -kernel.self_device_time_total)
+        busy = sum(kernel.self_device_time_total for kernel in kernels) / 1000 / clips
+        print(f"{name}: a clip keeps the GPU busy for {busy:.1f} of {1000 * seconds['answer'] / clips:.1f} ms")
+        for kernel in kernels[:28]:
+            print(
+                f"  {kernel.self_device_time_total / 1000 / clips:6.2f} ms {kernel.count / clips:6.1f} calls  {kernel.key[:110]}"
+            )
+
+    def plain(self, name, workload):
+        self.loader.drop_engine()
+        self.run(workload, clips=1, questions=1, engine="plain", batch_size=None)
+        questions = min(workload.questions, 4)
+        summary, _ = self.run(workload, 8 // questions, questions, engine="plain", batch_size=None)
+        # A sample pays for starting its first clip far more than a whole run does, so that wait is left out.
+        rate = summary.rows / (summary.seconds["answer"] - summary.seconds["wait_for_clips"])
+        print(f"{name}: plain {rate:.2f} rows/s ({summary.rows} rows)")
+
+    def batched_generate(self, name, workload):
+        """Stock `generate` on padded batches, with decoding and preprocessing free of charge."""
+        self.loader.drop_engine()
+        model, settings = self.loader.model, self.settings(workload, clips=1, questions=16)
+        prompter = OmniPrompter(settings, model, self.loader.processor, raw_frames=False)
+        prompts = prompter.for_clip(read_clip(str(self.sources[0]), media_options(settings, prompter.sampling_rate)))
+        dataset = Dataset(settings)
+        rates = {}
+        for size in (2, 2, 4, 8, 16):  # the first also warms up
+            rows = [dataset.row(index) for index in range(size)]
+            tokens = [torch.from_numpy(prompts.prompt(row).request.tokens) for row in rows]
+            padded = torch.nn.utils.rnn.pad_sequence(tokens, batch_first=True, padding_side="left")
+            media = {key: value.expand(size, *value.shape[1:]) for key, value in prompts.media.items()}
+            length = max(row.fields["metadata"]["answer_tokens"] for row in rows)
+            try:
+                with inference():
+                    inputs = as_model_inputs(
+                        {"input_ids": padded, "attention_mask": (padded != 0).long(), **media}, model
+                    )
+                    started = time.monotonic()
+                    model.generate(**inputs, do_sample=False, max_new_tokens=length).cpu()
+            except torch.OutOfMemoryError:
+                break
+            rates[size] = size / (time.monotonic() - started)
+        dataset.close()
+        print(
+            f"{name}: stock generate " + ", ".join(f"{rate:.2f} rows/s at batch {size}" for size, rate in rates.items())
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="+", choices=WORKLOADS)
+    parser.add_argument("--clips", type=int, help="instead of the workload's number")
+    parser.add_argument("--layers", type=int, help="only the model's first layers, for a smaller card")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="an avlm setting")
+    parser.add_argument("--no-baselines", action="store_true", help="skip plain and stock generate")
+    parser.add_argument("--profile", action="store_true", help="also list where the GPU's time goes")
+    arguments = parser.parse_args()
+    workloads = {name: WORKLOADS[name] for name in arguments.workloads}
+    if len({str(workload.checkpoint) for workload in workloads.values()}) > 1:
+        parser.error("heavy has another checkpoint than the other workloads, so run it alone")
+
+    silence()
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, transformers {transformers.__version__}")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), arguments)
+        bench.smoke_test(next(iter(workloads.values())))
+        steps = [bench.fast, *[bench.profile] * arguments.profile]
+        for step in steps + [bench.plain, bench.batched_generate] * (not arguments.no_baselines):
+            for name, workload in workloads.items():
+                step(name, workload)
+
+
+if __name__ == "__main__":
+    main()

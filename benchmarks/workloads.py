@@ -1,0 +1,87 @@
+"""The benchmark's clips and rows."""
+
+import json
+import random
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+from stand_in import WORDS
+
+from avlm.demo.encoding import SAMPLING_RATE, write_video
+
+WIDTH, HEIGHT, FPS = 1280, 720, 30
+SOURCE_CLIPS = 2
+
+
+def between(low, high, mean=None):
+    """Whole numbers from low to high: uniform, or skewed to the given mean."""
+    share = 0.5 if mean is None else (mean - low) / (high - low)
+    a, b = (1, 1) if mean is None else (3 * share, 3 * (1 - share))
+    return lambda draw: min(high, low + int((high - low + 1) * draw.betavariate(a, b)))
+
+
+@dataclass(frozen=True)
+class Workload:
+    questions: int  # a clip
+    question_tokens: Callable
+    answer_tokens: Callable
+    clips: int  # enough for 20 s of work
+    settings: dict = field(default_factory=dict)
+    checkpoint: dict = field(default_factory=dict)
+
+
+_SHORT = (24, between(40, 79), between(16, 16))
+WORKLOADS = {
+    "short": Workload(*_SHORT, clips=144),
+    "tennis": Workload(18, between(30, 170, mean=120), between(5, 60, mean=28), clips=120),
+    "sparse": Workload(1, between(120, 120), between(16, 16), clips=240),
+    "long": Workload(*_SHORT, clips=36, settings={"video_fps": 11}),  # reaches the cap of 128 frames
+    "heavy": Workload(
+        *_SHORT,
+        clips=16,
+        settings={"video_fps": 3, "max_video_frames": 32},
+        checkpoint={"patches": 4096, "temporal_size": 1},
+    ),
+}
+
+
+def write_sources(folder, seconds=12):
+    """Panning, textured pictures at 5 Mbit/s with B-frames, which cost about as much to decode as broadcast footage."""
+
+    def write(seed):
+        path = folder / f"source_{seed}.mp4"
+        if path.exists():
+            return path
+        noise = np.random.default_rng(seed)
+        frames = seconds * FPS
+        size = (WIDTH + 3 * frames, HEIGHT + frames)
+        layers = (noise.integers(0, 85, (size[1] // cell, size[0] // cell, 3), np.uint8) for cell in (64, 16, 4))
+        scene = sum(np.asarray(Image.fromarray(layer).resize(size)) for layer in layers)
+        grain = noise.integers(0, 6, (7, HEIGHT, WIDTH, 3), np.uint8)
+        pictures = (scene[n : n + HEIGHT, 3 * n : 3 * n + WIDTH] + grain[n % 7] for n in range(frames))
+        sound = noise.normal(0, 0.1, seconds * SAMPLING_RATE)
+        return write_video(path, pictures, FPS, sound, options={"preset": "faster", "b": "5M"})
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(write, range(SOURCE_CLIPS)))
+
+
+def write_eval(folder, workload, sources, clips, questions=None, seed=0):
+    """Each clip is a file of its own, and the rows are shuffled."""
+    draw = random.Random(seed)
+    folder.mkdir(parents=True, exist_ok=True)
+    rows = []
+    for number in range(clips):
+        shutil.copyfile(sources[number % len(sources)], folder / f"{number}.mp4")
+        for _ in range(questions or workload.questions):
+            words = draw.choices(WORDS[:100_000], k=workload.question_tokens(draw))
+            content = [{"type": "video", "path": f"{number}.mp4"}, {"type": "text", "text": " ".join(words)}]
+            metadata = {"question_tokens": len(words), "answer_tokens": workload.answer_tokens(draw)}
+            rows.append({"id": len(rows), "metadata": metadata, "conversation": [{"role": "user", "content": content}]})
+    draw.shuffle(rows)
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder / "rows.jsonl"

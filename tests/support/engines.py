@@ -1,0 +1,63 @@
+"""Drives an engine directly, and keeps the logits of every step."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import torch
+
+from avlm.engine.hybrid.encoders import OmniEncoder
+from avlm.engine.hybrid.runner import HybridRunner
+from avlm.engine.jobs import ClipJob
+from avlm.engine.planner import Capacity
+from avlm.engine.scheduler import Scheduler
+from avlm.inference.common.models.omni_prompts import OmniPrompter
+from tests.support.inputs import make_settings
+
+ROOMY = Capacity(rows=16, kv_tokens=8192, pass_tokens=2048)
+
+
+class ListFeed:
+    def __init__(self, jobs):
+        self._jobs = list(jobs)
+
+    def take(self, wait):
+        return self._jobs.pop(0) if self._jobs else None
+
+
+class LogitsLog:
+    def __init__(self):
+        self._steps = defaultdict(list)
+
+    def __call__(self, index, logits):
+        self._steps[index].append(logits.float().clone())
+
+    def of(self, outcome):
+        """The engine may have taken a step more than the answer needed."""
+        return torch.stack(self._steps[outcome.index][: len(outcome.tokens)]).cpu()
+
+
+def make_job(prompter, clip, rows, lengths=None):
+    """`lengths` says after how many tokens each row's answer ends."""
+    prompts = prompter.for_clip(clip)
+    requests = [prompts.prompt(row).request for row in rows]
+    if lengths:
+        requests = [
+            replace(request, is_complete=lambda generated, length=length: len(generated) == length)
+            for request, length in zip(requests, lengths, strict=True)
+        ]
+    return ClipJob(requests, prompts.media)
+
+
+def answer_all(engine, jobs):
+    outcomes = list(engine.answer(ListFeed(jobs)))
+    assert sorted(outcome.index for outcome in outcomes) == sorted(r.index for job in jobs for r in job.requests)
+    return {outcome.index: outcome for outcome in outcomes}
+
+
+def omni_prompter(model, processor, raw_frames=True, **settings):
+    return OmniPrompter(make_settings(**settings), model, processor, raw_frames)
+
+
+def hybrid_engine(model, prompter, decoding, capacity=ROOMY, observer=None):
+    encoder = OmniEncoder(model, prompter.processor.video_processor, prompter.frame_size)
+    return Scheduler(HybridRunner(model.language_model, encoder, decoding, None, capacity, observer), decoding)

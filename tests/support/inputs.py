@@ -1,0 +1,66 @@
+"""Clips, rows and settings for tests."""
+
+import json
+
+import numpy as np
+
+from avlm.config.resolve import Override, resolve_settings
+from avlm.data.rows import Row, Turn
+from avlm.demo.encoding import SAMPLING_RATE, write_video
+from avlm.media.clip import Clip
+
+NUMBER_BITS = 10
+
+
+def noise_clip(seed, frames=5, size=(48, 80), seconds_of_sound=0.7):
+    random = np.random.default_rng(seed)
+    coarse = random.integers(0, 256, (frames, size[0] // 8, size[1] // 8, 3), dtype=np.uint8)
+    sound = random.normal(0, 0.1, int(16000 * seconds_of_sound)).astype(np.float32) if seconds_of_sound else None
+    return Clip(coarse.repeat(8, axis=1).repeat(8, axis=2), list(range(0, 15 * frames, 15)), 30.0, sound)
+
+
+def numbered_frame(number, colour=(200, 60, 60)):
+    """A picture that shows its number as a row of black and white squares."""
+    frame = np.full((48, 16 * NUMBER_BITS, 3), colour, dtype=np.uint8)
+    for bit in range(NUMBER_BITS):
+        frame[:16, 16 * bit : 16 * bit + 16] = 255 * (number >> bit & 1)
+    return frame
+
+
+def frame_number(frame):
+    return sum(int(frame[8, 16 * bit + 8].mean() > 128) << bit for bit in range(NUMBER_BITS))
+
+
+def tone(seconds, pitch=440):
+    return 0.5 * np.sin(2 * np.pi * pitch * np.arange(int(seconds * SAMPLING_RATE)) / SAMPLING_RATE)
+
+
+def write_clip(path, frames=20, fps=10, sound=True, seed=0, **encoding):
+    colour = np.random.default_rng(seed).integers(0, 256, 3)
+    track = tone(frames / fps, 300 + 100 * seed) if sound else None
+    return write_video(path, (numbered_frame(number, colour) for number in range(frames)), fps, track, **encoding)
+
+
+def question_row(index, question, before=(), has_clip=True):
+    turns = [Turn(message["role"], message["content"]) for message in before]
+    return Row(index, {}, (*turns, Turn("user", question, has_clip)))
+
+
+def hf_row(clip, question, answer="(A) yes", **fields):
+    content = [{"type": "video", "path": str(clip)}, {"type": "text", "text": question}]
+    reply = {"role": "assistant", "content": [{"type": "text", "text": answer}]}
+    return {**fields, "conversation": [{"role": "user", "content": content}, reply]}
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def read_rows(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def make_settings(**values):
+    values = {"model_path": "/nowhere", "data_path": "/nowhere.jsonl", **values}
+    return resolve_settings(None, [Override(key, value, "test") for key, value in values.items()])
