@@ -35,7 +35,7 @@ class Layout:
         self.ends = np.cumsum(lengths)  # one past each segment's last token
         firsts = self.ends - lengths
         waves = np.split(np.stack([firsts, lengths, sources, slots], axis=1), [len(steps), len(steps) + len(prefixes)])
-        self._longest = [int(wave[:, 1].max(initial=0)) for wave in waves]
+        self._extents = [(int(wave[:, 1].sum()), int(wave[:, 1].max(initial=0))) for wave in waves]
         self._tables = [
             *waves,
             _step_tiles(steps),
@@ -59,7 +59,7 @@ class Layout:
             for start, table in zip(self._starts, self._tables, strict=False)
         )
         return Batch(
-            waves=[Segments(wave, self._longest[i], are_steps=i == 0) for i, wave in enumerate(waves) if len(wave)],
+            waves=[Segments(wave, *self._extents[i], are_steps=i == 0) for i, wave in enumerate(waves) if len(wave)],
             tile_sets=[
                 Tiles(table, own_start, position, are_steps=table is step_tiles)
                 for table in (step_tiles, prompt_tiles)

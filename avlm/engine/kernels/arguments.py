@@ -18,6 +18,7 @@ class Segments:
     """
 
     table: torch.Tensor
+    tokens: int
     longest: int
     are_steps: bool  # one token each
 

@@ -25,9 +25,9 @@ class ProductShape(NamedTuple):
 
 # By the mean number of pairs an expert: few rows are bound by reading the weights, many by arithmetic.
 PRODUCT_SHAPES = (
-    (10, ProductShape(16, 64, 128, 4, 4)),
+    (10, ProductShape(16, 128, 128, 4, 3)),
     (48, ProductShape(64, 128, 64, 4, 4)),
-    (float("inf"), ProductShape(128, 128, 64, 4, 3)),
+    (float("inf"), ProductShape(128, 256, 64, 8, 4)),
 )
 FLOAT32_SHAPE = ProductShape(16, 64, 32, 4, 2)
 

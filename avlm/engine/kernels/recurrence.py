@@ -1,15 +1,20 @@
 # mypy: allow-untyped-defs
-"""Mamba-2's state-space recurrence. It reads a state from one slot and writes it to another, so forks copy nothing."""
+"""Mamba-2's state-space recurrence. It reads a state from one slot and writes it to another, so forks copy nothing.
+
+A decoding step is one kernel. Longer sequences take three, so that the only sequential one does a single product a
+chunk: the time steps of all chunks, then the state before each chunk, then the outputs of all chunks.
+"""
 
 import torch
 import triton
 import triton.language as tl
 
 from avlm.engine.kernels.arguments import ScanWeights, Segments
-from avlm.engine.kernels.blocks import blocks_of, dot_block
+from avlm.engine.kernels.blocks import blocks_of, dot_block, power_of_two
 
-CHUNK_SHAPE = {"BLOCK_T": 64, "BLOCK_P": 32, "num_warps": 4, "num_stages": 2}
-STEP_SHAPE = {"BLOCK_T": 1, "BLOCK_P": 64, "num_warps": 4}
+CHUNK = {2: 64, 4: 16}  # tokens, by bytes a number: float32 has no tensor cores and needs more registers
+CARRY_SHAPE = {"BLOCK_N": 64, "num_warps": 4, "num_stages": 3}
+OUTPUT_SHAPE = {"num_warps": 4, "num_stages": 2}
 
 
 @triton.jit
@@ -21,56 +26,118 @@ def _time_step(raw, low, high):
 
 
 @triton.jit
-def _scan(
+def _step(
     xbc, step, out, decay_rate, skip, step_bias, states, segments, step_stride, low, high,
     HEADS: tl.constexpr, GROUPS: tl.constexpr, N: tl.constexpr, P: tl.constexpr,
-    BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_T: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr,
 ):  # fmt: skip
-    """One program carries a slice of one head's (N, P) state through one sequence."""
-    head = tl.program_id(1)
-    segment = segments + tl.program_id(2) * 4
-    first, length = tl.load(segment).to(tl.int64), tl.load(segment + 1)
+    head, segment = tl.program_id(0), segments + tl.program_id(1) * 4
+    token = tl.load(segment).to(tl.int64)
     source, slot = tl.load(segment + 2).to(tl.int64), tl.load(segment + 3).to(tl.int64)
-    n = tl.arange(0, BLOCK_N)
-    p = tl.program_id(0) * BLOCK_P + tl.arange(0, BLOCK_P)
+    n, p = tl.arange(0, BLOCK_N), tl.arange(0, BLOCK_P)
     in_state = (n < N)[:, None] & (p < P)[None, :]
     head_state = states + head * N * P + n[:, None] * P + p[None, :]
     state = tl.load(head_state + source * HEADS * N * P, in_state & (source >= 0), 0.0)
 
-    WIDTH: tl.constexpr = HEADS * P + 2 * GROUPS * N
-    x_at = xbc + first * WIDTH + head * P + p
-    b_at = xbc + first * WIDTH + HEADS * P + head // (HEADS // GROUPS) * N + n
-    c_at = b_at + GROUPS * N
-    step_at = step + first * step_stride + head
-    out_at = out + first * HEADS * P + head * P + p
-    a, d, bias = tl.load(decay_rate + head), tl.load(skip + head), tl.load(step_bias + head)
-
-    if BLOCK_T == 1:
-        dt = _time_step(tl.load(step_at).to(tl.float32) + bias, low, high)
-        x = tl.load(x_at, p < P, 0.0).to(tl.float32)
-        state = state * tl.exp(a * dt) + tl.load(b_at, n < N, 0.0).to(tl.float32)[:, None] * (x * dt)[None, :]
-        tl.store(out_at, tl.sum(state * tl.load(c_at, n < N, 0.0).to(tl.float32)[:, None], 0) + d * x, p < P)
-    else:
-        causal = tl.arange(0, BLOCK_T)[:, None] >= tl.arange(0, BLOCK_T)[None, :]
-        for start in range(0, length, BLOCK_T):
-            t = start + tl.arange(0, BLOCK_T)
-            real = t < length
-            x = tl.load(x_at[None, :] + t[:, None] * WIDTH, real[:, None] & (p < P)[None, :], 0.0)
-            b = tl.load(b_at[None, :] + t[:, None] * WIDTH, real[:, None] & (n < N)[None, :], 0.0)
-            c = tl.load(c_at[None, :] + t[:, None] * WIDTH, real[:, None] & (n < N)[None, :], 0.0)
-            raw = tl.load(step_at + t * step_stride, real, 0.0).to(tl.float32)
-            dt = tl.where(real, _time_step(raw + bias, low, high), 0.0)
-            log_decay = tl.cumsum(a * dt, 0)
-            whole = tl.sum(a * dt, 0)
-
-            decay = tl.where(causal, tl.exp(tl.minimum(log_decay[:, None] - log_decay[None, :], 0.0)), 0.0)
-            mixing = tl.dot(c, tl.trans(b), input_precision="ieee") * decay * dt[None, :]
-            y = tl.dot(c, state.to(c.dtype), input_precision="ieee") * tl.exp(log_decay)[:, None] + d * x.to(tl.float32)
-            y = tl.dot(mixing.to(x.dtype), x, y, input_precision="ieee")
-            tl.store(out_at[None, :] + t[:, None] * HEADS * P, y, real[:, None] & (p < P)[None, :])
-            written = x.to(tl.float32) * (dt * tl.exp(whole - log_decay))[:, None]
-            state = tl.dot(tl.trans(b), written.to(x.dtype), state * tl.exp(whole), input_precision="ieee")
+    xbc += token * (HEADS * P + 2 * GROUPS * N)
+    b_at = xbc + HEADS * P + head // (HEADS // GROUPS) * N + n
+    x = tl.load(xbc + head * P + p, p < P, 0.0).to(tl.float32)
+    b, c = tl.load(b_at, n < N, 0.0).to(tl.float32), tl.load(b_at + GROUPS * N, n < N, 0.0).to(tl.float32)
+    dt = _time_step(tl.load(step + token * step_stride + head).to(tl.float32) + tl.load(step_bias + head), low, high)
+    state = state * tl.exp(tl.load(decay_rate + head) * dt) + b[:, None] * (x * dt)[None, :]
     tl.store(head_state + slot * HEADS * N * P, state, in_state)
+    tl.store(out + (token * HEADS + head) * P + p, tl.sum(state * c[:, None], 0) + tl.load(skip + head) * x, p < P)
+
+
+@triton.jit
+def _sequence(segments, CHUNK: tl.constexpr):
+    """This program's first token, length and first chunk. Each earlier sequence may end in one partial chunk."""
+    first = tl.load(segments + tl.program_id(2) * 4)
+    first_chunk = (first - tl.load(segments)) // CHUNK + tl.program_id(2)
+    return first.to(tl.int64), tl.load(segments + tl.program_id(2) * 4 + 1), first_chunk.to(tl.int64)
+
+
+@triton.jit
+def _decays(
+    step, decay_rate, step_bias, decays, segments, step_stride, low, high,
+    HEADS: tl.constexpr, BLOCK_H: tl.constexpr, CHUNK: tl.constexpr,
+):  # fmt: skip
+    """For each chunk and head: dt, the log of the decay since the chunk began, and dt times the decay until it ends."""
+    first, length, chunk = _sequence(segments, CHUNK)
+    if tl.program_id(1) * CHUNK >= length:
+        return
+    head = tl.program_id(0) * BLOCK_H + tl.arange(0, BLOCK_H)[:, None]
+    t = tl.program_id(1) * CHUNK + tl.arange(0, CHUNK)[None, :]
+    real = (head < HEADS) & (t < length)
+    raw = tl.load(step + (first + t) * step_stride + head, real, 0.0).to(tl.float32)
+    dt = tl.where(real, _time_step(raw + tl.load(step_bias + head, head < HEADS, 0.0), low, high), 0.0)
+    log_steps = tl.load(decay_rate + head, head < HEADS, 0.0) * dt
+    log_decay = tl.cumsum(log_steps, 1)
+    at = decays + ((chunk + tl.program_id(1)) * HEADS + head) * 3 * CHUNK + t % CHUNK
+    tl.store(at, dt, head < HEADS)
+    tl.store(at + CHUNK, log_decay, head < HEADS)
+    tl.store(at + 2 * CHUNK, dt * tl.exp(tl.min(log_decay, 1)[:, None] - log_decay), head < HEADS)
+
+
+@triton.jit
+def _carry(
+    xbc, decays, entering, states, segments,
+    HEADS: tl.constexpr, GROUPS: tl.constexpr, N: tl.constexpr, P: tl.constexpr,
+    BLOCK_P: tl.constexpr, CHUNK: tl.constexpr, BLOCK_N: tl.constexpr,
+):  # fmt: skip
+    """Carries a slice of one head's (N, P) state through a sequence, and leaves a copy before each chunk."""
+    first, length, first_chunk = _sequence(segments, CHUNK)
+    head, segment = tl.program_id(1), segments + tl.program_id(2) * 4
+    source, slot = tl.load(segment + 2).to(tl.int64), tl.load(segment + 3).to(tl.int64)
+    n, p, t = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N), tl.arange(0, BLOCK_P), tl.arange(0, CHUNK)
+    in_state = (n < N)[:, None] & (p < P)[None, :]
+    cell = head * N * P + n[:, None] * P + p[None, :]
+    state = tl.load(states + source * HEADS * N * P + cell, in_state & (source >= 0), 0.0)
+
+    WIDTH: tl.constexpr = HEADS * P + 2 * GROUPS * N
+    x_at = xbc + (first + t[:, None]) * WIDTH + head * P + p[None, :]
+    b_at = xbc + (first + t[:, None]) * WIDTH + HEADS * P + head // (HEADS // GROUPS) * N + n[None, :]
+    for chunk in range(tl.cdiv(length, CHUNK)):
+        real = (chunk * CHUNK + t < length)[:, None]
+        x = tl.load(x_at + chunk * CHUNK * WIDTH, real & (p < P)[None, :], 0.0)
+        b = tl.load(b_at + chunk * CHUNK * WIDTH, real & (n < N)[None, :], 0.0)
+        at = decays + ((first_chunk + chunk) * HEADS + head) * 3 * CHUNK
+        written = (x.to(tl.float32) * tl.load(at + 2 * CHUNK + t)[:, None]).to(x.dtype)
+        tl.store(entering + (first_chunk + chunk) * HEADS * N * P + cell, state, in_state)
+        state = tl.dot(tl.trans(b), written, state * tl.exp(tl.load(at + 2 * CHUNK - 1)), input_precision="ieee")
+    tl.store(states + slot * HEADS * N * P + cell, state, in_state)
+
+
+@triton.jit
+def _outputs(
+    xbc, decays, entering, skip, out, segments,
+    HEADS: tl.constexpr, GROUPS: tl.constexpr, N: tl.constexpr, P: tl.constexpr,
+    BLOCK_P: tl.constexpr, CHUNK: tl.constexpr, BLOCK_N: tl.constexpr,
+):  # fmt: skip
+    """One chunk of the heads of one group, which share B and C."""
+    first, length, chunk = _sequence(segments, CHUNK)
+    if tl.program_id(1) * CHUNK >= length:
+        return
+    chunk += tl.program_id(1)
+    n, p, t = tl.arange(0, BLOCK_N), tl.arange(0, BLOCK_P), tl.arange(0, CHUNK)
+    real = (tl.program_id(1) * CHUNK + t < length)[:, None]
+    token = first + tl.program_id(1) * CHUNK + t[:, None]
+    row = xbc + token * (HEADS * P + 2 * GROUPS * N)
+    b_at = row + HEADS * P + tl.program_id(0) * N + n[None, :]
+    b, c = tl.load(b_at, real & (n < N)[None, :], 0.0), tl.load(b_at + GROUPS * N, real & (n < N)[None, :], 0.0)
+    overlap = tl.where(t[:, None] >= t[None, :], tl.dot(c, tl.trans(b), input_precision="ieee"), 0.0)
+
+    for member in range(HEADS // GROUPS):
+        head = tl.program_id(0) * (HEADS // GROUPS) + member
+        at = decays + (chunk * HEADS + head) * 3 * CHUNK + t
+        dt, log_decay = tl.load(at), tl.load(at + CHUNK)
+        x = tl.load(row + head * P + p[None, :], real & (p < P)[None, :], 0.0)
+        cell = entering + ((chunk * HEADS + head) * N + n[:, None]) * P + p[None, :]
+        state = tl.load(cell, (n < N)[:, None] & (p < P)[None, :], 0.0)
+        mixing = overlap * tl.exp(tl.minimum(log_decay[:, None] - log_decay[None, :], 0.0)) * dt[None, :]
+        y = tl.dot(c, state, input_precision="ieee") * tl.exp(log_decay)[:, None]
+        y = tl.dot(mixing.to(x.dtype), x, y, input_precision="ieee") + tl.load(skip + head) * x.to(tl.float32)
+        tl.store(out + (token * HEADS + head) * P + p[None, :], y, real & (p < P)[None, :])
 
 
 def scan(
@@ -82,12 +149,26 @@ def scan(
     segments: Segments,
 ) -> None:
     _, heads, state_size, head_size = states.shape
-    shape = STEP_SHAPE if segments.are_steps else CHUNK_SHAPE
-    if xbc.dtype == torch.float32 and not segments.are_steps:  # no tensor cores, and twice the shared memory
-        shape = {**shape, "BLOCK_T": 16, "num_stages": 1}
-    low, high = weights.step_limits
-    _scan[(blocks_of(head_size, shape["BLOCK_P"]), heads, len(segments.table))](
-        xbc, step, out, weights.decay_rate, weights.skip, weights.step_bias, states, segments.table,
-        step.stride(0), low, min(high, 1e30), heads, weights.groups, state_size, head_size, dot_block(state_size),
-        **shape,
-    )  # fmt: skip
+    sizes = (heads, weights.groups, state_size, head_size)
+    table, sequences = segments.table, len(segments.table)
+    stepping = (table, step.stride(0), weights.step_limits[0], min(weights.step_limits[1], 1e30))
+    if segments.are_steps:
+        _step[(heads, sequences)](
+            xbc, step, out, weights.decay_rate, weights.skip, weights.step_bias, states, *stepping,
+            *sizes, power_of_two(state_size), power_of_two(head_size),
+        )  # fmt: skip
+        return
+
+    chunk, block_p = CHUNK[xbc.element_size()], dot_block(head_size)
+    all_chunks, most_chunks = segments.tokens // chunk + sequences, blocks_of(segments.longest, chunk)
+    decays = states.new_empty(all_chunks, heads, 3, chunk)
+    entering = xbc.new_empty(all_chunks, heads, state_size, head_size)
+    _decays[(blocks_of(heads, 16), most_chunks, sequences)](
+        step, weights.decay_rate, weights.step_bias, decays, *stepping, heads, 16, chunk
+    )
+    _carry[(blocks_of(state_size, CARRY_SHAPE["BLOCK_N"]), heads, sequences)](
+        xbc, decays, entering, states, table, *sizes, block_p, chunk, **CARRY_SHAPE
+    )
+    _outputs[(weights.groups, most_chunks, sequences)](
+        xbc, decays, entering, weights.skip, out, table, *sizes, block_p, chunk, dot_block(state_size), **OUTPUT_SHAPE
+    )
