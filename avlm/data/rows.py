@@ -1,12 +1,14 @@
 """One eval row, in the HF form (`conversation`) or the legacy form (`conversations`)."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from avlm.errors import RowError
 
 _VIDEO_PART_TYPES = ("video", "video-sound", "video_sound")
-_PLACEHOLDER = "<video-sound>"
+# In the legacy form. Within a sentence, <video> is just text.
+_PLACEHOLDER = re.compile(r"<video-sound>|\A\s*<video>|<video>\s*\Z")
 _ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "assistant", "system": "system"}
 
 
@@ -108,7 +110,7 @@ def _legacy_turns(fields: dict[str, Any]) -> list[Turn]:
         if role == "assistant":
             turns.append(Turn(role, text))
         else:
-            turns.append(Turn(role, text.replace(_PLACEHOLDER, "").strip(), _PLACEHOLDER in text))
+            turns.append(Turn(role, _PLACEHOLDER.sub("", text).strip(), bool(_PLACEHOLDER.search(text))))
     return turns
 
 

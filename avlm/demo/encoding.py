@@ -28,7 +28,7 @@ def write_video(
         audio = None if sound is None else container.add_stream("aac", rate=SAMPLING_RATE, layout="mono")
         for number, picture in enumerate(frames):
             if number == 0:
-                video.height, video.width = picture.shape[:2]
+                video.codec_context.height, video.codec_context.width = picture.shape[:2]
             container.mux(video.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
         container.mux(video.encode(None))
         if audio is not None:

@@ -54,7 +54,7 @@ class _Worker:
 class DecodePool:
     def __init__(self, workers: int, timeout: float) -> None:
         self.size = workers
-        self._timeout = timeout
+        self.timeout = timeout
         self._closed = False
         self._workers = {_Worker() for _ in range(workers)}
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
@@ -67,10 +67,10 @@ class DecodePool:
         try:
             if worker.process.poll() is not None:  # it died while idle, which is not this clip's fault
                 worker = self._replace(worker)
-            result = worker.ask(path, options, self._timeout)
+            result = worker.ask(path, options, self.timeout)
         except TimeoutError:
             worker = self._replace(worker)
-            raise RowError(f"{path}: decoding took longer than decode_timeout_seconds ({self._timeout:g})") from None
+            raise RowError(f"{path}: decoding took longer than decode_timeout_seconds ({self.timeout:g})") from None
         except (EOFError, OSError):
             status = worker.end()
             worker = self._replace(worker)

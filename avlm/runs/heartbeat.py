@@ -14,11 +14,12 @@ from avlm.runs.files import publish
 
 STATUS = "status"
 INTERVAL_SECONDS = 3
+State = Literal["loading", "answering", "waiting", "merging", "ended"]
 
 
 class Sign(BaseModel):
     rank: int
-    state: Literal["loading", "answering", "waiting", "merging", "ended"] = "loading"
+    state: State = "loading"
     host: str = Field(default_factory=platform.node)
     pid: int = Field(default_factory=os.getpid)
     slurm_job_id: str | None = Field(default_factory=lambda: os.environ.get("SLURM_JOB_ID"))
@@ -57,7 +58,12 @@ class Heartbeat:
     def __exit__(self, *_: object) -> None:
         self._ended.set()
         self._thread.join()
-        self.sign.state = "ended"
+        self.announce("ended")
+
+    def announce(self, state: State) -> None:
+        self.sign.state = state
+        if state == "answering":
+            self.sign.answering_since = time.time()
         self._write()
 
     def _keep_writing(self) -> None:

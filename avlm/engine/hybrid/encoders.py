@@ -7,9 +7,18 @@ import numpy as np
 import numpy.typing as npt
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from avlm.engine.devices import upload
 from avlm.engine.jobs import Tokens
+
+# cuDNN plans anew for each shape, but the tower sees few, and there it takes a third less time than the others.
+_VISION_ATTENTION = [
+    SDPBackend.CUDNN_ATTENTION,
+    SDPBackend.FLASH_ATTENTION,
+    SDPBackend.EFFICIENT_ATTENTION,
+    SDPBackend.MATH,
+]
 
 
 class OmniEncoder:
@@ -45,10 +54,13 @@ class OmniEncoder:
     def _video(self, frames: torch.Tensor, patch_budget: int) -> list[torch.Tensor]:
         height, width = self._frame_size(frames.shape[1], frames.shape[2])
         tubelets_at_once = max(1, patch_budget * self._patch_size**2 // (height * width))
-        return [
-            self._model.get_video_features(self._tubelets(chunk, height, width)[None]).pooler_output[0]
-            for chunk in frames.split(tubelets_at_once * self._temporal_size)
-        ]
+        grid = (height // self._patch_size, width // self._patch_size)
+        parts = []
+        for chunk in frames.split(tubelets_at_once * self._temporal_size):
+            with sdpa_kernel(_VISION_ATTENTION, set_priority=True):
+                seen = self._model.vision_model(self._tubelets(chunk, height, width))
+            parts.append(self._model.project_vision_features(seen.features, *grid).flatten(0, 1))
+        return parts
 
     def _tubelets(self, frames: torch.Tensor, height: int, width: int) -> torch.Tensor:
         """The video processor's pixels. It can't run on a GPU itself, and takes 0.9 s a clip on a CPU core."""

@@ -14,7 +14,7 @@ from avlm.engine.kernels.blocks import blocks_of, dot_block, power_of_two
 
 CHUNK = {2: 64, 4: 16}  # tokens, by bytes a number: float32 has no tensor cores and needs more registers
 CARRY_SHAPE = {"BLOCK_N": 64, "num_warps": 4, "num_stages": 3}
-OUTPUT_SHAPE = {"num_warps": 4, "num_stages": 2}
+OUTPUT_SHAPE = {"num_warps": 4, "num_stages": 3}
 
 
 @triton.jit

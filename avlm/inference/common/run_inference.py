@@ -9,7 +9,6 @@ if __name__ == "__main__":
 
     run_as_driver()
 
-import time
 from contextlib import ExitStack, closing
 from functools import partial
 from importlib.util import find_spec
@@ -74,12 +73,12 @@ class _Rank:
 
         with progress if leader else ExitStack(), self._phases.measure("answer"):
             team.add("finished clips", self._answer() if self._work.clips else 0)
-            self._sign.state = "waiting"
+            self._heartbeat.announce("waiting")
             if not leader:
                 return None
             team.wait_until(lambda: team.add("finished clips", 0) == len(self._work.clips))
             team.on_progress = None
-        self._sign.state = "merging"
+        self._heartbeat.announce("merging")
         return leader.merge(patient=team.size > team.place.local_ranks)
 
     def _agree_on_the_work(self) -> tuple[Leader | None, WorkList]:
@@ -90,7 +89,7 @@ class _Rank:
             self._keep(lock.hold(settings.run_dir))
         elif changes := info.changes_since(RunInfo.model_validate_json(team.receive("info"))):
             raise RefusedError(f"this rank doesn't see what rank 0 sees: {'; '.join(changes)}")
-        self._sign = self._keep(Heartbeat(settings.run_dir, team.rank)).sign
+        self._heartbeat = self._keep(Heartbeat(settings.run_dir, team.rank))
         if not team.leads:
             return None, WorkList.unpack(team.receive("work"))
         leader = Leader(settings, team.place, dataset, info, self._phases)
@@ -122,10 +121,11 @@ class _Rank:
         def save(record: Record) -> None:
             if not self._work.answered[record["index"]]:
                 journal.append(record)
-                team.rows_saved = self._sign.rows = team.rows_saved + 1
+                team.rows_saved = self._heartbeat.sign.rows = team.rows_saved + 1
                 log.show(record)
 
-        self._sign.state, self._sign.answering_since, team.is_answering = "answering", time.time(), True
+        self._heartbeat.announce("answering")
+        team.is_answering = True
         with (
             closing(Journal(settings.run_dir, team.rank)) as journal,
             FlightLog(settings.run_dir, team.rank) as flights,

@@ -50,6 +50,7 @@ class Team:
 
     def _live_session(self) -> str:
         """The store outlives a restart. Only a pulse that changes comes from the present rank 0."""
+        self.wait_until(lambda: self._shared.check(["avlm/pulse"]))
         first = self._shared.get("avlm/pulse")
         while (pulse := self._shared.get("avlm/pulse")) == first:
             time.sleep(POLL_SECONDS)

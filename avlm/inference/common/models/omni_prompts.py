@@ -1,13 +1,11 @@
 """Nemotron Omni's prompts: the processor's very tokens, with a clip's thousands of them tokenised once."""
 
-import re
 import uuid
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
-from transformers.utils.chat_template_utils import mark_control_tokens
 from transformers.video_utils import VideoMetadata
 
 from avlm.config.settings import Settings
@@ -27,7 +25,6 @@ class OmniPrompter(Prompter):
         super().__init__(settings, model, processor)
         self.raw_frames = raw_frames
         self.frame_size = cache(self._frame_size)
-        self._control_tokens = re.compile("|".join(map(re.escape, self.control_tokens)))
         self.sampling_rate = self._sampling_rate(model)
 
     def _sampling_rate(self, model: Any) -> int | None:
@@ -58,14 +55,9 @@ class OmniPrompter(Prompter):
         return processed["pixel_values_videos"]
 
     def render(self, row: Row, after_media: str) -> str:
-        """The chat, in which anything in the row that looks like a special token is marked to stay text."""
+        media = _MEDIA_MARK + after_media
         messages = [
-            {
-                "role": turn.role,
-                "content": (_MEDIA_MARK + after_media) * turn.has_clip
-                + mark_control_tokens(turn.text, self._control_tokens),
-            }
-            for turn in row.turns
+            {"role": turn.role, "content": media * turn.has_clip + self.as_text(turn.text)} for turn in row.turns
         ]
         return self.processor.apply_chat_template(messages, add_generation_prompt=True, **self.template_options)
 

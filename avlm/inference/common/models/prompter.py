@@ -1,11 +1,13 @@
 """Between rows and tokens: what every model family's prompter has in common."""
 
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
+from transformers.utils.chat_template_utils import mark_control_tokens
 
 from avlm.config.settings import Settings
 from avlm.console import warn
@@ -47,6 +49,7 @@ class Prompter(ABC):
         control = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
         control |= {str(getattr(processor, f"{kind}_token", None) or "") for kind in ("image", "video", "audio")}
         self.control_tokens = sorted(control - {""}, key=len, reverse=True)
+        self._control_pattern = re.compile("|".join(map(re.escape, self.control_tokens)) or "(?!)")
         stop_ids = model.generation_config.eos_token_id
         stop_ids = self.tokenizer.eos_token_id if stop_ids is None else stop_ids
         self._stop_ids = frozenset(stop_ids if isinstance(stop_ids, list | tuple) else [stop_ids])
@@ -54,6 +57,10 @@ class Prompter(ABC):
 
     @abstractmethod
     def for_clip(self, clip: Clip | None) -> ClipPrompts: ...
+
+    def as_text(self, text: str) -> str:
+        """Marks what looks like a control token, so that a tokenizer with `sanitize_control_tokens` spells it out."""
+        return mark_control_tokens(text, self._control_pattern)
 
     def is_complete(self, generated: Sequence[int]) -> bool:
         return generated[-1] in self._stop_ids

@@ -8,7 +8,7 @@ import torch
 
 from avlm.config.settings import Settings
 from avlm.console import warn
-from avlm.data.rows import Row, Turn
+from avlm.data.rows import Row
 from avlm.engine.jobs import Request
 from avlm.errors import RefusedError, RowError
 from avlm.inference.common.models.prompter import Prompt, Prompter
@@ -62,20 +62,7 @@ class _VlmClip:
 
     def prompt(self, row: Row) -> Prompt:
         prompter, clip = self._prompter, self._clip
-        video_options = {"do_sample_frames": False, "video_metadata": [prompter.video_metadata(clip)]} if clip else {}
-        has_control_text = any(token in turn.text for turn in row.turns for token in prompter.control_tokens)
-        inputs = dict(
-            self._processor.apply_chat_template(
-                [{"role": turn.role, "content": self._content(turn)} for turn in row.turns],
-                add_generation_prompt=True,
-                tokenize=True,
-                return_dict=True,
-                return_tensors="pt",
-                sanitize_control_tokens=has_control_text,  # not every tokenizer can, so only where it is needed
-                processor_kwargs=video_options,
-                **prompter.template_options,
-            )
-        )
+        inputs = self._process(row)
         tokens = inputs.pop("input_ids")[0].numpy()
         inputs.pop("attention_mask", None)
         token_inputs = {name: inputs.pop(name) for name in _TOKEN_INPUTS if name in inputs}
@@ -89,6 +76,24 @@ class _VlmClip:
         media_end = int(placeholders[-1]) + 1 if clip else 0
         return Prompt(Request(row.index, tokens, media_end, prompter.is_complete, token_inputs), messages)
 
-    def _content(self, turn: Turn) -> list[dict[str, Any]]:
-        text = {"type": "text", "text": turn.text}
-        return [{"type": "video", "video": self._clip.frames}, text] if turn.has_clip and self._clip else [text]
+    def _process(self, row: Row) -> dict[str, Any]:
+        """What `apply_chat_template(tokenize=True)` does. That would expand a `<video>` in the question, too."""
+        prompter, clip = self._prompter, self._clip
+        chat = [
+            {
+                "role": turn.role,
+                "content": [{"type": "video"}] * turn.has_clip
+                + [{"type": "text", "text": prompter.as_text(turn.text)}],
+            }
+            for turn in row.turns
+        ]
+        text = self._processor.apply_chat_template(chat, add_generation_prompt=True, **prompter.template_options)
+        options: dict[str, Any] = {}
+        if clip:
+            metadata = [prompter.video_metadata(clip)]
+            options |= {"videos": [[clip.frames]], "video_metadata": metadata, "do_sample_frames": False}
+        if prompter.tokenizer.bos_token and text.startswith(prompter.tokenizer.bos_token):
+            options["add_special_tokens"] = False
+        if any(prompter.as_text(turn.text) != turn.text for turn in row.turns):  # not every tokenizer can do this
+            options["sanitize_control_tokens"] = True
+        return dict(self._processor(text=[text], return_tensors="pt", **options))

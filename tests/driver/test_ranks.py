@@ -1,0 +1,140 @@
+"""Several ranks, and what happens when they die. AVLM_KILL_TRIALS sets how many random trials run."""
+
+import os
+import random
+import signal
+import time
+from collections import Counter
+from contextlib import closing
+from functools import partial
+
+import pytest
+
+import avlm
+from avlm.data.dataset import ClipRows
+from avlm.engine.hybrid.runner import HybridRunner
+from avlm.errors import RefusedError
+from avlm.inference.common.models import nemotron_omni_hf
+from avlm.runs.claims import Claims, WorkList
+from avlm.runs.status import read_status
+from tests.support.forked_ranks import Launcher
+from tests.support.inputs import hf_row, make_settings, read_rows, write_clip, write_rows
+
+
+@pytest.fixture
+def launcher():
+    with closing(Launcher()) as launcher:
+        yield launcher
+
+
+@pytest.fixture(scope="module")
+def long_job(tmp_path_factory, native):
+    """Settings for 60 rows on 20 clips, and the predictions of an undisturbed run."""
+    folder = tmp_path_factory.mktemp("long")
+    clips = [write_clip(folder / f"{seed}.mp4", frames=10, seed=seed) for seed in range(20)]
+    data = write_rows(folder / "rows.jsonl", [hf_row(clip, "Qué?" * n) for n in (1, 2, 3) for clip in clips])
+    job = {"model_path": native, "data_path": data, "max_new_tokens": 5, "device": "cpu", "batch_size": 4}
+    return job, avlm.run(**job, base_output_dir=folder).predictions.read_bytes()
+
+
+def journal_lines(run_dir):
+    return [line for path in run_dir.glob("rank_results/*.jsonl") for line in path.read_bytes().split(b"\n")[:-1]]
+
+
+def wait_for_rows(launcher, run_dir, rows):
+    while len(journal_lines(run_dir)) < rows and all(process.is_alive() for process in launcher.processes):
+        time.sleep(0.005)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("AVLM_KILL_TRIALS", "2"))))
+def test_ranks_killed_at_random_moments_lose_and_repeat_nothing(long_job, tmp_path, launcher, seed):
+    (job, undisturbed), draw = long_job, random.Random(seed)
+    settings = make_settings(**job, base_output_dir=tmp_path, resume=True)
+    for rows in sorted(draw.sample(range(-10, 61), 3)):  # none yet: while planning or loading; all: while merging
+        launcher.start(settings, ranks=draw.randint(1, 3))
+        wait_for_rows(launcher, settings.run_dir, rows)
+        time.sleep(draw.uniform(0, 0.02 if rows > 0 else 0.8))
+        for process in draw.sample(launcher.processes, draw.randint(1, len(launcher.processes))):
+            process.kill()
+        launcher.finish()
+
+    assert set(launcher.start(settings, ranks=draw.randint(1, 3)).finish()) == {0}
+    assert (settings.run_dir / "predictions.jsonl").read_bytes() == undisturbed
+    assert Counter(journal_lines(settings.run_dir)) == Counter(undisturbed.splitlines())
+
+
+def test_more_ranks_than_clips_add_no_rows(job, launcher):
+    settings = make_settings(**job, max_inference_samples=2)
+    assert launcher.start(settings, ranks=3).finish() == [0, 0, 0]
+    assert [record["index"] for record in read_rows(settings.run_dir / "predictions.jsonl")] == [0, 1]
+
+
+def die_on_row(index):
+    launch = HybridRunner.launch
+
+    def launch_or_die(runner, plan):
+        if any(row.request.index == index for row, _ in plan.steps):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return launch(runner, plan)
+
+    HybridRunner.launch = launch_or_die
+
+
+def test_a_clip_that_keeps_killing_its_rank_becomes_failed_rows(long_job, tmp_path, launcher):
+    job, undisturbed = long_job
+    settings = make_settings(**job, base_output_dir=tmp_path)
+    crashed = [
+        any(launcher.start(settings, 2, partial(die_on_row, 7), AVLM_LAUNCH_ID="job").finish()) for _ in range(4)
+    ]
+
+    assert crashed == [True, True, True, False]
+    lines = (settings.run_dir / "predictions.jsonl").read_bytes().splitlines()
+    assert [index for index, line in enumerate(undisturbed.splitlines()) if line != lines[index]] == [7, 27, 47]
+    assert b"7.mp4: the rank crashed 3 times" in lines[7]
+    assert avlm.run(**job, base_output_dir=tmp_path, resume=True).predictions.read_bytes() == undisturbed
+
+
+def refuse_on_rank_one():
+    def refuse(*_):
+        raise RefusedError("no room")
+
+    if os.environ["RANK"] == "1":
+        nemotron_omni_hf.load = refuse
+
+
+def test_one_ranks_refusal_ends_them_all(job, launcher):
+    assert launcher.start(make_settings(**job), 2, refuse_on_rank_one).finish() == [2, 2]
+
+
+def slow_down(seconds):
+    launch = HybridRunner.launch
+    HybridRunner.launch = lambda runner, plan: time.sleep(seconds) or launch(runner, plan)
+
+
+def test_a_stop_file_ends_all_ranks_and_the_same_launch_goes_on(long_job, tmp_path, launcher):
+    job, undisturbed = long_job
+    settings, stop_file = make_settings(**job, base_output_dir=tmp_path), tmp_path / "stop"
+    launcher.start(settings, 2, partial(slow_down, 0.2), AVLM_LAUNCH_ID="job", AVLM_STOP_FILE=stop_file)
+    wait_for_rows(launcher, settings.run_dir, 1)
+    assert read_status(settings.run_dir).state == "running"
+    with pytest.raises(RefusedError, match="another run is writing"):
+        avlm.run(**job, base_output_dir=tmp_path)
+    stop_file.touch()
+    assert launcher.finish() == [4, 4]
+    assert read_status(settings.run_dir).left > 0
+
+    assert launcher.start(settings, 1, AVLM_LAUNCH_ID="job").finish() == [0]
+    assert Counter(journal_lines(settings.run_dir)) == Counter(undisturbed.splitlines())
+    assert not (settings.run_dir / "previous").exists()
+
+
+def test_costly_clips_are_claimed_first_and_only_once(tmp_path):
+    for name, size in {"small": 10, "large": 100, "busy": 10, "done": 999}.items():
+        (tmp_path / name).write_bytes(bytes(size))
+    rows = {"small": [0, 1], "large": [2], "busy": range(3, 9), "done": [9]}
+    groups = [ClipRows(str(tmp_path / name), indices) for name, indices in rows.items()]
+    work = WorkList.unpack(WorkList.plan(groups, b"\1" + bytes(8) + b"\1", {}).pack())
+    next_ticket = iter(range(1, 99)).__next__
+    ranks = [Claims(work, groups, next_ticket, ranks=2, whole_clips=False) for _ in range(2)]
+    claims = [ranks[turn % 2].take(waiting=0, needed_now=True) for turn in range(5)]
+    assert [claim and list(claim.indices) for claim in claims] == [[2], [3, 4, 5, 6, 7, 8], [1], None, None]

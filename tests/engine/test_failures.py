@@ -1,0 +1,88 @@
+"""What goes wrong with one row or clip inside the engine stays with it."""
+
+import pytest
+import torch
+
+from avlm.engine.hybrid.sizing import GIB, choose_capacity
+from avlm.engine.hybrid.stack import LayerStack
+from avlm.engine.jobs import NON_FINITE, Decoding
+from avlm.engine.plain import PlainEngine
+from avlm.engine.planner import Capacity
+from avlm.errors import RefusedError
+from tests.support.engines import answer_all, hybrid_engine, make_job, omni_prompter
+from tests.support.inputs import noise_clip, question_row
+from tests.support.tiny_omni import make_model
+
+DECODING = Decoding(5)
+CAPACITY = Capacity(rows=6, kv_tokens=9000, pass_tokens=2048)
+LONG_CLIP_ROWS = {2, 3}
+
+
+@pytest.fixture
+def answer(processor):
+    def answer(model, plain=False):
+        prompter = omni_prompter(model, processor, raw_frames=not plain)
+        clips = [noise_clip(seed, frames=24 if seed == 1 else 2) for seed in range(5)]
+        jobs = [
+            make_job(prompter, clip, [question_row(2 * number, "Who?"), question_row(2 * number + 1, "Why%?")])
+            for number, clip in enumerate(clips)
+        ]
+        return answer_all(
+            PlainEngine(model, DECODING) if plain else hybrid_engine(model, prompter, DECODING, CAPACITY), jobs
+        )
+
+    return answer
+
+
+def assert_only_these_fail(outcomes, undisturbed, failing, cause):
+    for index, outcome in outcomes.items():
+        assert cause in outcome.error if index in failing else outcome == undisturbed[index]
+
+
+def test_out_of_memory_means_smaller_passes(answer, monkeypatch):
+    undisturbed, forward = answer(make_model()), LayerStack.__call__
+
+    def forward_within_limit(stack, embeddings, batch):
+        hidden = forward(stack, embeddings, batch)  # fails late, with every row's state already changed
+        if len(embeddings) > 600:
+            raise torch.OutOfMemoryError("full")
+        return hidden
+
+    monkeypatch.setattr(LayerStack, "__call__", forward_within_limit)
+    assert answer(make_model()) == undisturbed
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError, ValueError])
+def test_a_clip_that_never_fits_or_breaks_an_encoder_fails_alone(answer, plain, error):
+    model = make_model()
+    undisturbed = answer(model, plain)
+
+    def refuse_long_clips(module, arguments):
+        if len(arguments[0]) > 1:
+            raise error("too long")
+
+    model.vision_model.register_forward_pre_hook(refuse_long_clips)
+    assert_only_these_fail(answer(model, plain), undisturbed, LONG_CLIP_ROWS, f"{error.__name__}: too long")
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_logits_that_are_not_finite_are_no_answer(answer, processor, plain):
+    model = make_model()
+    poisoned = processor.tokenizer.convert_tokens_to_ids("%")
+    model.language_model.lm_head.weight.data[poisoned] = 0  # no clean row may write it
+    undisturbed = answer(model, plain)
+    model.language_model.model.embeddings.weight.data[poisoned] = torch.nan
+    assert_only_these_fail(answer(model, plain), undisturbed, {1, 3, 5, 7, 9}, NON_FINITE)
+
+
+def test_state_fits_beside_the_weights_or_the_run_is_refused():
+    slot, token = 49 << 20, 6144
+    for free in (2 * GIB, 16 * GIB, 77 * GIB):
+        capacity = choose_capacity(free, slot, token, "cuda", None)
+        assert (capacity.slots + 1) * slot + capacity.kv_tokens * token <= free - min(free // 2, 3 * GIB)
+    assert choose_capacity(16 * GIB, slot, token, "cuda", 7).rows == 7
+    with pytest.raises(RefusedError, match=r"batch_size 999 doesn't fit.*at most \d+"):
+        choose_capacity(16 * GIB, slot, token, "cuda", 999)
+    with pytest.raises(RefusedError, match="no row fits"):
+        choose_capacity(GIB // 10, slot, token, "cuda", None)

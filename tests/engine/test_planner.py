@@ -1,0 +1,83 @@
+"""The planner against a toy model whose state is the list of tokens that it has read."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from avlm.engine.jobs import ClipJob, Decoding, Request
+from avlm.engine.planner import Capacity
+from avlm.engine.scheduler import Scheduler
+from tests.support.engines import answer_all
+
+MAX_NEW_TOKENS = 5
+
+
+def next_token(history):
+    return hash(tuple(map(int, history))) % 4
+
+
+class ToyRunner:
+    def __init__(self, capacity):
+        self.capacity = capacity
+        self.states, self.keys, self.last = [None] * capacity.slots, [None] * capacity.kv_tokens, {}
+        self.prompt_tokens_read = 0
+
+    def launch(self, plan):
+        prompts = [(prefix.tokens, segment) for prefix, segment in plan.prefixes]
+        prompts += [(row.suffix, segment) for row, segment in plan.suffixes]
+        work = [([self.last[row.slot]], segment) for row, segment in plan.steps]
+        work += [(list(tokens[segment.offset :][: segment.length]), segment) for tokens, segment in prompts]
+        assert sum(segment.length for _, segment in prompts) <= self.capacity.pass_tokens
+        assert len({segment.slot for _, segment in work}) == len(work)
+        self.prompt_tokens_read += sum(segment.length for _, segment in prompts)
+
+        for tokens, segment in work:  # as in the real model, all keys are written before any is read
+            assert len(tokens) == segment.length > 0
+            for place, token in enumerate(tokens, segment.kv_start + segment.offset):
+                self.keys[place] = token
+        for tokens, segment in work:
+            state = (self.states[segment.source_slot] if segment.source_slot >= 0 else []) + tokens
+            own = self.keys[segment.kv_start : segment.kv_start + segment.offset + segment.length]
+            assert [self.keys[place] for place in segment.shared_kv] + own == state
+            self.states[segment.slot] = state
+        self.last |= {row.slot: next_token(self.states[row.slot]) for row in plan.sampled}
+        chosen = [self.last[row.slot] for row in plan.sampled]
+        return type("Download", (), {"wait": staticmethod(lambda: chosen)})
+
+
+def make_jobs(clips):
+    indices = iter(range(1000))
+    return [
+        ClipJob(
+            [Request(next(indices), np.array(media + text), len(media), lambda got: got[-1] == 0) for text in texts], {}
+        )
+        for media, texts in clips
+    ]
+
+
+def tokens(low, high):
+    return st.lists(st.integers(1, 3), min_size=low, max_size=high)
+
+
+@given(
+    st.lists(st.tuples(tokens(0, 20), st.lists(tokens(1, 9), min_size=1, max_size=6)), min_size=1, max_size=8),
+    st.builds(Capacity, st.integers(1, 7), st.integers(20, 90), st.integers(1, 40)),
+)
+def test_every_row_sees_its_own_history_under_any_capacity(clips, capacity):
+    jobs = make_jobs(clips)
+    outcomes = answer_all(Scheduler(ToyRunner(capacity), Decoding(MAX_NEW_TOKENS)), jobs)
+
+    for request in (request for job in jobs for request in job.requests):
+        if len(request.tokens) + MAX_NEW_TOKENS > capacity.kv_tokens:
+            assert "free memory holds" in outcomes[request.index].error
+            continue
+        expected = []
+        while len(expected) < MAX_NEW_TOKENS and expected[-1:] != [0]:
+            expected.append(next_token([*request.tokens, *expected]))
+        assert outcomes[request.index].tokens == expected
+
+
+def test_a_clip_and_the_common_start_of_its_questions_are_read_once():
+    runner = ToyRunner(Capacity(rows=2, kv_tokens=99, pass_tokens=9))
+    answer_all(Scheduler(runner, Decoding(2)), make_jobs([([1] * 30, [[2, 2, 1], [2, 2, 2], [2, 2, 3, 3]])]))
+    assert runner.prompt_tokens_read == 30 + 2 + (1 + 1 + 2)

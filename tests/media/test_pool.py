@@ -1,0 +1,52 @@
+import threading
+from contextlib import closing
+
+import numpy as np
+import psutil
+import pytest
+
+from avlm.errors import RowError
+from avlm.media.clip import MediaOptions
+from avlm.media.frame_rule import FrameRule
+from avlm.media.pool import DecodePool
+from avlm.media.reader import read_clip
+from tests.support.inputs import write_clip
+
+OPTIONS = MediaOptions(FrameRule(5, 128), sampling_rate=16000)
+
+
+def workers():
+    return [child for child in psutil.Process().children() if "avlm.media.worker" in child.cmdline()]
+
+
+def test_a_worker_returns_the_clip_or_its_fault_and_ends_with_the_pool(tmp_path):
+    path = str(write_clip(tmp_path / "clip.mp4"))
+    with closing(DecodePool(2, timeout=60)) as pool:
+        with pytest.raises(RowError, match="No such file"):
+            pool.read(path + ".absent", OPTIONS)
+        clip, expected = pool.read(path, OPTIONS), read_clip(path, OPTIONS)
+        assert len(workers()) == 2
+    assert np.array_equal(clip.frames, expected.frames)
+    assert np.array_equal(clip.sound, expected.sound)
+    assert workers() == []
+
+
+def test_a_hung_or_crashed_worker_fails_its_clip_and_is_replaced(tmp_path):
+    path = str(write_clip(tmp_path / "clip.mp4"))
+    with closing(DecodePool(1, timeout=60)) as pool:
+        pool.read(path, OPTIONS)
+        (hung,) = workers()
+        hung.suspend()
+        pool.timeout = 0.2
+        with pytest.raises(RowError, match="longer than decode_timeout_seconds"):
+            pool.read(path, OPTIONS)
+        assert not hung.is_running()
+
+        pool.timeout = 60
+        pool.read(path, OPTIONS)
+        (crashing,) = workers()
+        crashing.suspend()
+        threading.Timer(0.5, crashing.kill).start()
+        with pytest.raises(RowError, match="the decoder crashed"):
+            pool.read(path, OPTIONS)
+        assert len(pool.read(path, OPTIONS).frames) == 10

@@ -1,0 +1,149 @@
+import gzip
+import json
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from avlm.data.dataset import Dataset
+from avlm.data.rows import Turn, clip_path, parse_row
+from avlm.data.selection import select_rows
+from avlm.errors import RefusedError
+from tests.support.inputs import hf_row, make_settings, write_rows
+
+
+def text(value):
+    return {"type": "text", "text": value}
+
+
+DIALOGUE = {
+    "conversation": [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": [{"type": "video_sound", "video": "a.mp4"}, text("Who won?")]},
+        {"role": "assistant", "content": "Ann"},
+        {"role": "user", "content": [text(" How?"), text(""), text("(A) ace ")]},
+        {"role": "assistant", "content": [text(" (A) ace\n")]},
+    ]
+}
+
+
+def test_training_keeps_every_turn_and_legacy_the_last_question():
+    row = parse_row(0, DIALOGUE, legacy=False)
+    assert row.turns == (
+        Turn("system", "Be brief."), Turn("user", "Who won?", True), Turn("assistant", "Ann"), Turn("user", "How?(A) ace"),
+    )  # fmt: skip
+    assert (row.ground_truth, clip_path(DIALOGUE)) == ("(A) ace", "a.mp4")
+    assert parse_row(0, DIALOGUE, legacy=True).turns == (Turn("user", "How?\n(A) ace", True),)
+
+
+def test_legacy_form_drops_its_placeholder_and_keeps_the_answer_as_it_is():
+    turns = [{"from": "human", "value": "<video-sound>\nSum up. <video-sound>"}, {"from": "gpt", "value": " A lob. "}]
+    fields = {"video": "b.mp4", "video-sound": "a.mp4", "conversations": turns}
+    row = parse_row(0, fields, legacy=False)
+    assert (row.turns, row.ground_truth, clip_path(fields)) == ((Turn("user", "Sum up.", True),), " A lob. ", "a.mp4")
+
+
+def test_video_is_a_placeholder_only_at_either_end_of_a_legacy_question():
+    fields = {"video": "a.mp4", "conversations": [{"from": "human", "value": "<video>\nIs <video> a tag?"}]}
+    assert parse_row(0, fields, legacy=False).turns == (Turn("user", "Is <video> a tag?", True),)
+
+
+def test_a_top_level_path_beats_the_content_part():
+    assert clip_path({**DIALOGUE, "video": "top.mp4"}) == "top.mp4"
+
+
+@pytest.mark.parametrize(
+    "fields, problem",
+    [
+        ({"id": 1}, "neither `conversation` nor `conversations`"),
+        ({"conversation": "hello"}, "list of objects"),
+        ({"conversation": [{"role": "assistant", "content": "x"}]}, "no user turn"),
+        ({"conversation": [{"role": "robot", "content": "x"}]}, "role 'robot'"),
+        ({"conversation": [{"role": "user", "content": [{"type": "video"}, text("x")]}]}, "gives no path"),
+        ({"conversation": [{"role": "user", "content": [{"type": "image", "path": "a.png"}]}]}, "type 'image'"),
+        (
+            {"conversation": [{"role": "user", "content": [{"type": "video", "path": p} for p in "ab"]}]},
+            "several clips",
+        ),
+        ({"conversations": [{"from": "human", "value": "<video-sound>x"}]}, "gives no path"),
+        ({"video": ["a", "b"], "conversations": [{"from": "human", "value": "x"}]}, "one string"),
+    ],
+)
+def test_a_row_that_cannot_be_asked_has_a_problem(fields, problem):
+    assert problem in parse_row(0, fields, legacy=False).problem
+
+
+KEYS = st.sampled_from(
+    ["conversation", "conversations", "role", "content", "type", "text", "from", "value", "video", "path"]
+)
+VALUES = st.recursive(
+    st.sampled_from([None, 1, True, "", "user", "human", "gpt", "video", "text", "<video-sound>x"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=4),
+)
+
+
+@given(st.dictionaries(KEYS, VALUES, max_size=3), st.booleans())
+def test_any_object_is_a_question_or_has_a_problem(fields, legacy):
+    row = parse_row(0, fields, legacy)
+    assert row.problem or row.turns[-1].role == "user"
+
+
+def test_selection():
+    assert select_rows(179, 5, 0) == [10, 66, 98, 107, 130]
+    assert list(select_rows(179, 3, -1)) == [0, 1, 2]
+    assert all(select_rows(4, limit, 0) == range(4) for limit in (None, 0, -1, 4, 5))
+
+
+def load(path, **settings):
+    with closing(Dataset(make_settings(data_path=path, **settings))) as dataset:
+        return [dataset.row(index) for index in range(len(dataset))], [
+            (path, list(rows)) for path, rows in dataset.groups
+        ]
+
+
+def test_rows_are_numbered_after_selection_and_grouped_by_clip(tmp_path):
+    clips = ["a.mp4", "b.mp4", tmp_path / "videos/a.mp4", "./a.mp4", "c.mp4"]
+    path = write_rows(tmp_path / "rows.jsonl", [hf_row(clip, "?", id=number) for number, clip in enumerate(clips)])
+    assert load(path, video_root=tmp_path / "videos", max_inference_samples=4)[1] == [
+        (f"{tmp_path}/videos/a.mp4", [0, 2, 3]), (f"{tmp_path}/videos/b.mp4", [1]),
+    ]  # fmt: skip
+    rows, _ = load(path, max_inference_samples=2, max_inference_samples_seed=0)
+    assert [(row.index, row.fields["id"]) for row in rows] == [(0, 3), (1, 4)]
+
+
+SAVED = {
+    "byte-order mark": lambda text: text.encode("utf-8-sig"),
+    "UTF-16": lambda text: text.encode("utf-16"),
+    "CRLF, blank lines, no last newline": lambda text: ("\n" + text).replace("\n", "\r\n \r\n").rstrip().encode(),
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "array": lambda text: json.dumps([json.loads(line) for line in text.split("\n")[:-1]], indent=1).encode(),
+    "messages": lambda text: text.replace('"conversation"', '"messages"').replace('"user"', '"User"').encode(),
+}
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+def test_files_as_people_save_them(tmp_path, save):
+    clean = write_rows(
+        tmp_path / "clean.jsonl", [hf_row("a.mp4", "Qui a gagné\u2028le point ?"), hf_row("b.mp4", "誰?")]
+    )
+    (tmp_path / "saved").write_bytes(save(clean.read_text(encoding="utf-8")))
+    (rows, groups), (clean_rows, clean_groups) = load(tmp_path / "saved"), load(clean)
+    assert ([row.turns for row in rows], groups) == ([row.turns for row in clean_rows], clean_groups)
+    assert len(rows) == 2
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        (b'{}\n\n{"id": 1,\n', "rows.jsonl, line 3: not valid JSON"),
+        (b'{}\n"text"\n', "line 2: a row should be a JSON object"),
+        (b'{"id": "\xe9"}\n', "not UTF-8"),
+        (b"\n", "holds no rows"),
+        (gzip.compress(b"{}\n" * 99)[:-9], "damaged gzip"),
+    ],
+)
+def test_a_bad_file_is_refused(tmp_path, content, message):
+    (tmp_path / "rows.jsonl").write_bytes(content)
+    with pytest.raises(RefusedError, match=message):
+        load(tmp_path / "rows.jsonl")

@@ -1,0 +1,80 @@
+"""Our prompts against the stock processor's."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from avlm.errors import RefusedError, RowError
+from avlm.inference.common.models.vlm_prompts import VlmPrompter
+from tests.support.engines import omni_prompter
+from tests.support.inputs import make_settings, noise_clip, question_row
+from tests.support.tiny_omni import make_model, stock_inputs
+from tests.support.tiny_vlms import make_smolvlm
+
+CLIP = noise_clip(0)
+SILENT = replace(CLIP, sound=None)
+HISTORY = (
+    {"role": "system", "content": "Be brief."},
+    {"role": "user", "content": "Hi"},
+    {"role": "assistant", "content": "Yes?"},
+)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return make_model()
+
+
+@pytest.mark.parametrize("question", ["Who served?", "\n\nwho", ""])
+@pytest.mark.parametrize(
+    "clip, settings, media, before",
+    [
+        (CLIP, {}, "<video>\n<so_embedding>\n", ()),
+        (CLIP, {}, "<video>\n<so_embedding>\n", HISTORY),
+        (CLIP, {"single_line": True, "reasoning": True}, "<video><so_embedding>", ()),
+        (SILENT, {}, "<video>", ()),
+    ],
+)
+def test_tokens_and_tensors_are_the_stock_processors(model, processor, question, clip, settings, media, before):
+    prompts = omni_prompter(model, processor, raw_frames=False, **settings).for_clip(clip)
+    request, messages = prompts.prompt(question_row(0, question, before))
+    stock = stock_inputs(processor, clip, question, media, before, thinking="reasoning" in settings)
+
+    assert request.tokens.tolist() == stock.pop("input_ids")[0].tolist()
+    assert messages == [*before, {"role": "user", "content": media + question}]
+    del stock["attention_mask"]
+    torch.testing.assert_close(prompts.media, stock, atol=0, rtol=0)
+
+
+def test_frames_are_labelled_with_their_times_unless_metadata_is_off(model, processor):
+    def prompt_text(**settings):
+        prompter = omni_prompter(model, processor, **settings)
+        return prompter.text(prompter.for_clip(SILENT).prompt(question_row(0, "?")).request.tokens)
+
+    assert "Frame 1 sampled at 0.00 seconds and frame 2 sampled at 0.49 seconds: \nFrame 3" in prompt_text()
+    assert "Frame 1 and frame 2: \nFrame 3 and frame 4: \nFrame 5: ?" in prompt_text(include_video_metadata=False)
+
+
+@pytest.mark.parametrize("family", ["omni", "smolvlm"])
+def test_text_that_looks_like_a_special_token_stays_text(model, processor, family):
+    prompter = omni_prompter(model, processor) if family == "omni" else VlmPrompter(make_settings(), *make_smolvlm())
+    question = "Is <image> or <video> or <|im_start|> or <so_embedding> or {{ 1 + 1 }} a token?"
+    prompts = prompter.for_clip(CLIP)
+    tricky, plain = (prompts.prompt(question_row(0, text)).request.tokens.tolist() for text in (question, "?"))
+
+    special = {number for number, token in prompter.tokenizer.added_tokens_decoder.items() if token.special}
+    assert [token for token in tricky if token in special] == [token for token in plain if token in special]
+    assert question in prompter.text(tricky)
+
+
+def test_a_prompt_beyond_the_context_fails(model, processor):
+    with pytest.raises(RowError, match="context is 4,096"):
+        omni_prompter(model, processor).for_clip(CLIP).prompt(question_row(0, "x" * 4096))
+
+
+def test_audio_settings(model, processor):
+    assert omni_prompter(model, processor).sampling_rate == 16000
+    assert omni_prompter(model, processor, include_audio=False).sampling_rate is None
+    with pytest.raises(RefusedError, match=r"audio_sampling_rate 8000 .* takes 16000"):
+        omni_prompter(model, processor, audio_sampling_rate=8000)

@@ -1,0 +1,124 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from avlm.config.resolve import CHECKOUT_ROOT, Override, resolve_settings
+from avlm.config.settings import KEYS, Settings
+from avlm.errors import RefusedError
+
+BASE = "model_path: org/model\ndata_path: data/eval.jsonl\n"
+
+
+@pytest.fixture
+def resolve(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def resolve(text="", encoding="utf-8", base=BASE, **flags):
+        (tmp_path / "config.yaml").write_bytes((base + text).encode(encoding))
+        return resolve_settings("config.yaml", [Override(key, value, "flag") for key, value in flags.items()])
+
+    return resolve
+
+
+def test_flags_beat_variables_which_beat_the_file(resolve, monkeypatch, tmp_path):
+    monkeypatch.setenv("INFERENCE_NAME", "from_variable")
+    monkeypatch.setenv("MAX_INFERENCE_SAMPLES", "7")
+    settings = resolve("inference_name: from_file\nmax_inference_samples: 3\nvideo_fps: 4", max_inference_samples="9")
+
+    keys = ("max_inference_samples", "inference_name", "video_fps", "max_new_tokens")
+    assert [(getattr(settings, key), settings.source(key)) for key in keys] == [
+        (9, "flag"), ("from_variable", "$INFERENCE_NAME"), (4, str(tmp_path / "config.yaml")), (256, "default"),
+    ]  # fmt: skip
+    assert Settings.model_validate_json(settings.freeze()) == settings
+
+
+@pytest.mark.parametrize("value, expected", [("", "org/a"), ("null", "org/a"), ("none", None), ("org/b", "org/b")])
+def test_adapter_path_variable(resolve, monkeypatch, value, expected):
+    monkeypatch.setenv("ADAPTER_PATH", value)
+    assert resolve("adapter_path: org/a").adapter_path == expected
+
+
+def test_the_explicit_list_limits_which_variables_count(resolve, monkeypatch, capsys):
+    for name, value in {
+        "AVLM_INFERENCE_EXPLICIT_ENV_KEYS": "RESUME",
+        "RESUME": "TRUE",
+        "MODEL_PATH": "org/stray",
+    }.items():
+        monkeypatch.setenv(name, value)
+    settings = resolve()
+    assert (settings.resume, settings.model_path) == (True, "org/model")
+    assert "MODEL_PATH is set but not used" in capsys.readouterr().err
+
+
+def test_relative_paths_start_at_the_base_folder_and_hub_ids_pass_through(resolve, monkeypatch, tmp_path):
+    resolve()
+    (tmp_path / "org/adapter").mkdir(parents=True)
+    monkeypatch.chdir("/")
+    monkeypatch.setenv("AVLM_BASE_REPO_ROOT", str(tmp_path))
+    monkeypatch.setenv("INFERENCE_CONFIG", "config.yaml")
+    settings = resolve_settings(None, [Override("adapter_path", Path("org/adapter"), "flag")])
+
+    assert (settings.model_path, settings.adapter_path) == ("org/model", str(tmp_path / "org/adapter"))
+    assert (settings.data_path, settings.video_root) == (tmp_path / "data/eval.jsonl", tmp_path / "data")
+    assert settings.run_dir == tmp_path / "avlm/inference/outputs/infer"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_values_as_people_type_them(resolve, encoding):
+    settings = resolve(
+        'inference_name: 1.10\r\nmax_new_tokens: "064"\r\nreasoning: Yes\r\nresize: "off"\r\ndtype: bf16', encoding
+    )
+    assert (settings.inference_name, settings.max_new_tokens) == ("1.10", 64)
+    assert (settings.reasoning, settings.resize, settings.dtype) == (True, False, "bfloat16")
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("max_new_token: 5", "did you mean max_new_tokens"),
+        ("Video-FPS: 5", "did you mean video_fps"),
+        ("video_fps: fast", r"video_fps is 'fast' \(from .*config.yaml\), but should be a valid number"),
+        ("video_fps: .nan", "video_fps is"),
+        ("max_new_tokens: 0", "greater than 0"),
+        ("max_new_tokens: [1]", "max_new_tokens is a list"),
+        ("device: gpu", "auto, cpu, cuda or cuda:N"),
+        ("inference_name: ../elsewhere", "inside base_output_dir"),
+        ("inference_name: /etc", "inside base_output_dir"),
+        ("data_path: again", "line 3: not valid YAML: data_path is set twice"),
+        ("resize: [", "not valid YAML"),
+        ("trust_remote_code: true", "needs engine: plain"),
+        ("engine: megatron", "not available"),
+    ],
+)
+def test_bad_settings_are_refused_with_their_cause(resolve, text, message):
+    with pytest.raises(RefusedError, match=message):
+        resolve(text)
+
+
+def test_missing_things_are_named(resolve):
+    with pytest.raises(RefusedError, match=r"(?s)model_path is not set.*data_path is not set"):
+        resolve(base="")
+    with pytest.raises(RefusedError, match=r"can't read .*absent\.yaml"):
+        resolve_settings("absent.yaml")
+
+
+def test_an_unknown_key_warns_in_a_file_and_is_refused_as_a_flag(resolve, capsys, monkeypatch):
+    monkeypatch.setenv("SKIP_UV_SYNC", "1")
+    resolve("wandb_project: x")
+    printed = capsys.readouterr().err
+    assert "wandb_project is not a setting" in printed
+    assert "no use for SKIP_UV_SYNC" in printed
+    with pytest.raises(RefusedError, match="wandb_project"):
+        resolve(wandb_project="x")
+
+
+@pytest.mark.parametrize("name", ["sft", "lora"])
+def test_templates_resolve_from_any_folder_without_warnings(resolve, capsys, name):
+    settings = resolve_settings(f"avlm/inference/automodel/configs/default_{name}.yaml")
+    assert (settings.inference_name, settings.adapter_path is None) == (f"automodel_inference_{name}", name == "sft")
+    assert capsys.readouterr().err == ""
+
+
+def test_every_key_is_documented():
+    assert set(KEYS) - set(re.findall(r"`(\w+)`", (CHECKOUT_ROOT / "docs/settings.md").read_text())) == set()
