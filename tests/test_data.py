@@ -31,8 +31,11 @@ DIALOGUE = {
 def test_training_keeps_every_turn_and_legacy_the_last_question():
     row = parse_row(0, DIALOGUE, legacy=False)
     assert row.turns == (
-        Turn("system", "Be brief."), Turn("user", "Who won?", True), Turn("assistant", "Ann"), Turn("user", "How?(A) ace"),
-    )  # fmt: skip
+        Turn("system", "Be brief."),
+        Turn("user", "Who won?", True),
+        Turn("assistant", "Ann"),
+        Turn("user", "How?(A) ace"),
+    )
     assert (row.ground_truth, clip_path(DIALOGUE)) == ("(A) ace", "a.mp4")
     assert parse_row(0, DIALOGUE, legacy=True).turns == (Turn("user", "How?\n(A) ace", True),)
 
@@ -106,8 +109,9 @@ def test_rows_are_numbered_after_selection_and_grouped_by_clip(tmp_path):
     clips = ["a.mp4", "b.mp4", tmp_path / "videos/a.mp4", "./a.mp4", "c.mp4"]
     path = write_rows(tmp_path / "rows.jsonl", [hf_row(clip, "?", id=number) for number, clip in enumerate(clips)])
     assert load(path, video_root=tmp_path / "videos", max_inference_samples=4)[1] == [
-        (f"{tmp_path}/videos/a.mp4", [0, 2, 3]), (f"{tmp_path}/videos/b.mp4", [1]),
-    ]  # fmt: skip
+        (f"{tmp_path}/videos/a.mp4", [0, 2, 3]),
+        (f"{tmp_path}/videos/b.mp4", [1]),
+    ]
     rows, _ = load(path, max_inference_samples=2, max_inference_samples_seed=0)
     assert [(row.index, row.fields["id"]) for row in rows] == [(0, 3), (1, 4)]
 

@@ -18,10 +18,28 @@ from tests.support import tiny_omni, tiny_vlms
 from tests.support.inputs import hf_row, question_row, read_rows, write_clip, write_rows
 
 RECORD_KEYS = [
-    "index", "id", "class", "super_category", "fine_category", "evaluation_type", "video-sound", "start_time", "end_time",
-    "ground_truth", "prediction", "inference_status", "conversations", "reasoning_trace", "metadata", "finish_reason",
-    "error", "prompt_tokens", "generated_tokens", "frame_indices", "used_audio",
-]  # fmt: skip
+    "index",
+    "id",
+    "class",
+    "super_category",
+    "fine_category",
+    "evaluation_type",
+    "video-sound",
+    "start_time",
+    "end_time",
+    "ground_truth",
+    "prediction",
+    "inference_status",
+    "conversations",
+    "reasoning_trace",
+    "metadata",
+    "finish_reason",
+    "error",
+    "prompt_tokens",
+    "generated_tokens",
+    "frame_indices",
+    "used_audio",
+]
 
 
 def answers(job, **changes):
@@ -188,7 +206,7 @@ def test_hf_vlm_gives_stock_answers_and_says_when_it_cannot_fork(job, tmp_path, 
 def test_hf_vlm_refuses_a_checkpoint_that_lacks_a_weight(job, tmp_path):
     model, processor = tiny_vlms.make_smolvlm()
     del model.model.connector
-    with pytest.raises(avlm.RefusedError, match="nothing for these weights.*connector"):
+    with pytest.raises(avlm.RefusedError, match=r"nothing for these weights.*connector"):
         avlm.run(**job | {"model_name": "hf_vlm", "model_path": tiny_vlms.save(tmp_path / "model", model, processor)})
 
 

@@ -54,17 +54,38 @@ def make_processor(patches=PATCHES):
 
 def make_config(**text_changes):
     text = {
-        "vocab_size": 272, "hidden_size": 32, "hybrid_override_pattern": "ME*M-E*", "num_attention_heads": 6,
-        "num_key_value_heads": 2, "head_dim": 8, "intermediate_size": 24, "ssm_state_size": 4, "mamba_num_heads": 8,
-        "mamba_head_dim": 6, "n_groups": 4, "n_routed_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 24,
-        "moe_shared_expert_intermediate_size": 40, "routed_scaling_factor": 2.5, "max_position_embeddings": 4096,
-        "eos_token_id": 0, "chunk_size": 32,
-    }  # fmt: skip
+        "vocab_size": 272,
+        "hidden_size": 32,
+        "hybrid_override_pattern": "ME*M-E*",
+        "num_attention_heads": 6,
+        "num_key_value_heads": 2,
+        "head_dim": 8,
+        "intermediate_size": 24,
+        "ssm_state_size": 4,
+        "mamba_num_heads": 8,
+        "mamba_head_dim": 6,
+        "n_groups": 4,
+        "n_routed_experts": 6,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 24,
+        "moe_shared_expert_intermediate_size": 40,
+        "routed_scaling_factor": 2.5,
+        "max_position_embeddings": 4096,
+        "eos_token_id": 0,
+        "chunk_size": 32,
+    }
     vision = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "max_img_size": 128}
     audio = {
-        "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32, "num_mel_bins": 128,
-        "subsampling_conv_channels": 4, "convolution_bias": False, "projection_hidden_size": 20, "projection_bias": False,
-    }  # fmt: skip
+        "hidden_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "intermediate_size": 32,
+        "num_mel_bins": 128,
+        "subsampling_conv_channels": 4,
+        "convolution_bias": False,
+        "projection_hidden_size": 20,
+        "projection_bias": False,
+    }
     return omni.NemotronH_Omni_Reasoning_V3_Config(
         text_config=text | text_changes,
         vision_config=vision | {"video_temporal_patch_size": 2},
@@ -117,9 +138,12 @@ def save_published(folder, native):
     shutil.copytree(native, folder, ignore=shutil.ignore_patterns("*.safetensors", "processor_config.json"))
     config = json.loads((native / "config.json").read_text())
     renamed = {
-        "text_config": "llm_config", "audio_config": "sound_config", "vision_hidden_size": "vit_hidden_size",
-        "image_token_id": "img_context_token_id", "audio_token_id": "sound_context_token_id",
-    }  # fmt: skip
+        "text_config": "llm_config",
+        "audio_config": "sound_config",
+        "vision_hidden_size": "vit_hidden_size",
+        "image_token_id": "img_context_token_id",
+        "audio_token_id": "sound_context_token_id",
+    }
     config = {renamed.get(key, key): value for key, value in config.items()}
     config["sound_config"]["model_type"] = "parakeet"
     config |= {

@@ -96,7 +96,11 @@ class Experts(Layer):
     def __init__(self, mixer: Any, kernels: ModuleType) -> None:
         super().__init__(mixer, kernels)
         router = mixer.gate
-        self._router = router.weight.float()
+        # Routing is in float32. Weights that are exact in the model's dtype get there on the tensor cores.
+        narrow = router.weight.to(mixer.experts.up_proj.dtype)
+        self._router = (
+            narrow if narrow.is_cuda and torch.equal(narrow.float(), router.weight) else router.weight.float()
+        )
         self._shared = Mlp(mixer.shared_experts, kernels)
         self._weights = ExpertWeights(
             mixer.experts.up_proj,
@@ -108,7 +112,10 @@ class Experts(Layer):
         )
 
     def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
-        router_logits = F.linear(x.float(), self._router)
+        if self._router.dtype == torch.float32:
+            router_logits = F.linear(x.float(), self._router)
+        else:
+            router_logits = torch.mm(x, self._router.T, out_dtype=torch.float32)
         # The latent projections are identities unless the model has latent experts.
         routed = self.kernels.mix_experts(self.mixer.fc1_latent_proj(x), router_logits, self._weights)
         return self.mixer.fc2_latent_proj(routed).add_(self._shared(x, batch))
