@@ -37,7 +37,7 @@ QUESTION = "Who served and who won this point? " + "(A) The player in the white 
 class InstantModel:
     """Prompter and engine in one."""
 
-    description, sampling_rate, media = "instant", None, {}  # noqa: RUF012
+    description, sampling_rate, media = "instant", None, {}
 
     def __init__(self, settings, seconds_a_row):
         self.settings, self.lock = settings, threading.Lock()
@@ -122,9 +122,10 @@ def scale(sizes):
             os.truncate(journal, journal.stat().st_size * 9 // 10)
             resumed = launch(folder, clips)
         rows = first["answered"]
+        plan, answer, merge, peak = first["plan"], first["answer"], first["merge"], max(first["peak"], resumed["peak"])
         print(
-            f"{rows:<10,} {first['plan']:6.1f} {first['answer']:9.1f} {first['merge']:8.1f} {rows / first['answer']:17,.0f} "
-            f"{rows / (first['answer'] + first['merge']):18,.0f} {resumed['plan']:15.1f} {max(first['peak'], resumed['peak']):8.2f}"
+            f"{rows:<10,} {plan:6.1f} {answer:9.1f} {merge:8.1f} {rows / answer:17,.0f} "
+            f"{rows / (answer + merge):18,.0f} {resumed['plan']:15.1f} {peak:8.2f}"
         )
 
 

@@ -60,7 +60,7 @@ def main():
         )
     same = sum(ours == theirs for ours, theirs in zip(fast_texts, plain_texts, strict=True))
     print(
-        f"{len(rows)} rows: fast {fast:.0f} s, plain {plain:.0f} s, {plain / fast:.1f} times faster; {same} texts are the same"
+        f"{len(rows)} rows: fast {fast:.0f} s, plain {plain:.0f} s, {plain / fast:.1f} times faster; {same} equal texts"
     )
 
 

@@ -52,7 +52,7 @@ def write_checkpoint(folder, patches=1024, temporal_size=2, layers=None):
 
 @torch.no_grad()
 def randomise(model):
-    """Embeddings of unit variance and layers that add little to them: the routers then spread tokens over all experts."""
+    """With embeddings of unit variance and layers that add little to them, routing spreads over all experts."""
     torch.manual_seed(0)
     for name, tensor in model.state_dict().items():
         if not tensor.is_floating_point() or name.endswith("lambda1"):

@@ -55,9 +55,7 @@ class Bench:
         """The first run of a process: it makes the weights, and compiles the kernels unless they are cached."""
         seconds = self.run(workload, clips=16, questions=1)[0].seconds
         ready = seconds["warm_up"] + seconds["answer"] + seconds["merge"]
-        print(
-            f"load {seconds['load']:.1f} s; warm-up {seconds['warm_up']:.1f} s; loaded to 16 rows answered {ready:.1f} s"
-        )
+        print(f"load {seconds['load']:.1f} s; warm-up {seconds['warm_up']:.1f} s; loaded to 16 rows {ready:.1f} s")
         print(self.loader.engine.description)
 
     def fast(self, name, workload):
@@ -68,7 +66,8 @@ class Bench:
         clips = summary.rows / workload.questions
         prompt_tokens = sum(record["prompt_tokens"] for record in records) / len(records)
         print(
-            f"{name}: fast {summary.rows_per_second:.1f} rows/s ({summary.rows} rows of {prompt_tokens:.0f} tokens; {phases})"
+            f"{name}: fast {summary.rows_per_second:.1f} rows/s "
+            f"({summary.rows} rows of {prompt_tokens:.0f} tokens; {phases})"
         )
         print(
             f"{name}: peak GPU memory {torch.cuda.max_memory_reserved() / GIB:.1f} GiB; "
@@ -98,9 +97,8 @@ class Bench:
         busy = sum(kernel.self_device_time_total for kernel in kernels) / 1000 / clips
         print(f"{name}: a clip keeps the GPU busy for {busy:.1f} of {1000 * seconds['answer'] / clips:.1f} ms")
         for kernel in kernels[:28]:
-            print(
-                f"  {kernel.self_device_time_total / 1000 / clips:6.2f} ms {kernel.count / clips:6.1f} calls  {kernel.key[:110]}"
-            )
+            milliseconds, calls = kernel.self_device_time_total / 1000 / clips, kernel.count / clips
+            print(f"  {milliseconds:6.2f} ms {calls:6.1f} calls  {kernel.key[:110]}")
 
     def plain(self, name, workload):
         self.loader.drop_engine()

@@ -40,7 +40,7 @@ CHOICES = {
 
 def write_example(folder: Path) -> Settings:
     """The settings come from the config alone: no exported variable may redirect the demo."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     for scene in SCENES:
         clip = f"clips/{scene.colour}_{scene.shape}.mp4"
         write_video(folder / clip, _draw(scene), FPS)

@@ -25,4 +25,4 @@ def read_sound(path: str, sampling_rate: int) -> Sound | None:
                 pieces += resampler.resample(frame)
     if sum(piece.samples for piece in pieces) < MIN_SECONDS * sampling_rate:
         return None
-    return np.concatenate([piece.to_ndarray()[0] for piece in pieces]).astype(np.float32) / 32768
+    return (np.concatenate([piece.to_ndarray()[0] for piece in pieces]) / 32768).astype(np.float32)

@@ -75,5 +75,5 @@ def _is_cut_short(container: av.container.InputContainer, stream: av.VideoStream
     if stored >= stream.frames:
         return False
     # An edit list, or AVI's empty frames, also leave fewer packets than the header counts, but all that it indexes.
-    entries = stream.index_entries
-    return not len(entries) or entries[-1].pos + entries[-1].size > container.size or stored < len(entries)
+    entries, size = stream.index_entries, container.size or 0
+    return not len(entries) or entries[-1].pos + entries[-1].size > size or stored < len(entries)

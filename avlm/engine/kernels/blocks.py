@@ -27,4 +27,4 @@ def pipeline_stages(wanted: int, stage_bytes: int, device: torch.device, other_b
 def _shared_bytes(device: torch.device) -> int:
     if device.type != "cuda":  # Triton's interpreter
         return 1 << 30
-    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin  # type: ignore[attr-defined]

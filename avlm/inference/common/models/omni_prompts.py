@@ -45,7 +45,8 @@ class OmniPrompter(Prompter):
 
     def _frame_size(self, height: int, width: int) -> tuple[int, int]:
         """What the video processor resizes such a frame to."""
-        return tuple(self.pixels(np.zeros((1, height, width, 3), dtype=np.uint8)).shape[-2:])
+        pixels = self.pixels(np.zeros((1, height, width, 3), dtype=np.uint8))
+        return pixels.shape[-2], pixels.shape[-1]
 
     def pixels(self, frames: np.ndarray) -> torch.Tensor:
         video = torch.from_numpy(frames).permute(0, 3, 1, 2)

@@ -3,7 +3,7 @@
 import re
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -25,7 +25,7 @@ class Prompt(NamedTuple):
 class ClipPrompts(Protocol):
     """Builds the prompts of one clip, doing the clip's share of the work once."""
 
-    media: Mapping[str, torch.Tensor]  # complete once a prompt has been built
+    media: dict[str, torch.Tensor]  # complete once a prompt has been built
 
     def prompt(self, row: Row) -> Prompt: ...
 

@@ -41,7 +41,7 @@ class _OncePerClip:
 
     def __init__(self, video_processor: Any) -> None:
         self._video_processor = video_processor
-        self._result = None
+        self._result: Any = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._video_processor, name)
@@ -49,7 +49,7 @@ class _OncePerClip:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._result is None:
             self._result = self._video_processor(*args, **kwargs)
-        return self._result.copy()  # type: ignore[attr-defined]
+        return self._result.copy()
 
 
 class _VlmClip:
