@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from avlm.engine.hybrid.sizing import GIB, choose_capacity
+from avlm.engine.hybrid.sizing import GIB, Sizing
 from avlm.engine.hybrid.stack import LayerStack
 from avlm.engine.jobs import NON_FINITE, Decoding
 from avlm.engine.plain import PlainEngine
@@ -79,10 +79,10 @@ def test_logits_that_are_not_finite_are_no_answer(answer, processor, plain):
 def test_state_fits_beside_the_weights_or_the_run_is_refused():
     slot, token = 49 << 20, 6144
     for free in (2 * GIB, 16 * GIB, 77 * GIB):
-        capacity = choose_capacity(free, slot, token, "cuda", None)
+        capacity = Sizing().choose(free, slot, token, "cuda")
         assert (capacity.slots + 1) * slot + capacity.kv_tokens * token <= free - min(free // 2, 3 * GIB)
-    assert choose_capacity(16 * GIB, slot, token, "cuda", 7).rows == 7
+    assert Sizing(7).choose(16 * GIB, slot, token, "cuda").rows == 7
     with pytest.raises(RefusedError, match=r"batch_size 999 doesn't fit.*at most \d+"):
-        choose_capacity(16 * GIB, slot, token, "cuda", 999)
+        Sizing(999).choose(16 * GIB, slot, token, "cuda")
     with pytest.raises(RefusedError, match="no row fits"):
-        choose_capacity(GIB // 10, slot, token, "cuda", None)
+        Sizing().choose(GIB // 10, slot, token, "cuda")

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 
 import pytest
@@ -129,6 +130,10 @@ def test_experts(kernels, random, is_real, pairs_an_expert):
     x, logits = random(tokens, hidden), random(tokens, experts, dtype=torch.float32)
 
     assert_near(kernels.mix_experts(x, logits, weights), twins.mix_experts(x, logits, weights))
+    halves = [
+        replace(weights, up=up[part], down=down[part], first=part.start) for part in (slice(0, 2), slice(2, None))
+    ]
+    assert_near(sum(kernels.mix_experts(x, logits, half) for half in halves), twins.mix_experts(x, logits, weights))
     logits[0] = torch.nan
     assert kernels.mix_experts(x, logits, weights).isnan().any(dim=1).tolist() == [True] + [False] * (tokens - 1)
 

@@ -7,8 +7,11 @@ import torch
 
 from avlm.engine.hybrid.encoders import OmniEncoder
 from avlm.engine.hybrid.runner import HybridRunner
+from avlm.engine.hybrid.sizing import Sizing
+from avlm.engine.hybrid.stack import LayerStack
 from avlm.engine.jobs import ClipJob
 from avlm.engine.planner import Capacity
+from avlm.engine.replica import Replica
 from avlm.engine.scheduler import Scheduler
 from avlm.inference.common.models.omni_prompts import OmniPrompter
 from tests.support.inputs import make_settings
@@ -60,4 +63,6 @@ def omni_prompter(model, processor, raw_frames=True, **settings):
 
 def hybrid_engine(model, prompter, decoding, capacity=ROOMY, observer=None):
     encoder = OmniEncoder(model, prompter.processor.video_processor, prompter.frame_size)
-    return Scheduler(HybridRunner(model.language_model, encoder, decoding, None, capacity, observer), decoding)
+    sizing = Sizing(capacity.rows, pass_tokens=capacity.pass_tokens, max_kv_tokens=capacity.kv_tokens)
+    stack = LayerStack(model.language_model.model, Replica(), sizing)
+    return Scheduler(HybridRunner(model.language_model, stack, encoder, decoding, observer), decoding)

@@ -7,14 +7,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
-from avlm.engine.devices import Download, free_bytes, inference, upload
+from avlm.engine.devices import Download, inference, upload
 from avlm.engine.hybrid.batch import Batch, Layout
 from avlm.engine.hybrid.encoders import OmniEncoder
 from avlm.engine.hybrid.graphs import StepGraphs
-from avlm.engine.hybrid.sizing import choose_capacity
 from avlm.engine.hybrid.stack import LayerStack
 from avlm.engine.jobs import ClipJob, Decoding, LogitsObserver
-from avlm.engine.planner import EMPTY_STATE, Capacity, Plan, Prefix, Segment
+from avlm.engine.planner import EMPTY_STATE, Plan, Prefix, Segment
 from avlm.engine.sampler import Sampler
 
 MIN_PASS_TOKENS = 512
@@ -26,29 +25,21 @@ class HybridRunner:
     def __init__(
         self,
         language_model: Any,
+        stack: LayerStack,
         encoder: OmniEncoder,
         decoding: Decoding,
-        batch_size: int | None = None,
-        capacity: Capacity | None = None,
         observer: LogitsObserver | None = None,
     ) -> None:
-        self._device = language_model.device
+        self._stack, self._device, self.capacity = stack, stack.device, stack.capacity
         self._embed = language_model.model.embeddings
         self._head = language_model.lm_head
         self._encoder = encoder
         self._observer = observer
         self._features: WeakKeyDictionary[ClipJob, torch.Tensor] = WeakKeyDictionary()
-        self._stack = LayerStack(language_model.model)
-        self.capacity = capacity or choose_capacity(
-            free_bytes(self._device), self._stack.slot_bytes, self._stack.token_bytes, self._device.type, batch_size
-        )
-        # One more slot and one more key than the planner knows of, for padding to write to.
-        slots, kv_tokens = self.capacity.slots, self.capacity.kv_tokens
-        self._stack.allocate(slots + 1, kv_tokens + 1)
-        self._sampler = Sampler(decoding, slots + 1, self._device)
+        self._sampler = Sampler(decoding, self.capacity.slots + 1, self._device)
         self._graphs = None
-        if self._device.type == "cuda":
-            padding = Segment(1, EMPTY_STATE, slots, range(0), kv_tokens, 0)
+        if self._device.type == "cuda" and stack.is_whole:
+            padding = Segment(1, EMPTY_STATE, self.capacity.slots, range(0), self.capacity.kv_tokens, 0)
             self._graphs = StepGraphs(self._step, self.capacity.rows, padding, self._device)
 
     def shrink(self) -> bool:
@@ -90,7 +81,7 @@ class HybridRunner:
             prompts.append(self._embed(self._upload(np.concatenate(suffixes))))
         layout = Layout(*([segment for _, segment in part] for part in (plan.steps, plan.prefixes, plan.suffixes)))
         batch = layout.view(upload(layout.packed(), self._device))
-        hidden = self._stack(torch.cat([self._embed_steps(batch), *prompts]), batch)
+        hidden = self._stack.lead(torch.cat([self._embed_steps(batch), *prompts]), layout, batch)
 
         owners = [owner for owner, _ in (*plan.steps, *plan.prefixes, *plan.suffixes)]
         last_token = dict(zip(owners, layout.ends - 1, strict=True))

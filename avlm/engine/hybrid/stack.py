@@ -4,9 +4,12 @@ from typing import Any
 
 import torch
 
-from avlm.engine.hybrid.batch import Batch
+from avlm.engine.devices import free_bytes, inference, upload
+from avlm.engine.hybrid.batch import Batch, Layout
 from avlm.engine.hybrid.layers import LAYER_KINDS
+from avlm.engine.hybrid.sizing import Sizing
 from avlm.engine.kernels import kernels_for
+from avlm.engine.replica import Replica
 
 
 def why_unsupported(config: Any) -> str | None:
@@ -19,16 +22,35 @@ def why_unsupported(config: Any) -> str | None:
 
 
 class LayerStack:
-    def __init__(self, backbone: Any) -> None:
-        self._kernels = kernels_for(backbone.device)
-        self._norms = [block.norm for block in backbone.layers] + [backbone.norm_f]
-        self._layers = [LAYER_KINDS[block.block_type](block.mixer, self._kernels) for block in backbone.layers]
-        self.slot_bytes = sum(layer.slot_bytes for layer in self._layers)
-        self.token_bytes = sum(layer.token_bytes for layer in self._layers)
+    """All ranks of a replica build theirs at the same time, and agree on one capacity."""
 
-    def allocate(self, slots: int, kv_tokens: int) -> None:
-        for layer in self._layers:
-            layer.allocate(slots, kv_tokens)
+    @inference()
+    def __init__(self, backbone: Any, replica: Replica, sizing: Sizing) -> None:
+        self._replica = replica
+        self.is_whole = replica.size == 1
+        self._norms = [block.norm for block in backbone.layers] + [backbone.norm_f]
+        self.device = backbone.norm_f.weight.device
+        self._kernels = kernels_for(self.device)
+        self._layers = [LAYER_KINDS[block.block_type](block.mixer, self._kernels, replica) for block in backbone.layers]
+        self.capacity = sizing.choose(
+            replica.least(free_bytes(self.device)),
+            sum(layer.slot_bytes for layer in self._layers),
+            sum(layer.token_bytes for layer in self._layers),
+            self.device.type,
+        )
+        for layer in self._layers:  # one more slot and one more key than the planner knows of, for padding to write to
+            layer.allocate(self.capacity.slots + 1, self.capacity.kv_tokens + 1)
+        replica.begin()
+
+    def lead(self, embeddings: torch.Tensor, layout: Layout, batch: Batch) -> torch.Tensor:
+        with self._replica.leading(layout, embeddings):
+            return self(embeddings, batch)
+
+    @inference()
+    def follow(self) -> None:
+        """Takes part in the passes of the replica's first rank, until that has no more."""
+        for layout, embeddings in self._replica.passes(like=self._norms[0].weight):
+            self(embeddings, layout.view(upload(layout.packed(), self.device)))
 
     def __call__(self, embeddings: torch.Tensor, batch: Batch) -> torch.Tensor:
         residual = torch.zeros_like(embeddings)

@@ -58,3 +58,4 @@ class ExpertWeights:
     top_k: int
     normalise: bool
     scale: float
+    first: int = 0  # the router's number for the first of these experts; tokens sent to others add nothing here

@@ -32,9 +32,9 @@ PRODUCT_SHAPES = (
 FLOAT32_SHAPE = ProductShape(16, 64, 32, 4, 2)
 
 
-@triton.jit(do_not_specialize=["tokens"])
+@triton.jit(do_not_specialize=["tokens", "first"])
 def _route(
-    logits, choice_bias, shares, lists, counts, tokens, scale,
+    logits, choice_bias, shares, lists, counts, tokens, scale, first, HELD: tl.constexpr,
     NORMALISE: tl.constexpr, EXPERTS: tl.constexpr, TOP_K: tl.constexpr, BLOCK_E: tl.constexpr, BLOCK_K: tl.constexpr,
 ):  # fmt: skip
     token = tl.program_id(0)
@@ -52,9 +52,11 @@ def _route(
     if NORMALISE:
         share /= tl.sum(share) + 1e-20
     pair = token * TOP_K + choice
-    tl.store(shares + pair, share * scale, choice < TOP_K)
-    place = tl.atomic_add(counts + chosen, 1, choice < TOP_K, sem="relaxed")
-    tl.store(lists + chosen * tokens + place, pair, choice < TOP_K)
+    chosen -= first
+    held = (choice < TOP_K) & (chosen >= 0) & (chosen < HELD)
+    tl.store(shares + pair, tl.where(held, share * scale, 0.0), choice < TOP_K)
+    place = tl.atomic_add(counts + chosen, 1, held, sem="relaxed")
+    tl.store(lists + chosen * tokens + place, pair, held)
 
 
 @triton.jit(do_not_specialize=["tokens"])
@@ -103,24 +105,25 @@ def _combine(outputs, shares, mixed, TOP_K: tl.constexpr, WIDTH: tl.constexpr, B
     total = tl.zeros((BLOCK,), tl.float32)
     for k in tl.static_range(TOP_K):
         pair = token * TOP_K + k
-        total += tl.load(shares + pair) * tl.load(outputs + pair * WIDTH + column, column < WIDTH).to(tl.float32)
+        share = tl.where(column < WIDTH, tl.load(shares + pair), 0.0)  # also zero for another rank's expert
+        total += share * tl.load(outputs + pair * WIDTH + column, share != 0, 0.0).to(tl.float32)
     tl.store(mixed + token * WIDTH + column, total, column < WIDTH)
 
 
 def mix_experts(x: torch.Tensor, router_logits: torch.Tensor, weights: ExpertWeights) -> torch.Tensor:
     tokens, hidden = x.shape
-    experts, top_k = len(weights.up), weights.top_k
+    experts, routes, top_k = len(weights.up), len(weights.choice_bias), weights.top_k
     pairs = tokens * top_k
     shares = torch.empty(pairs, dtype=torch.float32, device=x.device)
     lists = torch.empty(experts, tokens, dtype=torch.int32, device=x.device)
     counts = torch.zeros(experts, dtype=torch.int32, device=x.device)
     _route[(tokens,)](
-        router_logits, weights.choice_bias, shares, lists, counts, tokens, weights.scale,
-        weights.normalise, experts, top_k, power_of_two(experts), power_of_two(top_k), num_warps=1,
+        router_logits, weights.choice_bias, shares, lists, counts, tokens, weights.scale, weights.first, experts,
+        weights.normalise, routes, top_k, power_of_two(routes), power_of_two(top_k), num_warps=1,
     )  # fmt: skip
 
     shape = (
-        FLOAT32_SHAPE if x.dtype == torch.float32 else next(s for most, s in PRODUCT_SHAPES if pairs <= most * experts)
+        FLOAT32_SHAPE if x.dtype == torch.float32 else next(s for most, s in PRODUCT_SHAPES if pairs <= most * routes)
     )
 
     def multiply(rows: torch.Tensor, matrices: torch.Tensor, pairs_a_row: int, activate: bool) -> torch.Tensor:

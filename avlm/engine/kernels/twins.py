@@ -105,7 +105,8 @@ def mix_experts(x: torch.Tensor, router_logits: torch.Tensor, weights: ExpertWei
     if weights.normalise:
         shares /= shares.sum(dim=1, keepdim=True) + 1e-20
     mixed = torch.zeros_like(x, dtype=torch.float32)
-    for expert in chosen.unique().tolist():
+    chosen -= weights.first
+    for expert in chosen[(chosen >= 0) & (chosen < len(weights.up))].unique().tolist():
         tokens, choice = torch.where(chosen == expert)
         output = F.linear(squared_relu(F.linear(x[tokens], weights.up[expert])), weights.down[expert])
         mixed.index_add_(0, tokens, output * shares[tokens, choice, None])

@@ -56,13 +56,17 @@ class _Rank:
             self._dataset = self._keep(closing(Dataset(settings)))
             _check_media(settings, self._dataset)
             self._load = loader or find_loader(settings)
-            self._placement = choose_placement(settings, team.place.local_rank)
+            self._placement = choose_placement(settings, team.place, team.meet)
+            self._keep(closing(self._placement.replica))
             self._sources = find_sources(settings)
             display.show_inputs(settings, self._sources, self._dataset)
             self._leader, self._work = self._agree_on_the_work()
 
     def run(self) -> Summary | None:
         team, leader = self._team, self._leader
+        if self._placement.replica.rank > 0:
+            self._follow()
+            return None
         details = self._start_model() if self._work.clips else {}
         if leader:
             self._keep(leader.attempt(details))
@@ -97,9 +101,18 @@ class _Rank:
         team.post("work", leader.work.pack())
         return leader, leader.work
 
+    def _follow(self) -> None:
+        """A replica's other ranks only lend their share of the layers to its first."""
+        if self._work.clips:
+            follow = self._load(self._settings, self._sources, self._placement).follow
+            assert follow is not None, "settings refuse to split a model that can't be split"
+            self._heartbeat.announce("answering")
+            follow()
+
     def _start_model(self) -> dict[str, str]:
         settings, device = self._settings, self._placement.device
-        workers = settings.decode_workers or default_worker_count(device.type == "cuda", self._team.place.local_ranks)
+        replicas = self._team.place.local_ranks // self._placement.replica.size
+        workers = settings.decode_workers or default_worker_count(device.type == "cuda", replicas)
         self._decoders = self._keep(closing(DecodePool(workers, settings.decode_timeout_seconds)))
         with self._phases.measure("load"):
             self._model = self._load(settings, self._sources, self._placement)
@@ -115,7 +128,8 @@ class _Rank:
     def _answer(self) -> int:
         """Answers clips until none is left to claim, and returns how many that was."""
         settings, team = self._settings, self._team
-        claims = Claims(self._work, self._dataset.groups, partial(team.add, "ticket"), team.size, settings.reproducible)
+        replicas = team.size // self._placement.replica.size
+        claims = Claims(self._work, self._dataset.groups, partial(team.add, "ticket"), replicas, settings.reproducible)
         log = display.RowLog(len(self._dataset))
 
         def save(record: Record) -> None:
@@ -135,6 +149,7 @@ class _Rank:
         ):
             for outcome in self._engine.answer(feed):
                 feed.finish(outcome)
+                team.leave_if_ended()
         team.is_answering = False
         return claims.count
 

@@ -40,7 +40,7 @@ class Team:
         self.is_answering = False
         self._rows_reported = 0
         self._last_progress = time.monotonic()
-        self._interruptible = False
+        self._interruptible = self._is_in_replica = self._has_ended = False
         self._done = threading.Event()
         self._shared: Any = dist.HashStore()
         if place.under_torchrun:
@@ -69,7 +69,27 @@ class Team:
     def wait_until(self, condition: Callable[[], bool]) -> None:
         """Polls, because a blocking call to the store would have a time limit and would shut out signals."""
         while not condition():
+            self.leave_if_ended()
             time.sleep(POLL_SECONDS)
+
+    def meet(self, name: str, members: int) -> Any:
+        """Waits for the other members of a replica, and returns a store for them alone.
+
+        A rank that was interrupted within an exchange would hang the others. So from here on these ranks are not
+        interrupted, and learn of the end by `leave_if_ended`. Either all of them go on, or none does.
+        """
+        self._interruptible, verdict = False, f"{name}/verdict"
+        if self.add(f"{name}/present") == members:
+            self._store.compare_set(verdict, "", "go")
+        self.wait_until(lambda: self._has_ended or self._store.check([verdict]))
+        if self._store.compare_set(verdict, "", "off") != b"go":
+            raise _Overtaken
+        self._is_in_replica = True
+        return dist.PrefixStore(name, self._store)
+
+    def leave_if_ended(self) -> None:
+        if self._is_in_replica and self._has_ended:
+            raise _Overtaken
 
     def run(self, work: Callable[[], Summary | None]) -> Summary:
         """Every rank gets rank 0's summary, or the first refusal or stop that any rank met."""
@@ -94,7 +114,7 @@ class Team:
                 self._interruptible = True
                 summary = work()
             finally:
-                self._interruptible = self.is_answering = False
+                self._interruptible = self._is_in_replica = self.is_answering = False
         except _Overtaken:
             return
         except RunError as error:
@@ -148,7 +168,8 @@ class Team:
             self._shared.set("avlm/pulse", f"{self._session} {time.monotonic()}")
             if self.place.stop_file and self.place.stop_file.exists():
                 self._stop("the job was asked to stop")
-        if self._interruptible and self._store.check(["result"]):
+        self._has_ended = self._store.check(["result"])
+        if self._interruptible and self._has_ended:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
         if time.monotonic() - self._last_progress > STALL_SECONDS:
             os.write(

@@ -1,22 +1,37 @@
-"""Chooses the device and dtype."""
+"""Chooses a rank's device, its dtype, and its place in a replica."""
 
 import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 
+from avlm.config.parallelism import replica_size
+from avlm.config.rank_environment import RankEnvironment
 from avlm.config.settings import Settings
+from avlm.engine.replica import Replica
 from avlm.errors import RefusedError
 from avlm.inference.common.models.base import Placement
 
 _ALLOCATION_VARIABLES = ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
 
 
-def choose_placement(settings: Settings, local_rank: int = 0) -> Placement:
-    device = _device(settings, local_rank)
+def choose_placement(settings: Settings, place: RankEnvironment, meet: Callable[[str, int], Any]) -> Placement:
+    """`meet` gathers the ranks of a replica, given its name and size."""
+    size = replica_size(settings, place.local_ranks)
+    device = _device(settings, place.local_rank)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     automatic = torch.bfloat16 if device.type == "cuda" else torch.float32
-    return Placement(device, automatic if settings.dtype == "auto" else getattr(torch, settings.dtype))
+    has_own_gpu = device.type == "cuda" and ":" not in settings.device
+    rank = place.local_rank % size
+    return Placement(
+        device,
+        automatic if settings.dtype == "auto" else getattr(torch, settings.dtype),
+        Replica(size, rank, partial(meet, f"replica {place.rank - rank}", size), use_nccl=has_own_gpu),
+        ranks_on_device=1 if has_own_gpu else place.local_ranks,
+    )
 
 
 def _device(settings: Settings, local_rank: int) -> torch.device:

@@ -1,0 +1,110 @@
+"""How one copy of the model, a replica, is split over ranks."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from avlm.config.settings import Settings
+from avlm.errors import RefusedError
+
+SIZE_KEYS = ("tensor_model_parallel_size", "expert_model_parallel_size", "expert_tensor_parallel_size")
+
+
+class Share(NamedTuple):
+    """Part `index` of `count` equal ones."""
+
+    index: int = 0
+    count: int = 1
+
+    def of(self, size: int, offset: int = 0) -> slice:
+        return slice(offset + size * self.index // self.count, offset + size * (self.index + 1) // self.count)
+
+
+@dataclass(frozen=True)
+class Split:
+    """As in Megatron, TP divides everything but the routed experts, which EP and ETP divide over the same ranks."""
+
+    tp: int = 1
+    ep: int = 1
+    etp: int = 1
+    rank: int = 0  # within the replica
+
+    @property
+    def size(self) -> int:
+        return math.lcm(self.tp, self.ep * self.etp)
+
+    @property
+    def dense(self) -> Share:
+        return Share(self.rank % self.tp, self.tp)
+
+    @property
+    def experts(self) -> Share:
+        return Share(self.rank // self.etp % self.ep, self.ep)
+
+    @property
+    def expert_width(self) -> Share:
+        return Share(self.rank % self.etp, self.etp)
+
+    def __str__(self) -> str:
+        return f"TP {self.tp}, EP {self.ep} and ETP {self.etp} take {self.size} ranks a replica"
+
+
+def wants_split(settings: Settings) -> str | None:
+    """The first setting that asks for the model to be split."""
+    keys = [key for key in SIZE_KEYS if getattr(settings, key) > 1]
+    keys += ["fsdp_sharding_strategy"] * (settings.fsdp_sharding_strategy == "optim_grads_params")
+    return keys[0] if keys else None
+
+
+def asked_split(settings: Settings) -> Split:
+    return Split(*(getattr(settings, key) for key in SIZE_KEYS))
+
+
+def replica_size(settings: Settings, ranks_on_node: int) -> int:
+    """A replica lies within one node, since its ranks exchange activations after every layer."""
+    split = asked_split(settings)
+    if ranks_on_node % split.size:
+        fitting = ", ".join(map(str, _divisors(ranks_on_node)))
+        raise RefusedError(
+            f"{split}, but a node has {ranks_on_node}. Use a multiple of {split.size} ranks, "
+            f"or choose TP and the product of EP and ETP from {fitting}."
+        )
+    return ranks_on_node if settings.fsdp_sharding_strategy == "optim_grads_params" else split.size
+
+
+def choose_split(settings: Settings, config: Any, ranks: int, rank: int) -> Split:
+    """Checks the sizes against a NemotronH config, for the `rank` of a replica of `ranks`."""
+    split = replace(asked_split(settings), rank=rank)
+    possible = _possible_sizes(config)
+    for key, sizes in zip(SIZE_KEYS, possible, strict=True):
+        if getattr(settings, key) not in sizes:
+            raise RefusedError(f"{settings.cite(key)} doesn't divide this model; it takes {', '.join(map(str, sizes))}")
+    if settings.fsdp_sharding_strategy == "no_shard":
+        return split
+
+    # Gathering weights for every pass, as FSDP does, would cost more than the pass. Whole experts need the fewest
+    # exchanges, and a pass is bound by reading weights, so everything else is split as far as it goes too.
+    tps, eps, etps = (
+        [asked] if asked > 1 else sizes for asked, sizes in zip((split.tp, split.ep, split.etp), possible, strict=True)
+    )
+    experts = [(ep, etp) for ep in eps for etp in etps if ep * etp == ranks]
+    if not experts:
+        counts = sorted({ep * etp for ep in eps for etp in etps})[:8]
+        raise RefusedError(
+            f"{settings.cite('fsdp_sharding_strategy')} can't spread this model's experts over {ranks} ranks; "
+            f"it can over {', '.join(map(str, counts))}"
+        )
+    return Split(max(tp for tp in tps if ranks % tp == 0), *max(experts), rank)
+
+
+def _possible_sizes(config: Any) -> tuple[list[int], ...]:
+    """For TP, EP and ETP. With more ranks than KV heads, each head is repeated."""
+    widths = [config.n_groups, config.num_attention_heads, config.moe_shared_expert_intermediate_size]
+    widths += [config.intermediate_size] * ("mlp" in config.layers_block_type)
+    kv_heads = config.num_key_value_heads
+    tps = [size for size in _divisors(math.gcd(*widths)) if kv_heads % size == 0 or size % kv_heads == 0]
+    return tps, _divisors(config.n_routed_experts), _divisors(config.moe_intermediate_size)
+
+
+def _divisors(number: int) -> list[int]:
+    return [size for size in range(1, number + 1) if number % size == 0]

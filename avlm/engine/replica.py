@@ -1,0 +1,94 @@
+"""The ranks that hold one copy of the model between them.
+
+The first rank leads: it alone has clips, encoders, a scheduler and a sampler. It sends each pass to the others, all of
+them apply their shares of the layers, and partial results are summed after each layer.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from avlm.config.parallelism import Split
+from avlm.engine.devices import OutOfStepError
+
+# A rank that dies ends the others through torchrun, so waiting needs no limit.
+_NO_LIMIT = timedelta(days=20)
+
+
+class Replica:
+    """A whole model on one rank, until `connect` joins it with others."""
+
+    def __init__(
+        self, size: int = 1, rank: int = 0, meet: Callable[[], Any] | None = None, use_nccl: bool = False
+    ) -> None:
+        """`meet` returns a store of the replica's own, once all its ranks have called it."""
+        self.size, self.rank = size, rank
+        self.split = Split()
+        self._meet, self._use_nccl = meet, use_nccl
+        self._groups: dict[int, Any] = {}  # by size: the run of neighbouring ranks that this one is in
+        self._in_step = False
+
+    def connect(self, split: Split) -> None:
+        if self.size == 1 or self._meet is None:
+            return
+        backend = "cpu:gloo,cuda:nccl" if self._use_nccl else "gloo"
+        dist.init_process_group(backend, store=self._meet(), rank=self.rank, world_size=self.size, timeout=_NO_LIMIT)
+        self.split, self._groups = split, {self.size: dist.group.WORLD}
+        for size in sorted({split.tp, split.ep * split.etp} - {1, self.size}):
+            self._groups[size] = dist.new_subgroups(size, timeout=_NO_LIMIT)[0]
+
+    def summed(self, partial: torch.Tensor, parts: int) -> torch.Tensor:
+        """In place, over the `parts` ranks that each computed one."""
+        if parts > 1:
+            dist.all_reduce(partial, group=self._groups[parts])
+        return partial
+
+    def least(self, amount: int) -> int:
+        if self.size == 1:
+            return amount
+        smallest = torch.tensor(amount)
+        dist.all_reduce(smallest, dist.ReduceOp.MIN)
+        return int(smallest)
+
+    def begin(self) -> None:
+        """From here on the other ranks wait for passes, until `close`."""
+        self._in_step = self.size > 1
+
+    @contextmanager
+    def leading(self, layout: object, embeddings: torch.Tensor) -> Iterator[None]:
+        """Around the layers of a pass, on the first rank."""
+        if self.size == 1:
+            yield
+            return
+        self._in_step = False
+        try:
+            self._broadcast((layout, embeddings.shape))
+            dist.broadcast(embeddings, 0)
+            yield
+        except Exception as error:
+            raise OutOfStepError("a pass failed while the replica's other ranks were in it") from error
+        self._in_step = True
+
+    def passes(self, like: torch.Tensor) -> Iterator[tuple[Any, torch.Tensor]]:
+        """Each pass's layout and embeddings, on the other ranks."""
+        while message := self._broadcast(None):
+            layout, shape = message
+            embeddings = like.new_empty(shape)
+            dist.broadcast(embeddings, 0)
+            yield layout, embeddings
+
+    def _broadcast(self, message: Any) -> Any:
+        box = [message]
+        dist.broadcast_object_list(box, 0, device=torch.device("cpu"))
+        return box[0]
+
+    def close(self) -> None:
+        if self._in_step and self.rank == 0:
+            with suppress(RuntimeError):  # the others may have been ended already
+                self._broadcast(None)
+        if self._groups:
+            dist.destroy_process_group()
