@@ -112,6 +112,12 @@ def _read_config(path: Path) -> dict[str, Any]:
         )
     if missing := [key for key in ("r", "lora_alpha") if not isinstance(config.get(key), int | float)]:
         raise RefusedError(f"{path} lacks a number for {' and '.join(missing)}")
+    for option in ("rank_pattern", "alpha_pattern"):
+        for pattern in config.get(option) or ():
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise RefusedError(f"{path}: {pattern!r} in {option} is not a regular expression: {error}") from None
     return config
 
 
@@ -124,19 +130,14 @@ def _module_updates(
         raise RefusedError(f"the adapter lacks {module}.lora_{missing[0]}")
     a, b = (parts[part] for part in needed)
 
-    # PEFT's target_parameters wraps a stack of experts once for each of its matrices, and doesn't save which is which.
-    module = module.replace(".base_layer", "")
-    owner = weights.rename(f"{module}.")[0]
-    stacks = [
-        stack
-        for stack, experts in weights.stacks.items()
-        if f"{stack.rpartition('.')[0]}." == owner and weights.targets[experts[0]].shape == (len(b), a.shape[1])
-    ]
-    if len(stacks) == 1:
-        experts = weights.stacks[stacks[0]]
-        scale = _scale(config, f"{module}.{stacks[0].rpartition('.')[2]}", a, b, len(experts))
-        a, b = a.unflatten(0, (len(experts), -1)), b.unflatten(1, (-1, len(experts)))
-        yield from ((target, LowRank(a[expert], b[..., expert], scale)) for expert, target in enumerate(experts))
+    module, depth = module.replace(".base_layer", ""), module.count(".base_layer")
+    if depth < len(stacks := _targeted_stacks(module, config, weights)):
+        stack = stacks[-1 - depth]
+        experts = len(weights.stacks[weights.rename(stack)[0]])
+        scale = _scale(config, stack, a, b, experts)
+        places = weights.places(stack, (experts, len(b), a.shape[1]))
+        a, b = a.unflatten(0, (experts, -1)), b.unflatten(1, (-1, experts))
+        yield from ((place.target, LowRank(a[expert], b[..., expert], scale)) for expert, place in enumerate(places))
         return
 
     update = LowRank(a, b, _scale(config, module, a, b), parts.get("magnitude"), transposed)
@@ -144,6 +145,14 @@ def _module_updates(
         raise RefusedError(f"{module}.lora_magnitude has {update.magnitude.numel()} entries for {len(b)} outputs")
     for place in weights.places(f"{module}.weight", update.weight_shape):
         yield place.target, update.rows(place.rows)
+
+
+def _targeted_stacks(module: str, config: dict[str, Any], weights: WeightMap) -> list[str]:
+    """PEFT wraps a module once for each targeted parameter, in the module's order, and saves only the nesting."""
+    owner = weights.rename(f"{module}.")[0]
+    names = [f"{module}.{stack.removeprefix(owner)}" for stack in weights.stacks if stack.startswith(owner)]
+    targeted = tuple(f".{target}" for target in config.get("target_parameters") or ())
+    return [name for name in names if f".{name}".endswith(targeted)]
 
 
 def _scale(config: dict[str, Any], module: str, a: torch.Tensor, b: torch.Tensor, experts: int = 1) -> float:
