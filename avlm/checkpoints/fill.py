@@ -1,36 +1,50 @@
 """Streams stored tensors into a model, merging an adapter on the way."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
-from avlm.checkpoints.lora import Edits, read_adapter
-from avlm.checkpoints.stored import StoredTensor
-from avlm.checkpoints.weight_map import Place, Rename, WeightMap, same_name
+from avlm.checkpoints.edits import Weight
+from avlm.checkpoints.lora import read_adapter
+from avlm.checkpoints.stored import Region, StoredTensor
+from avlm.checkpoints.weight_map import Rename, WeightMap, same_name
 from avlm.errors import RefusedError, list_names
 from avlm.progress import Progress
 
 READER_THREADS = 8
 
 
+class Copy(NamedTuple):
+    weight: Weight
+    target: torch.Tensor
+    region: Region = ()  # the part of the weight that the target is to hold
+
+    def run(self) -> None:
+        self.weight.copy_to(self.target, self.region)
+
+
 def match_tensors(
     weights: WeightMap, stored: Mapping[str, StoredTensor], unused: re.Pattern[str], optional: re.Pattern[str]
-) -> dict[str, list[Place]]:
-    """Each stored tensor's places. Reads no data, so a checkpoint that doesn't fit is refused at once."""
-    places = {name: weights.places(name, tensor.shape) for name, tensor in stored.items() if not unused.search(name)}
-    filled: dict[str, str] = {}
-    for name, found in places.items():
-        for place in found:
-            if filled.setdefault(place.target, name) != name:
-                raise RefusedError(f"the checkpoint holds {place.target} twice: as {filled[place.target]} and {name}")
-    require_exact_fit(
-        strays=[name for name, found in places.items() if not found],
-        unfilled=[target for target in weights.targets if target not in filled and not optional.search(target)],
-    )
-    return places
+) -> dict[str, StoredTensor]:
+    """What is stored for each target. Reads no data, so a checkpoint that doesn't fit is refused at once."""
+    matched: dict[str, StoredTensor] = {}
+    strays = []
+    for name, tensor in stored.items():
+        if unused.search(name):
+            continue
+        parts = weights.cut(tensor, weights.places(name, tensor.shape))
+        if not parts:
+            strays.append(tensor.name)
+        for target in parts.keys() & matched.keys():
+            raise RefusedError(f"the checkpoint holds {target} twice: as {matched[target].name} and {tensor.name}")
+        matched |= parts
+    unfilled = [target for target in weights.targets if target not in matched and not optional.search(target)]
+    require_exact_fit(list(dict.fromkeys(strays)), unfilled)
+    return matched
 
 
 def require_exact_fit(strays: list[str], unfilled: list[str]) -> None:
@@ -43,21 +57,14 @@ def require_exact_fit(strays: list[str], unfilled: list[str]) -> None:
         raise RefusedError("\n".join(problems))
 
 
-def fill(weights: WeightMap, stored: Mapping[str, StoredTensor], places: dict[str, list[Place]], edits: Edits) -> None:
-    def copy(name: str) -> None:
-        tensor = stored[name].read()
-        for place in places[name]:
-            edits.write(place.target, place.cut(tensor), weights.targets[place.target])
-
+def fill(copies: Sequence[Copy], action: str = "loading") -> None:
     pool = ThreadPoolExecutor(READER_THREADS)
     try:
-        with Progress("loading", len(places), "tensors") as progress:
-            for _ in pool.map(copy, places):
+        with Progress(action, len(copies), "tensors") as progress:
+            for _ in pool.map(Copy.run, copies):
                 progress.advance()
     finally:
         pool.shutdown(cancel_futures=True)
-    for name in edits.targets - {place.target for found in places.values() for place in found}:
-        edits.write(name, weights.targets[name], weights.targets[name])
 
 
 def merge_into_loaded(model: torch.nn.Module, adapter: Path, rename: Rename = same_name) -> int:
@@ -73,5 +80,5 @@ def merge_into_loaded(model: torch.nn.Module, adapter: Path, rename: Rename = sa
             setattr(model.get_submodule(module), leaf, torch.nn.Parameter(model.get_parameter(name).detach().clone()))
     targets = WeightMap(model).targets
     for name in edits.targets:
-        edits.write(name, targets[name], targets[name])
+        edits.applied_to(name, targets[name]).copy_to(targets[name])
     return len(edits.targets)

@@ -1,46 +1,74 @@
 """Fingerprints of checkpoint files, by content, so that a copy matches and an overwritten file doesn't."""
 
 import hashlib
-import json
 import os
-import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from avlm.checkpoints.locate import SMALL_FILES
+from avlm.checkpoints.megatron.index import METADATA, RUN_CONFIG, Iteration
+from avlm.checkpoints.safetensors_header import read_header
 from avlm.errors import RefusedError
 
-WHOLE_FILE_BYTES = 256 << 20
+WHOLE_BYTES = 256 << 20  # weights beyond this, in however many files, are sampled
 SAMPLE_BYTES = 16 << 10
+SAMPLE_INTERVAL = 16 << 20
+BLIND_SAMPLE_INTERVAL = 4 << 20  # in a file whose tensors we can't find
+
+Spans = Mapping[Path, list[range]]
 
 
-def fingerprint(folders: Iterable[Path], weight_files: Iterable[Path]) -> str:
+def fingerprint(folders: Iterable[Path], weight_files: Iterable[Path] = (), iteration: Iteration | None = None) -> str:
     """Covers the weights and the folders' config, tokenizer and processor files."""
     small = {path for folder in folders for pattern in (*SMALL_FILES, "*.py") for path in folder.glob(pattern)}
-    with ThreadPoolExecutor(16) as pool:
-        digests = list(pool.map(_digest, sorted(path for path in small.union(weight_files) if path.is_file())))
+    if iteration:
+        small |= {iteration.folder / METADATA, iteration.folder / RUN_CONFIG}
+    try:
+        spans = {path: [range(path.stat().st_size)] for path in small if path.is_file()}
+        spans |= _megatron_spans(iteration) if iteration else _file_spans(set(weight_files) - small)
+        with ThreadPoolExecutor(16) as pool:
+            digests = list(pool.map(_digest, spans, spans.values()))
+    except OSError as error:
+        raise RefusedError(f"can't read {error.filename}: {error.strerror}") from None
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()
 
 
-def _digest(path: Path) -> bytes:
-    """A large file is known by a sample of every tensor: training changes nearly all of a tensor, or none of it."""
-    try:
-        with path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            if size <= WHOLE_FILE_BYTES:
-                return hashlib.file_digest(file, "sha256").digest()
-            if path.suffix == ".safetensors":
-                (header_size,) = struct.unpack("<Q", file.read(8))
-                header = file.read(min(header_size, WHOLE_FILE_BYTES))
-                tensors = (entry for name, entry in json.loads(header).items() if name != "__metadata__")
-                spans = sorted([8 + header_size + offset for offset in entry["data_offsets"]] for entry in tensors)
-            else:
-                header, spans = b"", [[start, start + (4 << 20)] for start in range(0, size, 4 << 20)]
-            digest = hashlib.sha256(header + str(size).encode())
-            for start, stop in spans:
-                middle = max(start, (start + stop - SAMPLE_BYTES) // 2)
-                digest.update(os.pread(file.fileno(), min(SAMPLE_BYTES, stop - start), middle))
-            return digest.digest()
-    except (OSError, ValueError, KeyError) as error:
-        raise RefusedError(f"{path} is unreadable, damaged or half written: {error}") from None
+def _file_spans(files: Iterable[Path]) -> Spans:
+    sizes = {path: path.stat().st_size for path in files if path.is_file()}
+    is_large = sum(sizes.values()) > WHOLE_BYTES
+    spans = {}
+    for path, size in sizes.items():
+        if is_large and path.suffix == ".safetensors":
+            tensors = sorted((entry.span for entry in read_header(path).values()), key=lambda span: span.start)
+            header = range(tensors[0].start if tensors else size)
+            spans[path] = [header, *_samples(tensors, SAMPLE_INTERVAL)]
+        else:
+            spans[path] = _samples([range(size)], BLIND_SAMPLE_INTERVAL) if size > WHOLE_BYTES else [range(size)]
+    return spans
+
+
+def _megatron_spans(iteration: Iteration) -> Spans:
+    """The weights alone: the optimizer's state beside them is several times their size."""
+    spans: dict[Path, list[range]] = {}
+    for entry in iteration.weights.values():
+        for chunk in entry.chunks:
+            spans.setdefault(chunk.path, []).append(chunk.span)
+    if sum(len(span) for chunks in spans.values() for span in chunks) <= WHOLE_BYTES:
+        return spans
+    return {path: _samples(chunks, SAMPLE_INTERVAL) for path, chunks in spans.items()}
+
+
+def _samples(tensors: Iterable[range], interval: int) -> list[range]:
+    """At least one of every tensor: training changes nearly all of a tensor, or none of it."""
+    parts = (tensor[start : start + interval] for tensor in tensors for start in range(0, len(tensor), interval))
+    return [part[max(0, len(part) - SAMPLE_BYTES) // 2 :][:SAMPLE_BYTES] for part in parts]
+
+
+def _digest(path: Path, spans: list[range]) -> bytes:
+    with path.open("rb", buffering=0) as file:
+        digest = hashlib.sha256(str(os.fstat(file.fileno()).st_size).encode())
+        for span in spans:
+            for start in span[:: 1 << 20]:
+                digest.update(os.pread(file.fileno(), min(1 << 20, span.stop - start), start))
+    return digest.digest()

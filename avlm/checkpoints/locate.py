@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from avlm.checkpoints.megatron.index import Iteration, is_iteration, read_iteration
 from avlm.config.environment import local_files_only
 from avlm.console import console
 from avlm.errors import RefusedError, list_names
@@ -15,6 +16,7 @@ ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 SMALL_FILES = ("*.json", "*.jinja", "*.txt", "*.model")
 _RANK_SHARDS = "shard-*-model-*.safetensors"
+_MEGATRON_TRACKER = "latest_checkpointed_iteration.txt"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -22,8 +24,9 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 class Checkpoint:
     folder: Path  # holds the config and the processor
     weight_files: tuple[Path, ...]
-    is_sft: bool = False  # saved by a NeMo AutoModel training run
+    is_sft: bool = False  # saved by a training run
     is_consolidated: bool = True
+    megatron: Iteration | None = None  # then there are no weight files, config or processor
 
 
 def find_checkpoint(path: str, cited: str) -> Checkpoint:
@@ -40,24 +43,29 @@ def find_checkpoint(path: str, cited: str) -> Checkpoint:
     if _is_filled(folder / INDEX) or _is_filled(folder / "model.safetensors"):
         in_a_step = folder.parts[-2:] == ("model", "consolidated") or (folder.parent / ".hf_metadata").is_dir()
         return Checkpoint(folder, _weight_files(folder), is_sft=in_a_step)
+    if is_iteration(folder) and not (iteration := read_iteration(folder)).is_adapter:
+        # An imported base is saved as iteration 0.
+        is_trained = iteration.has_optimizer_state and not re.fullmatch(r"iter_0+", folder.name)
+        return Checkpoint(folder, (), is_sft=is_trained, megatron=iteration)
 
-    if _adapter_folder(folder):
+    if _adapter_folder(folder) or is_iteration(folder):
         raise RefusedError(f"{cited} is a LoRA adapter; give it as adapter_path, and its base model as model_path")
-    if (folder / ".metadata").exists() or (folder / "latest_checkpointed_iteration.txt").exists():
-        raise RefusedError(
-            f"{cited} is a Megatron checkpoint, which this version can't read; export it as an HF folder"
-        )
-    raise RefusedError(f"{cited}: found no complete safetensors weights in {folder}{_mention_steps(folder)}")
+    raise RefusedError(f"{cited}: found no complete weights in {folder}{_mention_steps(folder)}")
 
 
-def find_adapter(path: str, cited: str) -> Path:
+def find_adapter(path: str, cited: str) -> tuple[Path, Iteration | None]:
+    """Its folder and, if Megatron-Bridge wrote it, what that holds."""
     folder = _follow_latest(fetch(path, cited, (*SMALL_FILES, ADAPTER_WEIGHTS)), cited).resolve()
     found = _adapter_folder(folder)
+    if found is None and is_iteration(folder):
+        if not (iteration := read_iteration(folder)).is_adapter:
+            raise RefusedError(f"{cited} holds no LoRA tensors; if it is a whole model, give it as model_path")
+        return folder, iteration
     if found is None:
         raise RefusedError(f"{cited}: found no {ADAPTER_CONFIG} in {folder} or its model/{_mention_steps(folder)}")
     if not _is_filled(found / ADAPTER_WEIGHTS):
         raise RefusedError(f"{cited}: {found / ADAPTER_WEIGHTS} is missing or empty")
-    return found
+    return found, None
 
 
 def fetch(path: str, cited: str, patterns: tuple[str, ...]) -> Path:
@@ -102,15 +110,24 @@ def pin_latest(path: str, cited: str) -> str:
 
 
 def _follow_latest(folder: Path, cited: str) -> Path:
-    if (folder / "LATEST").is_symlink() or (folder / "LATEST").is_dir():
-        step = (folder / "LATEST").resolve()
-    elif (folder / "LATEST.txt").is_file():
-        step = folder / (folder / "LATEST.txt").read_text().strip()
+    if (folder / (pointer := "LATEST")).is_symlink() or (folder / pointer).is_dir():
+        step = (folder / pointer).resolve()
+    elif (folder / (pointer := "LATEST.txt")).is_file():
+        step = folder / _read_pointer(folder / pointer)
+    elif (folder / (pointer := _MEGATRON_TRACKER)).is_file():
+        number = _read_pointer(folder / pointer)
+        step = folder / (f"iter_{int(number):07}" if number.isdecimal() else number)
     else:
         return folder
     if not step.is_dir():
-        raise RefusedError(f"{cited}: LATEST points at {step}, which does not exist")
+        raise RefusedError(f"{cited}: {pointer} points at {step}, which does not exist")
     return step
+
+
+def _read_pointer(path: Path) -> str:
+    if not (text := path.read_text(errors="replace").strip("\0 \t\r\n")):
+        raise RefusedError(f"{path} is empty; point at one of the folders beside it")
+    return text
 
 
 def _adapter_folder(folder: Path) -> Path | None:
@@ -118,8 +135,8 @@ def _adapter_folder(folder: Path) -> Path | None:
 
 
 def _mention_steps(folder: Path) -> str:
-    steps = sorted(step.name for step in folder.glob("epoch_*_step_*"))
-    return f"; it has no LATEST, so point at one of its steps: {list_names(steps)}" if steps else ""
+    steps = sorted(step.name for step in (*folder.glob("epoch_*_step_*"), *folder.glob("iter_*")))
+    return f"; nothing says which is the latest, so point at one of its steps: {list_names(steps)}" if steps else ""
 
 
 def _is_filled(path: Path) -> bool:

@@ -3,14 +3,14 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from avlm.checkpoints.edits import Edits, LowRank
+from avlm.checkpoints.hf_tensors import open_tensors
 from avlm.checkpoints.locate import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_json
-from avlm.checkpoints.stored import open_tensors
 from avlm.checkpoints.weight_map import WeightMap
 from avlm.errors import RefusedError, list_names
 
@@ -24,49 +24,6 @@ _UNMERGEABLE_OPTIONS = (
 _HARMLESS_INITIALISATIONS = (True, False, None, "gaussian", "eva", "orthogonal")
 
 
-@dataclass(frozen=True)
-class LowRank:
-    a: torch.Tensor
-    b: torch.Tensor
-    scale: float
-    magnitude: torch.Tensor | None = None  # DoRA's length for each output
-    transposed: bool = False  # an embedding's rows are its inputs
-
-    @property
-    def weight_shape(self) -> tuple[int, ...]:
-        shape = (len(self.b), *self.a.shape[1:])
-        return shape[::-1] if self.transposed else shape
-
-    def rows(self, rows: int | slice | None) -> "LowRank":
-        if rows is None:
-            return self
-        return replace(self, b=self.b[rows], magnitude=None if self.magnitude is None else self.magnitude[rows])
-
-    def added_to(self, weight: torch.Tensor) -> torch.Tensor:
-        """In float32, so that the caller rounds once."""
-        a, b = (factor.to(weight.device, torch.float32).flatten(1) for factor in (self.a, self.b))
-        merged = (weight.T if self.transposed else weight.flatten(1)).float() + self.scale * (b @ a)
-        if self.magnitude is not None:
-            merged *= self.magnitude.to(merged).view(-1, 1) / merged.norm(dim=1, keepdim=True)
-        return merged.T if self.transposed else merged.view(weight.shape)
-
-
-@dataclass
-class Edits:
-    """By target name."""
-
-    replacements: dict[str, torch.Tensor] = field(default_factory=dict)
-    updates: dict[str, LowRank] = field(default_factory=dict)
-
-    @property
-    def targets(self) -> set[str]:
-        return self.replacements.keys() | self.updates.keys()
-
-    def write(self, name: str, stored: torch.Tensor, target: torch.Tensor) -> None:
-        value = self.replacements.get(name, stored)
-        target.copy_(self.updates[name].added_to(value.to(target.device)) if name in self.updates else value)
-
-
 def read_adapter(folder: Path, weights: WeightMap) -> Edits:
     """Every tensor of the adapter finds its place in the model, or the adapter is refused."""
     config = _read_config(folder / ADAPTER_CONFIG)
@@ -77,7 +34,7 @@ def read_adapter(folder: Path, weights: WeightMap) -> Edits:
         if match := _PART.fullmatch(name):
             modules.setdefault(match[1], {})[match[2] or match[3] or match[4]] = stored.read()
         elif places := weights.places(name.replace(".base_layer", ""), stored.shape):  # modules_to_save, and biases
-            edits.replacements.update({place.target: place.cut(stored.read()) for place in places})
+            edits.replacements.update(weights.cut(stored, places))
         else:
             strays.append(key)
 

@@ -23,6 +23,32 @@ _RENAMES = [
         (r"^sound_projection\.linear(\d)\.", r"embed_audio.linear_\1."),
     )
 ]
+_HUB_RADIO = "vision_model.radio_model.model."
+_HUB_NAMES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"^language_model\.model\.", "language_model.backbone."),
+        (r"^vision_model\.embeddings\.video_patch_projection", _HUB_RADIO + "patch_generator.video_embedder"),
+        (r"^vision_model\.embeddings\.patch_projection", _HUB_RADIO + "patch_generator.embedder"),
+        (r"^vision_model\.embeddings\.position_embedding", _HUB_RADIO + "patch_generator.pos_embed"),
+        (r"^vision_model\.embeddings\.cls_register_token", _HUB_RADIO + "patch_generator.cls_token.token"),
+        (r"^vision_model\.encoder\.layer\.", _HUB_RADIO + "blocks."),
+        (r"^vision_model\.summary_idxs", "vision_model.radio_model.summary_idxs"),
+        (r"^(vision_model\..*)\.attention\.[qkv]_proj\.", r"\1.attn.qkv."),
+        (r"^(vision_model\..*)\.attention\.o_proj\.", r"\1.attn.proj."),
+        (r"^multi_modal_projector\.layer_norm\.", "mlp1.0."),
+        (r"^multi_modal_projector\.linear_1\.", "mlp1.1."),
+        (r"^multi_modal_projector\.linear_2\.", "mlp1.3."),
+        (r"^vision_final_layernorm\.", "vision_projector.vision_final_layernorm."),
+        (r"^audio_tower\.", "sound_encoder.encoder."),
+        (r"^embed_audio\.layer_norm\.", "sound_projection.norm."),
+        (r"^embed_audio\.linear_", "sound_projection.linear"),
+    )
+]
+IMAGE_EMBEDDER = _HUB_RADIO + "patch_generator.embedder.weight"
+VIDEO_EMBEDDER = _HUB_RADIO + "patch_generator.video_embedder.weight"
+# A config key of our exports at temporal size 1, which transformers' own keys can't express.
+FRAMES_AS_IMAGES = "video_frames_as_images"
 
 # The processor does these tensors' work, or they serve training alone.
 UNUSED = re.compile(
@@ -40,3 +66,11 @@ def model_names(stored_name: str) -> list[str]:
     if name.startswith("vision_model.") and ".attn.qkv." in name:
         return [name.replace(".attn.qkv.", f".attention.{part}_proj.") for part in "qkv"]
     return [name]
+
+
+def hub_name(model_name: str) -> str:
+    """The inverse of `model_names`."""
+    name = model_name
+    for pattern, replacement in _HUB_NAMES:
+        name = pattern.sub(replacement, name)
+    return name

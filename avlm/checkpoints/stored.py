@@ -1,75 +1,153 @@
-"""The tensors of safetensors files, by name. Nothing is read until it is asked for."""
+"""A tensor on disk, as pieces of files. Cutting and joining read nothing, and a read touches only its region."""
 
-import json
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import partial
-from itertools import combinations
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from safetensors import SafetensorError, safe_open
 
 from avlm.errors import RefusedError
+
+Shape = tuple[int, ...]
+Region = tuple[slice, ...]  # without steps; the axes that it leaves out are whole
+READ_BYTES = 32 << 20  # the most that one read holds in memory
+
+
+class Block(NamedTuple):
+    """An array in a file."""
+
+    path: Path
+    start: int
+    dtype: torch.dtype
+    strides: Shape
+
+    def read(self, origin: Shape, shape: Shape) -> torch.Tensor:
+        """With plain reads: mapped files are slow on network file systems, and count as the process's memory."""
+        first = sum(index * stride for index, stride in zip(origin, self.strides, strict=True))
+        strides = self.strides[len(self.strides) - len(shape) :]
+        count = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        data = torch.empty(count * self.dtype.itemsize, dtype=torch.uint8)
+        try:
+            with self.path.open("rb") as file:
+                file.seek(self.start + first * self.dtype.itemsize, os.SEEK_SET)
+                if file.readinto(data.numpy().data) != len(data):
+                    raise RefusedError(f"{self.path} is damaged or half written: it ends inside a tensor")
+        except OSError as error:
+            raise RefusedError(f"can't read {self.path}: {error.strerror}") from None
+        return data.view(self.dtype).as_strided(shape, strides)
+
+
+class Piece(NamedTuple):
+    offsets: Shape  # where it lies in its tensor
+    shape: Shape
+    block: Callable[[], Block]  # finding it may take a read
+    origin: Shape  # where it lies in its block, which may have more leading axes
+
+    @property
+    def region(self) -> Region:
+        return tuple(slice(start, start + size) for start, size in zip(self.offsets, self.shape, strict=True))
+
+    def crop(self, spans: Sequence[range]) -> "Piece | None":
+        offsets, shape, origin = [], [], list(self.origin)
+        for axis, span in enumerate(spans, -len(spans)):
+            start, stop = max(span.start, self.offsets[axis]), min(span.stop, self.offsets[axis] + self.shape[axis])
+            if start >= stop:
+                return None
+            offsets.append(start - span.start)
+            shape.append(stop - start)
+            origin[axis] += start - self.offsets[axis]
+        return Piece(tuple(offsets), tuple(shape), self.block, tuple(origin))
+
+    def slabs(self, elements: int) -> Iterator["Piece"]:
+        """Runs of rows of about that size."""
+        rows = max(1, elements // math.prod(self.shape[1:]))
+        if not self.shape or self.shape[0] <= rows:
+            yield self
+            return
+        for skipped in range(0, self.shape[0], rows):
+            origin = list(self.origin)
+            origin[-len(self.shape)] += skipped
+            shape = (min(rows, self.shape[0] - skipped), *self.shape[1:])
+            yield Piece((self.offsets[0] + skipped, *self.offsets[1:]), shape, self.block, tuple(origin))
 
 
 @dataclass(frozen=True)
 class StoredTensor:
-    shape: tuple[int, ...]
-    read: Callable[[], torch.Tensor]
+    name: str  # as the checkpoint has it, for messages
+    shape: Shape
+    dtype: torch.dtype
+    pieces: tuple[Piece, ...]
+
+    def __getitem__(self, region: Region | slice) -> "StoredTensor":
+        region = region if isinstance(region, tuple) else (region,)
+        if not region:
+            return self
+        cuts = (*region, *[slice(None)] * (len(self.shape) - len(region)))
+        spans = [range(size)[cut] for size, cut in zip(self.shape, cuts, strict=True)]
+        if any(span.step != 1 for span in spans):
+            raise ValueError(f"a region has no steps, but {region} does")
+        pieces = filter(None, (piece.crop(spans) for piece in self.pieces))
+        return replace(self, shape=tuple(map(len, spans)), pieces=tuple(pieces))
+
+    def unbind(self) -> list["StoredTensor"]:
+        """One tensor for each index of the first axis."""
+        parts: list[list[Piece]] = [[] for _ in range(self.shape[0])]
+        for piece in self.pieces:
+            for row in piece.slabs(1):
+                parts[row.offsets[0]].append(row._replace(offsets=row.offsets[1:], shape=row.shape[1:]))
+        return [replace(self, shape=self.shape[1:], pieces=tuple(pieces)) for pieces in parts]
+
+    def read(self, region: Region = ()) -> torch.Tensor:
+        part = self[region]
+        tensor = torch.empty(part.shape, dtype=self.dtype)
+        part.copy_to(tensor)
+        return tensor
+
+    def copy_to(self, target: torch.Tensor) -> None:
+        """Straight to the target's device and dtype, without ever holding the whole tensor."""
+        if target.shape != self.shape:
+            raise ValueError(f"{self.name} is {list(self.shape)}, but its target is {list(target.shape)}")
+        for piece in self.pieces:
+            for slab in piece.slabs(READ_BYTES // self.dtype.itemsize):
+                target[slab.region].copy_(slab.block().read(slab.origin, slab.shape))
 
 
-class _Piece(NamedTuple):
-    """One rank's slice of a tensor."""
-
-    offsets: tuple[int, ...]
-    stored: StoredTensor
-
-    @property
-    def spans(self) -> list[range]:
-        return [range(start, start + size) for start, size in zip(self.offsets, self.stored.shape, strict=True)]
-
-
-def open_tensors(files: Iterable[Path]) -> dict[str, StoredTensor]:
-    """Whole tensors, also where NeMo AutoModel's ranks each saved a slice."""
-    pieces: dict[str, dict[tuple[int, ...], _Piece]] = {}
-    for path in files:
-        try:
-            file = safe_open(path, "pt")
-            sharding = json.loads((file.metadata() or {}).get("DCP_SHARDING_INFO", "{}"))
-        except (SafetensorError, OSError, ValueError) as error:
-            raise RefusedError(f"{path} is damaged or half written: {error}") from None
-        for name in file.keys():  # noqa: SIM118 (not a dict)
-            stored = StoredTensor(tuple(file.get_slice(name).get_shape()), partial(file.get_tensor, name))
-            if name in pieces and name not in sharding:
-                raise RefusedError(f"{name} is stored twice, the second time in {path}")
-            offsets = tuple(sharding[name]["saved_offsets"]) if name in sharding else (0,) * len(stored.shape)
-            found = pieces.setdefault(name, {})
-            if offsets not in found or math.prod(stored.shape):  # a rank's share may be empty, or a replica
-                found[offsets] = _Piece(offsets, stored)
-    return {name: _join(name, list(found.values())) for name, found in pieces.items()}
+def concatenate(parts: Sequence[StoredTensor]) -> StoredTensor:
+    """Along the first axis."""
+    pieces, rows = [], 0
+    for part in parts:
+        if not part.shape or (part.shape[1:], part.dtype) != (parts[0].shape[1:], parts[0].dtype):
+            raise RefusedError(f"{part.name} and {parts[0].name} are parts of one tensor, but differ in width or dtype")
+        pieces += [piece._replace(offsets=(rows + piece.offsets[0], *piece.offsets[1:])) for piece in part.pieces]
+        rows += part.shape[0]
+    return replace(parts[0], shape=(rows, *parts[0].shape[1:]), pieces=tuple(pieces))
 
 
-def _join(name: str, pieces: list[_Piece]) -> StoredTensor:
-    pieces = [piece for piece in pieces if math.prod(piece.stored.shape)] or pieces[:1]
-    if len(pieces) == 1 and not any(pieces[0].offsets):
-        return pieces[0].stored
-    spans = [piece.spans for piece in pieces]
-    shape = tuple(max(span.stop for span in axis) for axis in zip(*spans, strict=True))
-    overlap = any(
-        all(a.start < b.stop and b.start < a.stop for a, b in zip(one, other, strict=True))
-        for one, other in combinations(spans, 2)
-    )
-    if overlap or sum(math.prod(piece.stored.shape) for piece in pieces) != math.prod(shape):
+def from_shards(name: str, shape: Shape, dtype: torch.dtype, shards: Iterable[Piece]) -> StoredTensor:
+    """Refuses shards that leave a gap or overlap. Empty ones and replicas are dropped."""
+    pieces = tuple({(shard.offsets, shard.shape): shard for shard in shards if all(shard.shape)}.values())
+    if not _tile(shape, pieces):
         raise RefusedError(f"the shards don't cover {name} exactly once; a rank's file is missing or from another save")
-    return StoredTensor(shape, partial(_assemble, shape, pieces))
+    return StoredTensor(name, shape, dtype, pieces)
 
 
-def _assemble(shape: tuple[int, ...], pieces: list[_Piece]) -> torch.Tensor:
-    parts = [piece.stored.read() for piece in pieces]
-    whole = parts[0].new_empty(shape)
-    for piece, part in zip(pieces, parts, strict=True):
-        whole[tuple(slice(span.start, span.stop) for span in piece.spans)] = part
-    return whole
+def _tile(shape: Shape, pieces: tuple[Piece, ...]) -> bool:
+    if any(not len(piece.offsets) == len(piece.shape) == len(shape) for piece in pieces):
+        return False
+    if sum(math.prod(piece.shape) for piece in pieces) != math.prod(shape):
+        return False
+    if len(pieces) <= 1:
+        return all(piece.shape == shape and not any(piece.offsets) for piece in pieces)
+    starts = np.array([piece.offsets for piece in pieces])
+    stops = starts + [piece.shape for piece in pieces]
+    begins_before_end = (starts[:, None] < stops).all(axis=2)
+    meetings = (begins_before_end & begins_before_end.T).sum()
+    return bool(meetings == len(pieces) and (starts >= 0).all() and (stops <= shape).all())
+
+
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from avlm.checkpoints.stored import StoredTensor
 from avlm.errors import RefusedError
 
 Rename = Callable[[str], list[str]]  # from a stored tensor's name to the model's names for its parts
@@ -16,10 +17,8 @@ def same_name(name: str) -> list[str]:
 
 class Place(NamedTuple):
     target: str
-    rows: int | slice | None = None  # the part of the stored tensor that goes there; None for all of it
-
-    def cut(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor if self.rows is None else tensor[self.rows]
+    rows: slice | None = None  # the rows of the stored tensor that go there; None for all of them
+    expert: int | None = None  # or its index in a stack of experts
 
 
 class WeightMap:
@@ -42,7 +41,7 @@ class WeightMap:
         names = self.rename(stored_name)
         if names[0] in self.stacks:
             experts = self.stacks[names[0]]
-            places = [Place(target, expert) for expert, target in enumerate(experts)]
+            places = [Place(target, expert=expert) for expert, target in enumerate(experts)]
             expected = (len(experts), *self.targets[experts[0]].shape)
         elif not all(name in self.targets for name in names):
             return []
@@ -57,3 +56,13 @@ class WeightMap:
                 f"{stored_name} has the shape {list(shape)}, but the model's config needs {list(expected)}"
             )
         return places
+
+    def cut(self, tensor: StoredTensor, places: list[Place]) -> dict[str, StoredTensor]:
+        """The stored tensor's part for each of its places, by target."""
+        if not places:
+            return {}
+        if self.targets[places[0].target].is_floating_point() and not tensor.dtype.is_floating_point:
+            raise RefusedError(f"{tensor.name} is {tensor.dtype}; quantised weights can't be loaded")
+        if places[0].expert is not None:
+            return {place.target: part for place, part in zip(places, tensor.unbind(), strict=True)}
+        return {place.target: tensor[place.rows or ()] for place in places}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from avlm.config import environment
-from avlm.config.settings import KEYS, Settings
+from avlm.config.settings import KEYS, OMNI_LOADERS, Settings
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import warn
 from avlm.errors import RefusedError
@@ -128,7 +128,11 @@ def _check_combination(settings: Settings) -> None:
         )
     if settings.trust_remote_code and settings.engine != "plain":
         raise RefusedError(f"{settings.cite('trust_remote_code')} needs engine: plain")
-    if settings.is_fsdp is not None:
+    if settings.vision_projector_activation != "relu2" and (
+        settings.model_name not in OMNI_LOADERS or settings.trust_remote_code
+    ):
+        raise RefusedError(f"{settings.cite('vision_projector_activation')} is for Nemotron Omni without remote code")
+    if settings.is_fsdp is not None and settings.model_name != "nemotron_omni_mbridge":
         warn(f"{settings.cite('is_fsdp')} has no effect: it describes Megatron checkpoints")
     if settings.batch_size and settings.engine == "plain":
         warn(f"{settings.cite('batch_size')} has no effect: engine plain answers one row at a time")

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
 
 DEFAULT_SOURCE = "default"
+OMNI_LOADERS = ("nemotron_omni_hf", "nemotron_omni_mbridge")
 Text = Annotated[str, Field(min_length=1)]
 
 
@@ -20,6 +21,7 @@ class Settings(BaseModel):
     hf_model_path: str | None = None
     allow_adapter_on_sft: bool = False
     trust_remote_code: bool = False
+    vision_projector_activation: Literal["relu2", "relu"] = "relu2"  # stock Megatron-Bridge 0.5 trains with relu
 
     # Data in, predictions out
     data_path: Path
@@ -118,4 +120,5 @@ ANSWER_KEYS = (
     "model_name", "trust_remote_code", "video_root", "video_fps", "max_video_frames", "resize", "include_audio",
     "audio_sampling_rate", "include_video_metadata", "single_line", "reasoning", "preprocessing", "video_decoder",
     "max_new_tokens", "repetition_penalty", "no_repeat_ngram_size", "engine", "reproducible",
+    "vision_projector_activation",
 )  # fmt: skip

@@ -96,6 +96,8 @@ class RunInfo(BaseModel):
             for key, what in _FINGERPRINTED.items()
             if self.fingerprints.get(key) != earlier.fingerprints.get(key)
         ]
-        before, after = ({**info.settings, "dtype": info.dtype} for info in (earlier, self))
+        # A run from before a setting existed behaved as its default does.
+        defaults = {key: Settings.model_fields[key].default for key in (*ANSWER_KEYS, "batch_size")}
+        before, after = ({**defaults, **info.settings, "dtype": info.dtype} for info in (earlier, self))
         keys = (*ANSWER_KEYS, "dtype", *["batch_size"] * after["reproducible"])
         return changes + [f"{key} was {before[key]} and is {after[key]}" for key in keys if before[key] != after[key]]

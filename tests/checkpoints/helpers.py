@@ -95,6 +95,14 @@ def save_rank_shards(step, native, ranks=3):
     return step
 
 
+def fold(folder):
+    """To temporal size 1: one frame then gives what it gave when shown twice."""
+    edit_tensors(folder / "model.safetensors", lambda t: t.update({VIDEO_EMBEDDER: sum(t[VIDEO_EMBEDDER].chunk(2, 1))}))
+    edit_json(folder / "config.json", lambda config: config.update(video_temporal_patch_size=1))
+    edit_json(folder / "processor_config.json", lambda config: config.update(video_temporal_patch_dim=1))
+    return folder
+
+
 def low_rank(shape, rank=4, seed=0):
     generator = torch.Generator().manual_seed(seed)
     return [0.1 * torch.randn(size, generator=generator) for size in ((rank, shape[1]), (shape[0], rank))]

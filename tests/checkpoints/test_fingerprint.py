@@ -16,7 +16,7 @@ def fingerprints(model_path, **values):
 @pytest.fixture(params=["whole", "sampled"])
 def file_size(request, monkeypatch):
     if request.param == "sampled":
-        monkeypatch.setattr(fingerprint, "WHOLE_FILE_BYTES", 50_000)
+        monkeypatch.setattr(fingerprint, "WHOLE_BYTES", 50_000)
         monkeypatch.setattr(fingerprint, "SAMPLE_BYTES", 64)
 
 

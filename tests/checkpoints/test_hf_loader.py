@@ -13,12 +13,12 @@ from avlm.media.clip import Clip
 from tests.checkpoints.helpers import (
     CLIP,
     IN_PROJ,
-    VIDEO_EMBEDDER,
     assert_same_weights,
     copy_without_weights,
     edit_json,
     edit_tensors,
     fast_answers,
+    fold,
     load,
     logit_gap,
     save_consolidated,
@@ -155,14 +155,6 @@ def test_the_patch_budget_is_the_adapters_or_else_the_checkpoints(own_copy, adap
 
     (adapter / "processor_config.json").write_text(json.dumps({"image_processor": {"video_target_num_patches": 64}}))
     assert prompt_length(load(own_copy, adapter_path=adapter).processor) == lengths[64]
-
-
-def fold(folder):
-    """To temporal size 1: one frame then gives what it gave when shown twice."""
-    edit_tensors(folder / "model.safetensors", lambda t: t.update({VIDEO_EMBEDDER: sum(t[VIDEO_EMBEDDER].chunk(2, 1))}))
-    edit_json(folder / "config.json", lambda config: config.update(video_temporal_patch_size=1))
-    edit_json(folder / "processor_config.json", lambda config: config.update(video_temporal_patch_dim=1))
-    return folder
 
 
 def test_a_folded_checkpoint_sees_a_frame_as_its_source_sees_it_twice(own_copy, original):

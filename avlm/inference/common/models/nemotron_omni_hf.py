@@ -1,4 +1,4 @@
-"""Loads Nemotron Omni from Hugging Face files: a base model, an SFT checkpoint, or a base with a LoRA adapter."""
+"""Loads Nemotron Omni from Hugging Face or Megatron files: a base, an SFT checkpoint, or a base with an adapter."""
 
 from typing import Any
 
@@ -7,9 +7,7 @@ from accelerate import init_empty_weights
 from transformers.models.nemotron_h_omni import NemotronH_Omni_Reasoning_V3
 
 from avlm.checkpoints import omni_names
-from avlm.checkpoints.fill import fill, match_tensors
-from avlm.checkpoints.lora import Edits, read_adapter
-from avlm.checkpoints.stored import open_tensors
+from avlm.checkpoints.fill import Copy, fill
 from avlm.checkpoints.weight_map import WeightMap
 from avlm.config.settings import Settings
 from avlm.engine.hybrid.encoders import OmniEncoder
@@ -21,18 +19,16 @@ from avlm.errors import RefusedError
 from avlm.inference.common.models import omni_remote_code, omni_setup
 from avlm.inference.common.models.base import LoadedModel, Placement, decoding_for, plain_engine, runs_plain
 from avlm.inference.common.models.omni_prompts import OmniPrompter
+from avlm.inference.common.models.omni_weights import plan_weights
 from avlm.inference.common.models.sources import ModelSources
 
 REPRODUCIBLE_ROWS = 32  # free memory must not decide which rows share a pass
-_ROUTER_WEIGHTS = ("mixer.gate.weight", "e_score_correction_bias")  # float32 in any dtype, as in transformers
+ROUTER_WEIGHTS = ("mixer.gate.weight", "e_score_correction_bias")  # float32 in any dtype, as in transformers
 
 
 def load(settings: Settings, sources: ModelSources, placement: Placement) -> LoadedModel:
     video = omni_setup.read_video_settings(sources)
-    details = {
-        "patches a frame": f"{video.patches} (from {video.patches_source})",
-        "temporal size": str(video.temporal_size),
-    }
+    details = video.details
     if settings.trust_remote_code:
         return omni_remote_code.load(settings, sources, placement, video, details)
 
@@ -42,30 +38,33 @@ def load(settings: Settings, sources: ModelSources, placement: Placement) -> Loa
     model.generation_config = omni_setup.build_generation_config(sources, config, processor.tokenizer)
     loaded = assemble(settings, model, processor, details)  # it may refuse a setting, so it comes before the long read
 
-    weights = WeightMap(model, omni_names.model_names)
-    stored = open_tensors(sources.checkpoint.weight_files)
-    places = match_tensors(weights, stored, omni_names.UNUSED, omni_names.OPTIONAL)
-    edits = read_adapter(sources.adapter, weights) if sources.adapter else Edits()
-    fill(weights, stored, places, edits)
+    weight_map = WeightMap(model, omni_names.model_names)
+    plan = plan_weights(sources, config, weight_map)
+    fill([Copy(plan.weights[name], target) for name, target in weight_map.targets.items()])
     use_video_embedder(model, video.temporal_size)
-    if sources.adapter:
-        details["adapter"] = f"merged into {len(edits.targets)} tensors"
+    if settings.vision_projector_activation == "relu":
+        model.multi_modal_projector.act = torch.nn.ReLU()
+    details |= plan.details
     return loaded
 
 
-def allocate_model(config: Any, temporal_size: int, placement: Placement) -> Any:
-    """transformers' own model on the device. Only the weights that a checkpoint may lack have values."""
-    for section in filter(None, [config, config.text_config, config.vision_config, config.audio_config]):
-        section.dtype = placement.dtype
+def empty_model(config: Any, temporal_size: int, dtype: torch.dtype) -> Any:
+    """transformers' own model, with its parameters on the meta device."""
+    omni_setup.set_dtype(config, dtype)
     config.text_config.use_mamba_kernels = True  # false does nothing but print a warning
     config.vision_config.video_patch_dim = temporal_size * config.vision_config.patch_dim
     with init_empty_weights(include_buffers=False):
-        model = NemotronH_Omni_Reasoning_V3(config)
+        return NemotronH_Omni_Reasoning_V3(config)
+
+
+def allocate_model(config: Any, temporal_size: int, placement: Placement) -> Any:
+    """The model on the device. Only the weights that a checkpoint may lack have values."""
+    model = empty_model(config, temporal_size, placement.dtype)
 
     def dtype_of(name: str, tensor: torch.Tensor) -> torch.dtype:
         if not tensor.is_floating_point():
             return tensor.dtype
-        return torch.float32 if name.endswith(_ROUTER_WEIGHTS) else placement.dtype
+        return torch.float32 if name.endswith(ROUTER_WEIGHTS) else placement.dtype
 
     try:
         tensors = {

@@ -3,17 +3,20 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 import transformers
 from transformers.models import nemotron_h_omni as omni
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from avlm.checkpoints.locate import read_json
+from avlm.checkpoints.omni_names import FRAMES_AS_IMAGES
 from avlm.errors import RefusedError
 from avlm.inference.common.models.sources import ModelSources
 
 DEFAULT_PATCHES = 1024
 DEFAULT_TEMPORAL_SIZE = 2
 _VIDEO_KEYS = ("norm_mean", "norm_std", "patch_size", "downsample_ratio", "video_maintain_aspect_ratio")
+_IMAGE_KEYS = ("patch_size", "downsample_ratio", "min_num_patches", "max_num_patches", "max_model_len")
 _AUDIO_KEYS = ("feature_size", "sampling_rate", "hop_length", "n_fft", "win_length", "preemphasis")
 
 
@@ -24,11 +27,19 @@ class VideoSettings(NamedTuple):
     patches_source: str
     temporal_size: int
 
+    @property
+    def details(self) -> dict[str, str]:
+        return {
+            "patches a frame": f"{self.patches} (from {self.patches_source})",
+            "temporal size": str(self.temporal_size),
+        }
+
 
 def read_video_settings(sources: ModelSources) -> VideoSettings:
     config = read_json(sources.config_folder / "config.json")
     temporal_size = (
-        config.get("video_temporal_patch_size")
+        (1 if config.get(FRAMES_AS_IMAGES) else None)
+        or config.get("video_temporal_patch_size")
         or _processor_temporal_size(sources.processor_folder)
         or (config.get("vision_config") or {}).get("video_temporal_patch_size")
         or DEFAULT_TEMPORAL_SIZE
@@ -86,6 +97,11 @@ def build_config(folder: Path) -> Any:
         raise RefusedError(f"{path} is not a valid Nemotron Omni config: {error}") from None
 
 
+def set_dtype(config: Any, dtype: torch.dtype) -> None:
+    for section in filter(None, [config, config.text_config, config.vision_config, config.audio_config]):
+        section.dtype = dtype
+
+
 def build_processor(sources: ModelSources, config: Any, video: VideoSettings) -> Any:
     folder = sources.processor_folder
     stored = {key: value for _, section in reversed(_processor_sections(folder)) for key, value in section.items()}
@@ -107,7 +123,11 @@ def build_processor(sources: ModelSources, config: Any, video: VideoSettings) ->
     except (OSError, ValueError) as error:
         raise RefusedError(f"can't load the tokenizer in {sources.tokenizer_folder}: {error}") from None
     processor = omni.NemotronH_Omni_Reasoning_V3Processor(
-        image_processor=omni.NemotronH_Omni_Reasoning_V3ImageProcessor(),
+        image_processor=omni.NemotronH_Omni_Reasoning_V3ImageProcessor(  # no run uses it, but an export does
+            image_mean=video_options["norm_mean"],
+            image_std=video_options["norm_std"],
+            **{key: stored[key] for key in _IMAGE_KEYS if stored.get(key) is not None},
+        ),
         video_processor=omni.NemotronH_Omni_Reasoning_V3VideoProcessor(
             video_target_num_patches=video.patches, temporal_patch_size=video.temporal_size, **video_options
         ),

@@ -13,7 +13,9 @@ from avlm.checkpoints.locate import (
     find_checkpoint,
     read_json,
 )
-from avlm.config.settings import Settings
+from avlm.checkpoints.megatron.index import Iteration
+from avlm.config.settings import OMNI_LOADERS, Settings
+from avlm.console import warn
 from avlm.errors import RefusedError
 from avlm.inference.common.models import BUILT_IN
 
@@ -26,6 +28,7 @@ class ModelSources:
     checkpoint: Checkpoint
     adapter: Path | None = None
     fallback: Path | None = None  # hf_model_path, if the checkpoint lacks something or its code is wanted
+    megatron_adapter: Iteration | None = None  # what `adapter` holds, if Megatron-Bridge wrote it
 
     def folder_with(self, *names: str) -> Path:
         """The checkpoint's folder, unless only the fallback holds one of these files."""
@@ -54,18 +57,22 @@ class ModelSources:
 
     def fingerprints(self) -> dict[str, str | None]:
         folders = [self.checkpoint.folder, *filter(None, [self.fallback])]
-        return {
-            "weights": fingerprint(folders, self.checkpoint.weight_files),
-            "adapter": fingerprint([self.adapter], [self.adapter / ADAPTER_WEIGHTS]) if self.adapter else None,
-        }
+        weights, adapter = fingerprint(folders, self.checkpoint.weight_files, self.checkpoint.megatron), None
+        if self.adapter:
+            adapter = fingerprint([self.adapter], [self.adapter / ADAPTER_WEIGHTS], self.megatron_adapter)
+        return {"weights": weights, "adapter": adapter}
 
 
 def find_sources(settings: Settings) -> ModelSources:
-    adapter = find_adapter(settings.adapter_path, settings.cite("adapter_path")) if settings.adapter_path else None
+    adapter, megatron_adapter = None, None
+    if settings.adapter_path:
+        adapter, megatron_adapter = find_adapter(settings.adapter_path, settings.cite("adapter_path"))
     if settings.model_name not in BUILT_IN:
+        _check_megatron_settings(settings, [megatron_adapter])
         return ModelSources(_foreign_checkpoint(settings), adapter)
 
     checkpoint = find_checkpoint(settings.model_path, settings.cite("model_path"))
+    _check_megatron_settings(settings, [checkpoint.megatron, megatron_adapter])
     if adapter and checkpoint.is_sft and not settings.allow_adapter_on_sft:
         raise RefusedError(
             f"{settings.cite('model_path')} is an SFT checkpoint, and {settings.cite('adapter_path')} would be merged "
@@ -81,7 +88,23 @@ def find_sources(settings: Settings) -> ModelSources:
         lacking = [names for names in lacking if not _holds_any(fallback, names)]
     if lacking:
         raise RefusedError(f"{checkpoint.folder} has no {lacking[0][0]}; set hf_model_path to a model that has one")
-    return ModelSources(checkpoint, adapter, fallback)
+    return ModelSources(checkpoint, adapter, fallback, megatron_adapter)
+
+
+def _check_megatron_settings(settings: Settings, candidates: list[Iteration | None]) -> None:
+    iterations = list(filter(None, candidates))
+    if iterations and (settings.model_name not in OMNI_LOADERS or settings.trust_remote_code):
+        raise RefusedError(
+            f"{iterations[0].folder} is a Megatron checkpoint; "
+            "it needs model_name: nemotron_omni_mbridge, without trust_remote_code"
+        )
+    if settings.is_fsdp is None or settings.model_name != "nemotron_omni_mbridge":
+        return
+    if not iterations:
+        warn(f"{settings.cite('is_fsdp')} has no effect: it describes Megatron checkpoints")
+    for iteration in iterations:
+        if settings.is_fsdp != (iteration.format == "fsdp_dtensor"):
+            warn(f"{settings.cite('is_fsdp')}, but {iteration.folder} is {iteration.format} and is read as that")
 
 
 def _foreign_checkpoint(settings: Settings) -> Checkpoint:

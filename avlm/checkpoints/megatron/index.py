@@ -1,0 +1,120 @@
+"""What one saved iteration holds, and where. Needs no torch."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from avlm.checkpoints.megatron import inert_pickle
+from avlm.errors import RefusedError, list_names
+
+METADATA = ".metadata"
+RUN_CONFIG = "run_config.yaml"
+_NOT_WEIGHTS = re.compile(r"^(optimizer|opt_param_scheduler|rng_state|rerun_state_machine)|_extra_state")
+
+
+class Chunk(NamedTuple):
+    """A part of a tensor, as a file of `torch.save` inside a rank's file."""
+
+    offsets: tuple[int, ...]
+    shape: tuple[int, ...]
+    path: Path
+    span: range
+
+
+class Entry(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+    chunks: list[Chunk]
+
+
+@dataclass(frozen=True, eq=False)
+class Iteration:
+    folder: Path
+    weights: dict[str, Entry]
+    run_config: dict[str, Any]
+    has_optimizer_state: bool
+
+    @property
+    def format(self) -> str:
+        return "fsdp_dtensor" if any(key.startswith("model.") for key in self.weights) else "torch_dist"
+
+    @property
+    def is_adapter(self) -> bool:
+        return any(".adapter." in key for key in self.weights)
+
+    def section(self, name: str) -> dict[str, Any]:
+        section = self.run_config.get(name)
+        return section if isinstance(section, dict) else {}
+
+
+def is_iteration(folder: Path) -> bool:
+    """Complete or not."""
+    return (folder / METADATA).exists() or any(folder.glob("*.distcp"))
+
+
+def read_iteration(folder: Path) -> Iteration:
+    for name in (METADATA, RUN_CONFIG):
+        if not (folder / name).is_file() or not (folder / name).stat().st_size:
+            raise RefusedError(f"{folder} is half written: its {name} is missing or empty")
+    try:
+        metadata = inert_pickle.loads((folder / METADATA).read_bytes()).state
+        stored = {_chunk_key(index.state): _place(info.state) for index, info in metadata["storage_data"].items()}
+        paths = {name: folder / name for name, _ in stored.values()}
+        entries = {key: entry.state for key, entry in metadata["state_dict_metadata"].items()}
+        weights = {
+            key: _entry(key, entry, stored, paths)
+            for key, entry in entries.items()
+            if entry and "chunks" in entry and not _NOT_WEIGHTS.search(key)
+        }
+    except RefusedError:
+        raise
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise RefusedError(f"{folder / METADATA} is damaged or half written: {error!r}") from None
+    _require_whole_files(folder, list(stored.values()))
+    has_optimizer_state = any(key.startswith("optimizer") for key in entries)
+    return Iteration(folder, weights, _read_run_config(folder / RUN_CONFIG), has_optimizer_state)
+
+
+def _chunk_key(index: dict[str, Any]) -> tuple[str, tuple[int, ...]]:
+    return index["fqn"], tuple(index.get("offset") or ())
+
+
+def _place(info: dict[str, Any]) -> tuple[str, range]:
+    return info["relative_path"], range(info["offset"], info["offset"] + info["length"])
+
+
+def _entry(key: str, entry: dict[str, Any], stored: dict[Any, tuple[str, range]], paths: dict[str, Path]) -> Entry:
+    chunks = []
+    for chunk in entry["chunks"]:
+        offsets, shape = tuple(chunk.state["offsets"]), tuple(chunk.state["sizes"])
+        if all(shape) and (key, offsets) in stored:  # a chunk with no bytes leaves a gap, which is refused later
+            name, span = stored[key, offsets]
+            chunks.append(Chunk(offsets, shape, paths[name], span))
+    return Entry(tuple(entry["size"]), entry["properties"].state[0].__name__, chunks)
+
+
+def _require_whole_files(folder: Path, places: list[tuple[str, range]]) -> None:
+    sizes: dict[str, int] = {}
+    for name, span in places:
+        sizes[name] = max(span.stop, sizes.get(name, 0))
+    for name in sizes:
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise RefusedError(f"{folder / METADATA} points outside its folder, at {name}")
+    if missing := sorted(name for name in sizes if not (folder / name).is_file()):
+        raise RefusedError(f"{folder} lacks {list_names(missing)}, which its {METADATA} lists")
+    for name, needed in sizes.items():
+        if (size := (folder / name).stat().st_size) < needed:
+            raise RefusedError(f"{folder / name} is half written: it has {size:,} of {needed:,} bytes")
+
+
+def _read_run_config(path: Path) -> dict[str, Any]:
+    try:
+        config = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except (OSError, yaml.YAMLError) as error:
+        raise RefusedError(f"can't read {path}: {error}") from None
+    if not isinstance(config, dict):
+        raise RefusedError(f"{path} should hold a mapping")
+    return config

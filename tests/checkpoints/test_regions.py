@@ -1,0 +1,86 @@
+"""A region of a weight is that part of the whole, and costs only its own bytes."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from avlm.checkpoints import omni_names, stored
+from avlm.checkpoints.edits import LowRank, Weight
+from avlm.checkpoints.fill import Copy, fill
+from avlm.checkpoints.weight_map import WeightMap
+from avlm.errors import RefusedError
+from avlm.inference.common.models.nemotron_omni_hf import empty_model
+from avlm.inference.common.models.omni_setup import build_config
+from avlm.inference.common.models.omni_weights import plan_weights
+from avlm.inference.common.models.sources import find_sources
+from tests.checkpoints.helpers import load, save_rank_shards
+from tests.support.inputs import make_settings
+
+BASES = ["published", "shards", "megatron/b08_dist_base_tp2ep1etp2", "megatron/b05_fsdp_base_tp2ep2etp1_dp2"]
+
+
+@pytest.fixture(params=BASES)
+def paths(request, tiny, tmp_path):
+    base = save_rank_shards(tmp_path, tiny / "native") if request.param == "shards" else tiny / request.param
+    return {"model_path": base, "hf_model_path": tiny / "config-only", "allow_adapter_on_sft": True}
+
+
+def planned(**values):
+    sources = find_sources(make_settings(**values))
+    config = build_config(sources.config_folder)
+    model = WeightMap(empty_model(config, 2, torch.float32), omni_names.model_names)
+    weights = plan_weights(sources, config, model).weights
+    return {name: weight for name, weight in weights.items() if name.startswith("language_model.")}
+
+
+def middle(size):
+    return slice(size // 3, size - size // 4)
+
+
+def test_regions_of_merged_weights_equal_the_whole_models(tiny, paths, monkeypatch):
+    paths["adapter_path"] = tiny / "megatron/b08_dist_loraexp_tp1ep2etp1"
+    whole = WeightMap(load(**paths).model).targets
+    monkeypatch.setattr(stored, "READ_BYTES", 300)
+    copies = {}
+    for name, weight in planned(**paths).items():
+        region = tuple(map(middle, whole[name].shape))
+        copies[name] = Copy(weight, torch.empty_like(whole[name][region]), region)
+    fill(list(copies.values()))
+
+    for name, (_, target, region) in copies.items():
+        torch.testing.assert_close(target, whole[name][region], atol=1e-6, rtol=0)
+
+
+def test_rows_outside_a_region_are_not_read(paths, monkeypatch):
+    sizes, read = [], stored.Block.read
+
+    def counted_read(*where):
+        data = read(*where)
+        sizes.append(data.untyped_storage().nbytes())
+        return data
+
+    monkeypatch.setattr(stored.Block, "read", counted_read)
+    for name, weight in planned(**paths).items():
+        sizes.clear()
+        assert weight.base.read((middle(weight.base.shape[0]),)).nbytes == sum(sizes), name
+
+
+@given(st.slices(7), st.slices(5), st.booleans(), st.booleans())
+def test_a_region_of_any_update_is_that_part_of_the_whole(rows, columns, transposed, dora):
+    torch.manual_seed(0)
+    region, base = (slice(rows.start, rows.stop), slice(columns.start, columns.stop)), torch.randn(7, 5)
+    outputs, inputs = (5, 7) if transposed else (7, 5)
+    magnitude = torch.rand(outputs) if dora else None
+    weight = Weight(base, LowRank(torch.randn(2, inputs), torch.randn(outputs, 2), 1.5, magnitude, transposed))
+    whole, part = torch.empty(7, 5), torch.empty_like(base[region])
+    weight.copy_to(whole)
+    weight.copy_to(part, region)
+    torch.testing.assert_close(part, whole[region])
+
+
+@pytest.mark.parametrize("rows", [[(0, 3), (2, 1)], [(0, 2), (3, 2)], [(-1, 2), (2, 2)], [(1, 4)], []], ids=str)
+def test_shards_that_overlap_or_stick_out_are_refused(rows):
+    shards = [stored.Piece((start, 0), (height, 2), None, (0, 0)) for start, height in rows]
+    with pytest.raises(RefusedError, match="don't cover w exactly once"):
+        stored.from_shards("w", (4, 2), torch.float32, shards)
