@@ -1,0 +1,73 @@
+"""Writes a base and its adapter as one folder that stock transformers loads."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import torch
+import transformers
+
+from avlm.checkpoints.fill import merge_into_loaded
+from avlm.config.settings import Settings
+from avlm.errors import RefusedError
+from avlm.inference.common.models import BUILT_IN, find_loader, omni_export
+from avlm.inference.common.models.base import Placement
+from avlm.inference.common.models.sources import ModelSources, find_sources
+from avlm.inference.common.models.stock import load_pretrained
+
+
+def export_model(settings: Settings, output: Path) -> dict[str, str]:
+    """The folder appears whole or not at all. Returns what was learnt from the checkpoint."""
+    if settings.model_name not in BUILT_IN:
+        find_loader(settings)  # names the loaders, if this is none
+        raise RefusedError(f"{settings.cite('model_name')} is a plug-in, and only it knows how to save its model")
+    if settings.trust_remote_code:
+        raise RefusedError(f"{settings.cite('trust_remote_code')}, but an export runs on transformers' own code")
+    output = output.resolve()
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise RefusedError(f"{output} already exists; give a new or empty folder as --output")
+    sources = find_sources(settings)
+    dtype = None if settings.dtype == "auto" else getattr(torch, settings.dtype)
+    write = _write_stock_model if settings.model_name == "hf_vlm" else omni_export.write
+    scratch = None
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=f".{output.name}.", dir=output.parent))
+        draft = scratch / "draft"  # made with the user's permissions, unlike its parent
+        draft.mkdir()
+        details = write(settings, sources, dtype, draft)
+        for file in draft.glob("*.safetensors"):  # the library may write them for their owner alone
+            shutil.copymode(draft / "config.json", file)
+        draft.replace(output)
+    except OSError as error:
+        raise RefusedError(f"can't write {output}: {error.strerror or error}") from None
+    finally:
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)
+    return details
+
+
+def _write_stock_model(
+    settings: Settings, sources: ModelSources, dtype: torch.dtype | None, folder: Path
+) -> dict[str, str]:
+    try:
+        config = transformers.AutoConfig.from_pretrained(sources.config_folder, trust_remote_code=False)
+        if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            raise ValueError(f"{config.model_type} is not one of its video-language models")
+        processor = transformers.AutoProcessor.from_pretrained(sources.processor_folder, trust_remote_code=False)
+    except (OSError, ValueError, ImportError) as error:
+        raise RefusedError(f"transformers can't load {settings.cite('model_path')}: {error}") from None
+    if config.model_type == "nemotron_h_omni":
+        raise RefusedError(f"{settings.cite('model_path')} is Nemotron Omni; use model_name: nemotron_omni_hf")
+    placement = Placement(torch.device("cpu"), dtype or config.dtype or torch.float32)
+    model = load_pretrained(transformers.AutoModelForImageTextToText, config, settings, sources, placement)
+    details = {"dtype": placement.dtype_name}
+    if sources.adapter:
+        details["adapter"] = f"merged into {merge_into_loaded(model, sources.adapter)} tensors"
+        head = model.get_output_embeddings()
+        if head is not None and head.weight is not model.get_input_embeddings().weight:
+            # Or loading would tie them again, and lose what the adapter did to one of them.
+            model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return details
