@@ -1,7 +1,7 @@
 """A tensor on disk, as pieces of files. Cutting and joining read nothing, and a read touches only its region."""
 
 import math
-import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +14,21 @@ from avlm.errors import RefusedError
 
 Shape = tuple[int, ...]
 Region = tuple[slice, ...]  # without steps; the axes that it leaves out are whole
-READ_BYTES = 32 << 20  # the most that one read holds in memory
+READ_BYTES = 16 << 20  # larger pieces are read in parts
+
+
+class _Scratch(threading.local):
+    """Each thread reuses one buffer: fresh memory for every read costs page faults, and the allocator hoards it."""
+
+    buffer = torch.empty(0, dtype=torch.uint8)
+
+    def take(self, size: int) -> torch.Tensor:
+        if len(self.buffer) < size:
+            self.buffer = torch.empty(max(size, READ_BYTES), dtype=torch.uint8)
+        return self.buffer[:size]
+
+
+_scratch = _Scratch()
 
 
 class Block(NamedTuple):
@@ -26,14 +40,14 @@ class Block(NamedTuple):
     strides: Shape
 
     def read(self, origin: Shape, shape: Shape) -> torch.Tensor:
-        """With plain reads: mapped files are slow on network file systems, and count as the process's memory."""
+        """Valid until this thread's next read. It maps no file, as mapped pages count as the process's memory."""
         first = sum(index * stride for index, stride in zip(origin, self.strides, strict=True))
         strides = self.strides[len(self.strides) - len(shape) :]
         count = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        data = torch.empty(count * self.dtype.itemsize, dtype=torch.uint8)
+        data = _scratch.take(count * self.dtype.itemsize)
         try:
             with self.path.open("rb") as file:
-                file.seek(self.start + first * self.dtype.itemsize, os.SEEK_SET)
+                file.seek(self.start + first * self.dtype.itemsize)
                 if file.readinto(data.numpy().data) != len(data):
                     raise RefusedError(f"{self.path} is damaged or half written: it ends inside a tensor")
         except OSError as error:

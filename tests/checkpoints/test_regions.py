@@ -53,14 +53,8 @@ def test_regions_of_merged_weights_equal_the_whole_models(tiny, paths, monkeypat
 
 
 def test_rows_outside_a_region_are_not_read(paths, monkeypatch):
-    sizes, read = [], stored.Block.read
-
-    def counted_read(*where):
-        data = read(*where)
-        sizes.append(data.untyped_storage().nbytes())
-        return data
-
-    monkeypatch.setattr(stored.Block, "read", counted_read)
+    sizes, take = [], stored._scratch.take
+    monkeypatch.setattr(stored._scratch, "take", lambda size: sizes.append(size) or take(size))
     for name, weight in planned(**paths).items():
         sizes.clear()
         assert weight.base.read((middle(weight.base.shape[0]),)).nbytes == sum(sizes), name
