@@ -1,6 +1,7 @@
 """A tensor on disk, as pieces of files. Cutting and joining read nothing, and a read touches only its region."""
 
 import math
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -45,11 +46,13 @@ class Block(NamedTuple):
         strides = self.strides[len(self.strides) - len(shape) :]
         count = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
         data = _scratch.take(count * self.dtype.itemsize)
+        position, unread = self.start + first * self.dtype.itemsize, data.numpy().data
         try:
-            with self.path.open("rb") as file:
-                file.seek(self.start + first * self.dtype.itemsize)
-                if file.readinto(data.numpy().data) != len(data):
-                    raise RefusedError(f"{self.path} is damaged or half written: it ends inside a tensor")
+            with self.path.open("rb", buffering=0) as file:
+                while unread:
+                    if not (size := os.preadv(file.fileno(), [unread], position)):
+                        raise RefusedError(f"{self.path} is damaged or half written: it ends inside a tensor")
+                    position, unread = position + size, unread[size:]
         except OSError as error:
             raise RefusedError(f"can't read {self.path}: {error.strerror}") from None
         return data.view(self.dtype).as_strided(shape, strides)

@@ -195,6 +195,7 @@ def test_optimizer_state_and_padding_are_skipped_unread(bridge, twin, copy, monk
 def test_chunks_are_read_as_torch_reads_them(copy):
     base = torch.arange(120.0).view(4, 5, 6)
     odd = {"transposed": base[0].T, "offset": base[2], "scalar": torch.tensor(3), "half": base.half().permute(2, 0, 1)}
+    odd |= {"rows first": base[0, :, :5].clone(), "columns first": base[0, :, :5].clone().T}  # alike but for strides
     iteration = edit_weights(copy(DIST), lambda tensors: tensors.update(odd))
     opened = open_chunks(read_iteration(iteration))
     torch.testing.assert_close({key: opened[key].read() for key in odd}, odd, atol=0, rtol=0, check_stride=False)
