@@ -134,6 +134,7 @@ def test_another_video_model_keeps_an_adapter_on_its_tied_head(tmp_path):
     assert base.lm_head.weight is base.get_input_embeddings().weight
     torch.testing.assert_close(merged.lm_head.weight, base.lm_head.weight + 2 * b @ a)
     assert merged.get_input_embeddings().weight.equal(base.lm_head.weight)
+    assert not merged.config.tie_word_embeddings
 
 
 def test_a_refused_export_leaves_nothing_and_overwrites_nothing(own_copy, tmp_path):

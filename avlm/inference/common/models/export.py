@@ -66,7 +66,7 @@ def _write_stock_model(
         details["adapter"] = f"merged into {merge_into_loaded(model, sources.adapter)} tensors"
         head = model.get_output_embeddings()
         if head is not None and head.weight is not model.get_input_embeddings().weight:
-            # Or loading would tie them again, and lose what the adapter did to one of them.
+            # Or a loader may tie them again, and lose what the adapter did to one of them.
             model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
