@@ -36,8 +36,8 @@ from avlm.checkpoints.weight_map import WeightMap
 from avlm.config.resolve import Override, resolve_settings
 from avlm.console import silence
 from avlm.inference.common.models import nemotron_omni_hf, omni_setup
+from avlm.inference.common.models.base import Placement
 from avlm.inference.common.models.export import export_model
-from avlm.inference.common.models.placement import choose_placement
 from avlm.inference.common.models.sources import find_sources
 
 FORMATS = ("safetensors", "torch_dist", "fsdp_dtensor")
@@ -190,7 +190,7 @@ def measure_load(folder, kind, device):
     """Seconds, the model's bytes, host bytes beyond them, and a checksum."""
     silence()
     settings, aside = settings_for(folder, kind, device), []
-    placement, build_processor = choose_placement(settings), omni_setup.build_processor
+    placement, build_processor = Placement(torch.device(device), torch.bfloat16), omni_setup.build_processor
 
     def timed_build_processor(*arguments):
         started = time.perf_counter()

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from avlm.engine.jobs import Decoding
 from avlm.inference.common.models import find_loader
-from avlm.inference.common.models.placement import choose_placement
+from avlm.inference.common.models.base import Placement
 from avlm.inference.common.models.sources import find_sources
 from tests.support.engines import LogitsLog, answer_all, hybrid_engine, make_job, omni_prompter
 from tests.support.inputs import make_settings, noise_clip, question_row
@@ -29,7 +29,8 @@ class Loaded(NamedTuple):
 
 def run_loader(model_path, **values):
     settings = make_settings(model_path=model_path, device="cpu", **values)
-    return find_loader(settings)(settings, find_sources(settings), choose_placement(settings))
+    dtype = torch.float32 if settings.dtype == "auto" else getattr(torch, settings.dtype)
+    return find_loader(settings)(settings, find_sources(settings), Placement(torch.device("cpu"), dtype))
 
 
 def load(model_path, **values):

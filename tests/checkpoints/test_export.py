@@ -108,9 +108,9 @@ def test_temporal_size_1_works_in_transformers_and_here_again(own_copy, tmp_path
     run, folder = load(fold(own_copy)), export(tmp_path / "out", model_path=own_copy)
     stock, processor = stock_model(folder), transformers.AutoProcessor.from_pretrained(folder)
 
-    assert logit_gap(fast_answers(run), stock, processor) < 1e-4
     assert_same_weights(load(folder).model, run.model)
     assert_same_weights(load(export(tmp_path / "again", model_path=folder)).model, run.model)
+    assert logit_gap(fast_answers(run), stock, processor) < 1e-4
 
 
 def test_another_video_model_keeps_an_adapter_on_its_tied_head(tmp_path):

@@ -10,6 +10,7 @@ from avlm.config.settings import Settings
 from avlm.console import warn
 from avlm.engine.jobs import Decoding, Engine
 from avlm.engine.plain import PlainEngine
+from avlm.engine.replica import Replica
 from avlm.inference.common.models.prompter import Prompter
 from avlm.inference.common.models.sources import ModelSources
 
@@ -24,6 +25,8 @@ _GENERATE_ONLY_OPTIONS = (
 class Placement:
     device: torch.device
     dtype: torch.dtype
+    replica: Replica = field(default_factory=Replica)
+    ranks_on_device: int = 1
 
     @property
     def dtype_name(self) -> str:
@@ -35,6 +38,7 @@ class LoadedModel:
     prompter: Prompter
     start_engine: Callable[[], Engine]  # allocates state and compiles kernels, so it is timed apart from loading
     details: dict[str, str] = field(default_factory=dict)  # what was learnt from the checkpoint, to show and record
+    follow: Callable[[], None] | None = None  # what a replica's other ranks run, if the model is split
 
 
 Loader = Callable[[Settings, ModelSources, Placement], LoadedModel]

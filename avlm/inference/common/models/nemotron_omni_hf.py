@@ -12,7 +12,8 @@ from avlm.checkpoints.weight_map import WeightMap
 from avlm.config.settings import Settings
 from avlm.engine.hybrid.encoders import OmniEncoder
 from avlm.engine.hybrid.runner import HybridRunner
-from avlm.engine.hybrid.stack import why_unsupported
+from avlm.engine.hybrid.sizing import Sizing
+from avlm.engine.hybrid.stack import LayerStack, why_unsupported
 from avlm.engine.jobs import Engine
 from avlm.engine.scheduler import Scheduler
 from avlm.errors import RefusedError
@@ -36,7 +37,7 @@ def load(settings: Settings, sources: ModelSources, placement: Placement) -> Loa
     processor = omni_setup.build_processor(sources, config, video)
     model = allocate_model(config, video.temporal_size, placement)
     model.generation_config = omni_setup.build_generation_config(sources, config, processor.tokenizer)
-    loaded = assemble(settings, model, processor, details)  # it may refuse a setting, so it comes before the long read
+    loaded = assemble(settings, model, processor, details, placement)  # it may refuse a setting, so it comes first
 
     weight_map = WeightMap(model, omni_names.model_names)
     plan = plan_weights(sources, config, weight_map)
@@ -90,7 +91,10 @@ def use_video_embedder(model: Any, temporal_size: int) -> None:
         embeddings.patch_projection = embeddings.video_patch_projection
 
 
-def assemble(settings: Settings, model: Any, processor: Any, details: dict[str, str]) -> LoadedModel:
+def assemble(
+    settings: Settings, model: Any, processor: Any, details: dict[str, str], placement: Placement | None = None
+) -> LoadedModel:
+    placement = placement or Placement(model.device, model.dtype)
     plain = runs_plain(settings, model, why_unsupported(model.config.text_config))
     prompter = OmniPrompter(settings, model, processor, raw_frames=not plain)
 
@@ -98,7 +102,8 @@ def assemble(settings: Settings, model: Any, processor: Any, details: dict[str, 
         decoding = decoding_for(settings, model)
         encoder = OmniEncoder(model, processor.video_processor, prompter.frame_size)
         rows = settings.batch_size or (REPRODUCIBLE_ROWS if settings.reproducible else None)
-        runner = HybridRunner(model.language_model, encoder, decoding, rows)
+        stack = LayerStack(model.language_model.model, placement.replica, Sizing(rows, placement.ranks_on_device))
+        runner = HybridRunner(model.language_model, stack, encoder, decoding)
         return Scheduler(runner, decoding)
 
     return LoadedModel(prompter, plain_engine(settings, model) if plain else start_fast_engine, details)

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -78,7 +78,7 @@ class _RemotePrompter(Prompter):
 class _RemoteClip:
     def __init__(self, prompter: _RemotePrompter, clip: Clip | None) -> None:
         self._prompter = prompter
-        self.media: Mapping[str, torch.Tensor] = {}
+        self.media: dict[str, torch.Tensor] = {}
         self._placeholders = ""
         self._inputs: dict[str, Any] = {}
         if clip is None:
