@@ -38,6 +38,7 @@ from avlm.console import silence
 from avlm.inference.common.models import nemotron_omni_hf, omni_setup
 from avlm.inference.common.models.base import Placement
 from avlm.inference.common.models.export import export_model
+from avlm.inference.common.models.omni_model import empty_model
 from avlm.inference.common.models.sources import find_sources
 
 FORMATS = ("safetensors", "torch_dist", "fsdp_dtensor")
@@ -180,7 +181,7 @@ def settings_for(folder, kind, device="cpu"):
 
 def write_checkpoints(folder, experts):
     config = write_config(folder / "config", experts)
-    shapes = megatron_shapes(nemotron_omni_hf.empty_model(config, 2, torch.bfloat16))
+    shapes = megatron_shapes(empty_model(config, 2, torch.bfloat16))
     write_megatron(folder / "torch_dist", shapes, config.text_config, as_torch_dist)
     write_megatron(folder / "fsdp_dtensor", shapes, config.text_config, as_fsdp_dtensor)
     export_model(settings_for(folder, "torch_dist"), folder / "safetensors")
@@ -214,7 +215,7 @@ def measure_load(folder, kind, device):
 def measure_fingerprint(folder):
     """On sparse files with the full-size model's tensors, so it counts our work and not the disk's."""
     config = omni_setup.build_config(stand_in.write_checkpoint(folder / "full-size"))
-    targets = WeightMap(nemotron_omni_hf.empty_model(config, 2, torch.bfloat16), omni_names.model_names).targets
+    targets = WeightMap(empty_model(config, 2, torch.bfloat16), omni_names.model_names).targets
     files = [folder / f"full-size/{number}.safetensors" for number in range(17)]
     for number, path in enumerate(files):
         header, end = {}, 0

@@ -11,7 +11,7 @@ import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import GenerationConfig, TokenizersBackend
 
-from avlm.inference.common.models import nemotron_omni_hf, omni_setup
+from avlm.inference.common.models import nemotron_omni_hf, omni_model, omni_setup
 from avlm.inference.common.models.omni_prompts import OmniPrompter
 
 CONFIG = json.loads((Path(__file__).parent / "omni-full-config.json").read_text())
@@ -102,11 +102,11 @@ class RandomWeights:
         config = omni_setup.build_config(sources.config_folder)
         self.processor = omni_setup.build_processor(sources, config, video)
         if self.model is None:
-            self.model = nemotron_omni_hf.allocate_model(config, video.temporal_size, placement)
+            self.model = omni_model.allocate_model(config, video.temporal_size, placement)
             self.model.generation_config = GenerationConfig(eos_token_id=SPECIAL_IDS["<|im_end|>"], pad_token_id=0)
             randomise(self.model)
-            nemotron_omni_hf.use_video_embedder(self.model, video.temporal_size)
-        loaded = nemotron_omni_hf.assemble(settings, self.model, self.processor, {})
+            omni_model.use_video_embedder(self.model, video.temporal_size)
+        loaded = nemotron_omni_hf.assemble(settings, self.model, self.processor, {}, placement)
         prompter = ForcedLengths(settings, self.model, self.processor, loaded.prompter.raw_frames)
 
         def start_engine():

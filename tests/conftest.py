@@ -1,4 +1,6 @@
 import os
+import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -51,3 +53,14 @@ def processor():
     from tests.support import tiny_omni
 
     return tiny_omni.make_processor()
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """What Megatron-Bridge really wrote for a tiny model; see tests/fixtures/README.md."""
+    folder = tmp_path_factory.mktemp("omni-tiny")
+    with tarfile.open(Path(__file__).parent / "fixtures/omni-tiny.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    weights = shutil.ignore_patterns("*.safetensors", "*.index.json")
+    shutil.copytree(folder / "published", folder / "config-only", ignore=weights)
+    return folder

@@ -24,13 +24,17 @@ DRIVER = CHECKOUT_ROOT / "avlm/inference/common/run_inference.py"
 
 
 def command(*words, cwd=CHECKOUT_ROOT, python=sys.executable, **variables):
-    return subprocess.run([python, *map(str, words)], cwd=cwd, env=os.environ | variables, capture_output=True, text=True)
+    return subprocess.run(
+        [python, *map(str, words)], cwd=cwd, env=os.environ | variables, capture_output=True, text=True
+    )
 
 
 @pytest.fixture
 def config(tmp_path, native):
     write_clip(tmp_path / "clip.mp4")
-    write_rows(tmp_path / "rows.jsonl", [hf_row("clip.mp4", "Who?"), hf_row("absent.mp4", "Who?"), hf_row("clip.mp4", "Why?")])
+    write_rows(
+        tmp_path / "rows.jsonl", [hf_row("clip.mp4", "Who?"), hf_row("absent.mp4", "Who?"), hf_row("clip.mp4", "Why?")]
+    )
     (tmp_path / "my.yaml").write_text(f"model_path: {native}\ndata_path: rows.jsonl\nmax_new_tokens: 3\ndevice: cpu\n")
     return tmp_path / "my.yaml"
 
@@ -41,12 +45,18 @@ def test_the_driver_script_takes_its_flags_and_variables_and_reports_failed_rows
 
     assert result.returncode == 3, result.stderr
     assert "2: 1 answered, 1 failed" in result.stderr
-    assert [row["inference_status"] for row in read_rows(tmp_path / "out/step 4/predictions.jsonl")] == ["success", "failed"]
+    assert [row["inference_status"] for row in read_rows(tmp_path / "out/step 4/predictions.jsonl")] == [
+        "success",
+        "failed",
+    ]
 
 
 def test_a_refusal_is_one_message_and_no_traceback(config):
     result = command("-m", "avlm", "run", "--config", config, "--set", "video_fsp=4")
-    assert (result.returncode, result.stderr) == (2, "error: video_fsp (from --set) is not a setting; did you mean video_fps?\n")
+    assert (result.returncode, result.stderr) == (
+        2,
+        "error: video_fsp (from --set) is not a setting; did you mean video_fps?\n",
+    )
 
 
 def test_status_and_a_partial_merge_need_only_the_folder_and_no_torch(config, tmp_path, monkeypatch):
@@ -57,7 +67,8 @@ def test_status_and_a_partial_merge_need_only_the_folder_and_no_torch(config, tm
     (folder / "predictions.jsonl").unlink()
     (tmp_path / "rows.jsonl").unlink()
     helped, status, merged = (
-        command("-X", "importtime", "-m", "avlm", *words) for words in (["--help"], ["status", folder, "--json"], ["merge", folder])
+        command("-X", "importtime", "-m", "avlm", *words)
+        for words in (["--help"], ["status", folder, "--json"], ["merge", folder])
     )
 
     assert all(result.returncode == 0 and " torch\n" not in result.stderr for result in (helped, status, merged))

@@ -11,13 +11,13 @@ SIZE_KEYS = ("tensor_model_parallel_size", "expert_model_parallel_size", "expert
 
 
 class Share(NamedTuple):
-    """Part `index` of `count` equal ones."""
+    """One of several equal parts."""
 
-    index: int = 0
-    count: int = 1
+    part: int = 0
+    parts: int = 1
 
     def of(self, size: int, offset: int = 0) -> slice:
-        return slice(offset + size * self.index // self.count, offset + size * (self.index + 1) // self.count)
+        return slice(offset + size * self.part // self.parts, offset + size * (self.part + 1) // self.parts)
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,9 @@ class Split:
 
     def __str__(self) -> str:
         return f"TP {self.tp}, EP {self.ep} and ETP {self.etp} take {self.size} ranks a replica"
+
+
+WHOLE = Split()
 
 
 def wants_split(settings: Settings) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from avlm.config import environment
+from avlm.config.parallelism import wants_split
 from avlm.config.settings import KEYS, OMNI_LOADERS, Settings
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import warn
@@ -17,7 +18,6 @@ from avlm.errors import RefusedError
 DEFAULT_OUTPUT_DIR = "avlm/inference/outputs"
 CHECKOUT_ROOT = Path(__file__).resolve().parents[2]
 _INPUT_PATHS = ("data_path", "video_root", "model_path", "adapter_path", "hf_model_path")
-_PARALLEL_SIZES = ("tensor_model_parallel_size", "expert_model_parallel_size", "expert_tensor_parallel_size")
 
 
 class Override(NamedTuple):
@@ -119,13 +119,8 @@ def _validate(values: dict[str, Any], sources: dict[str, str]) -> Settings:
 def _check_combination(settings: Settings) -> None:
     if settings.engine == "megatron":
         raise RefusedError(f"{settings.cite('engine')} is not available in this version; use fast or plain")
-    split = [key for key in _PARALLEL_SIZES if getattr(settings, key) != 1]
-    if settings.fsdp_sharding_strategy != "no_shard":
-        split.append("fsdp_sharding_strategy")
-    if split:
-        raise RefusedError(
-            f"{settings.cite(split[0])}: this version can't split a model over ranks; remove the setting"
-        )
+    if (key := wants_split(settings)) and (settings.model_name not in OMNI_LOADERS or settings.engine != "fast"):
+        raise RefusedError(f"{settings.cite(key)}: only Nemotron Omni on engine fast can be split over ranks")
     if settings.trust_remote_code and settings.engine != "plain":
         raise RefusedError(f"{settings.cite('trust_remote_code')} needs engine: plain")
     if settings.vision_projector_activation != "relu2" and (

@@ -122,3 +122,8 @@ ANSWER_KEYS = (
     "max_new_tokens", "repetition_penalty", "no_repeat_ngram_size", "engine", "reproducible",
     "vision_projector_activation",
 )  # fmt: skip
+# With `reproducible` it must agree on these too, since they move the rounding.
+ROUNDING_KEYS = (
+    "batch_size", "fsdp_sharding_strategy", "tensor_model_parallel_size", "expert_model_parallel_size",
+    "expert_tensor_parallel_size",
+)  # fmt: skip

@@ -79,7 +79,7 @@ def _video_parts(fields: dict[str, Any]) -> list[dict[str, Any]]:
     turns = conversation if isinstance(conversation, list) else []
     contents = [turn.get("content") for turn in turns if isinstance(turn, dict)]
     parts = [part for content in contents if isinstance(content, list) for part in content if isinstance(part, dict)]
-    return [part for part in parts if part.get("type") in _VIDEO_PART_TYPES]
+    return [part for part in parts if _kind(part) in _VIDEO_PART_TYPES]
 
 
 def _hf_turns(fields: dict[str, Any], joiner: str) -> list[Turn]:
@@ -87,7 +87,7 @@ def _hf_turns(fields: dict[str, Any], joiner: str) -> list[Turn]:
     for turn in _objects(_hf_conversation(fields), "conversation"):
         content = turn.get("content")
         parts = _objects(content, "content") if isinstance(content, list) else [{"type": "text", "text": content}]
-        kinds = [part.get("type", "text") for part in parts]
+        kinds = [_kind(part) for part in parts]
         if unknown := [kind for kind in kinds if kind != "text" and kind not in _VIDEO_PART_TYPES]:
             raise RowError(f"a content part has the type {unknown[0]!r}; only text and video parts can be shown")
         texts = [_text(part.get("text")) for part, kind in zip(parts, kinds, strict=True) if kind == "text"]
@@ -118,6 +118,10 @@ def _objects(value: Any, name: str) -> list[dict[str, Any]]:
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         raise RowError(f"`{name}` should be a list of objects")
     return value
+
+
+def _kind(part: dict[str, Any]) -> str:
+    return str(part.get("type", "text")).strip().lower()
 
 
 def _role(name: Any) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from avlm.config.parallelism import Split
+from avlm.config.parallelism import WHOLE, Split
 from avlm.engine.devices import OutOfStepError
 
 # A rank that dies ends the others through torchrun, so waiting needs no limit.
@@ -27,7 +27,7 @@ class Replica:
     ) -> None:
         """`meet` returns a store of the replica's own, once all its ranks have called it."""
         self.size, self.rank = size, rank
-        self.split = Split()
+        self.split = WHOLE
         self._meet, self._use_nccl = meet, use_nccl
         self._groups: dict[int, Any] = {}  # by size: the run of neighbouring ranks that this one is in
         self._in_step = False

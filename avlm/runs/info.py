@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from avlm.config.settings import ANSWER_KEYS, Settings
+from avlm.config.settings import ANSWER_KEYS, ROUNDING_KEYS, Settings
 from avlm.errors import RefusedError
 from avlm.runs.files import publish
 
@@ -97,7 +97,7 @@ class RunInfo(BaseModel):
             if self.fingerprints.get(key) != earlier.fingerprints.get(key)
         ]
         # A run from before a setting existed behaved as its default does.
-        defaults = {key: Settings.model_fields[key].default for key in (*ANSWER_KEYS, "batch_size")}
+        defaults = {key: Settings.model_fields[key].default for key in (*ANSWER_KEYS, *ROUNDING_KEYS)}
         before, after = ({**defaults, **info.settings, "dtype": info.dtype} for info in (earlier, self))
-        keys = (*ANSWER_KEYS, "dtype", *["batch_size"] * after["reproducible"])
+        keys = (*ANSWER_KEYS, "dtype", *ROUNDING_KEYS * after["reproducible"])
         return changes + [f"{key} was {before[key]} and is {after[key]}" for key in keys if before[key] != after[key]]

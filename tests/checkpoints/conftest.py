@@ -1,11 +1,9 @@
 import shutil
-import tarfile
-from pathlib import Path
 
 import pytest
 from safetensors.torch import load_file
 
-from tests.checkpoints.helpers import IN_PROJ, copy_without_weights, low_rank, save_adapter
+from tests.checkpoints.helpers import IN_PROJ, low_rank, save_adapter
 from tests.support import tiny_omni
 
 
@@ -18,16 +16,6 @@ def original():
 @pytest.fixture(scope="package")
 def published(native, tmp_path_factory):
     return tiny_omni.save_published(tmp_path_factory.mktemp("published") / "model", native)
-
-
-@pytest.fixture(scope="package")
-def tiny(tmp_path_factory):
-    """What Megatron-Bridge really wrote for a tiny model; see tests/fixtures/README.md."""
-    folder = tmp_path_factory.mktemp("omni-tiny")
-    with tarfile.open(Path(__file__).parents[1] / "fixtures/omni-tiny.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    copy_without_weights(folder / "published", folder / "config-only")
-    return folder
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from avlm.checkpoints.edits import LowRank, Weight
 from avlm.checkpoints.fill import Copy, fill
 from avlm.checkpoints.weight_map import WeightMap
 from avlm.errors import RefusedError
-from avlm.inference.common.models.nemotron_omni_hf import empty_model
+from avlm.inference.common.models.omni_model import empty_model
 from avlm.inference.common.models.omni_setup import build_config
 from avlm.inference.common.models.omni_weights import plan_weights
 from avlm.inference.common.models.sources import find_sources

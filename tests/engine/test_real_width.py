@@ -10,7 +10,7 @@ from transformers.models import nemotron_h_omni as omni
 from avlm.config.resolve import CHECKOUT_ROOT
 from avlm.engine.jobs import Decoding
 from avlm.engine.planner import Capacity
-from avlm.inference.common.models import nemotron_omni_hf
+from avlm.inference.common.models import nemotron_omni_hf, omni_model
 from avlm.inference.common.models.base import Placement
 from avlm.inference.common.run_inference import run_inference
 from tests.support import tiny_omni
@@ -36,7 +36,7 @@ def models(gpu):
     built = []
     for dtype in (torch.bfloat16, torch.float32):
         config = omni.NemotronH_Omni_Reasoning_V3_Config(**copy.deepcopy(values))
-        built.append(tiny_omni.randomise(nemotron_omni_hf.allocate_model(config, 2, Placement(gpu, dtype))))
+        built.append(tiny_omni.randomise(omni_model.allocate_model(config, 2, Placement(gpu, dtype))))
         built[-1].language_model.lm_head.weight[: len(tiny_omni.SPECIAL_TOKENS)] = 0
     return built
 
@@ -78,7 +78,10 @@ def test_reproducible_text_does_not_depend_on_the_other_clips_or_their_order(mod
             "base_output_dir": tmp_path,
         }
         settings = make_settings(**paths, max_new_tokens=40, **changes)
-        summary = run_inference(settings, lambda *_: nemotron_omni_hf.assemble(settings, models[0], processor, {}))
+        loaded = nemotron_omni_hf.assemble(
+            settings, models[0], processor, {}, Placement(models[0].device, torch.bfloat16)
+        )
+        summary = run_inference(settings, lambda *_: loaded)
         assert summary.failed == 0
         return {record["id"]: record["reasoning_trace"] for record in read_rows(summary.predictions)}
 

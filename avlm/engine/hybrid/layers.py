@@ -28,7 +28,7 @@ class Layer:
 
     def partial_output(self, projection: Any, x: torch.Tensor) -> torch.Tensor:
         """This rank's term of a projection whose inputs are split. One rank adds the bias."""
-        return F.linear(x, projection.weight, projection.bias if self.replica.split.dense.index == 0 else None)
+        return F.linear(x, projection.weight, projection.bias if self.replica.split.dense.part == 0 else None)
 
     def output(self, projection: Any, x: torch.Tensor) -> torch.Tensor:
         return self.replica.summed(self.partial_output(projection, x), self.replica.split.tp)

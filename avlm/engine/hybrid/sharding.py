@@ -46,18 +46,18 @@ def parts_of(name: str, shape: tuple[int, ...], config: Any, split: Split) -> It
     module = leaf.removeprefix("shared_experts.").split(".")[0]
 
     if module in ("out_proj", "o_proj", "down_proj") and leaf.endswith("weight"):
-        yield Part(name, (slice(None), share.of(shape[1] * share.count)))
+        yield Part(name, (slice(None), share.of(shape[1] * share.parts)))
     elif module in ("k_proj", "v_proj"):
-        copies = max(1, share.count // config.num_key_value_heads)
-        heads = Share(share.index // copies, share.count // copies)
-        yield Part(name, (heads.of(shape[0] * heads.count),))
+        copies = max(1, share.parts // config.num_key_value_heads)
+        heads = Share(share.part // copies, share.parts // copies)
+        yield Part(name, (heads.of(shape[0] * heads.parts),))
     elif module in ("q_proj", "up_proj", "norm", "A_log", "D", "dt_bias"):
-        yield Part(name, (share.of(shape[0] * share.count),))
+        yield Part(name, (share.of(shape[0] * share.parts),))
     elif module in ("in_proj", "conv1d"):
         x, b = config.mamba_num_heads * config.mamba_head_dim, config.n_groups * config.ssm_state_size
         start = 0
         for height in (x, x, b, b, config.mamba_num_heads) if module == "in_proj" else (x, b, b):
-            rows = slice(start // share.count, (start + height) // share.count)
+            rows = slice(start // share.parts, (start + height) // share.parts)
             yield Part(name, (share.of(height, start),), (rows,))
             start += height
     else:

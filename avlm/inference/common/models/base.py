@@ -6,11 +6,13 @@ from typing import Any
 
 import torch
 
+from avlm.config.parallelism import wants_split
 from avlm.config.settings import Settings
 from avlm.console import warn
 from avlm.engine.jobs import Decoding, Engine
 from avlm.engine.plain import PlainEngine
 from avlm.engine.replica import Replica
+from avlm.errors import RefusedError
 from avlm.inference.common.models.prompter import Prompter
 from avlm.inference.common.models.sources import ModelSources
 
@@ -62,6 +64,8 @@ def runs_plain(settings: Settings, model: Any, obstacle: str | None) -> bool:
     for option in _GENERATE_ONLY_OPTIONS:
         if getattr(model.generation_config, option, None):
             obstacle = obstacle or f"its generation config sets {option}"
+    if obstacle and (key := wants_split(settings)):
+        raise RefusedError(f"{settings.cite(key)} needs the fast engine, which can't run this model, as {obstacle}")
     if obstacle:
         warn(
             f"falling back to the plain engine, which is much slower: fast can't run this model exactly, as {obstacle}"

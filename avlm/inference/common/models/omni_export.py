@@ -17,7 +17,7 @@ from avlm.checkpoints.weight_map import WeightMap
 from avlm.config.settings import Settings
 from avlm.errors import RefusedError
 from avlm.inference.common.models import omni_setup
-from avlm.inference.common.models.nemotron_omni_hf import ROUTER_WEIGHTS, empty_model
+from avlm.inference.common.models.omni_model import ROUTER_WEIGHTS, empty_model
 from avlm.inference.common.models.omni_weights import plan_weights
 from avlm.inference.common.models.sources import ModelSources
 
