@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import typer
 
-from avlm.cli import demo, merge, run, status
+from avlm.cli import demo, merge, run, shell, status, submit
 from avlm.console import say
 from avlm.errors import ExitStatus, RunError
 from avlm.processes import interrupt_on_signals
@@ -14,6 +14,8 @@ from avlm.processes import interrupt_on_signals
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
     "run": run.run,
+    "submit": submit.submit,
+    "shell": shell.shell,
     "status": status.status,
     "merge": merge.merge,
 }

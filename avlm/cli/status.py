@@ -12,9 +12,10 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show how far a run is, from any machine that sees its folder."""
+    from avlm.launch.slurm.state import with_slurm_state
     from avlm.runs.status import read_status
 
-    run = read_status(folder)
+    run = with_slurm_state(read_status(folder), folder)
     if as_json:
         typer.echo(run.model_dump_json(indent=2))
         return
@@ -24,6 +25,14 @@ def status(
     if run.rows_per_second:
         to_go = "" if run.seconds_to_go is None else f", {timedelta(seconds=round(run.seconds_to_go))} to go"
         typer.echo(f"rate     {run.rows_per_second:,.1f} rows a second{to_go}")
+    for job in run.slurm_jobs:
+        facts = [
+            job.state + f" ({job.reason})" * bool(job.reason) + f" on {job.nodes}" * bool(job.nodes),
+            job.time_left and f"time left {job.time_left}",
+            job.exit_status is not None and f"exit status {job.exit_status}",
+            job.log and f"log {job.log}",
+        ]
+        typer.echo(f"slurm    job {job.job_id} {', '.join(str(fact) for fact in facts if fact)}")
     for rank in run.ranks:
         ago = timedelta(seconds=round(rank.seconds_since_sign))
         typer.echo(f"rank {rank.rank:<3} {rank.state} on {rank.host}, {rank.rows:,} rows, last seen {ago} ago")

@@ -20,17 +20,18 @@ from avlm.runs.summary import Summary
 
 SETTINGS_FILE = "settings.json"
 RESULT_FILE = "result.json"
+JOIN_SECONDS = 30 * 60  # another node may still be unpacking its container
 
 
 @dataclass(frozen=True)
 class Rendezvous:
-    """Where the nodes of a job meet. One of them hosts it."""
+    """Where the nodes of a job meet."""
 
     nodes: int = 1
     address: str = "127.0.0.1"
     port: int = 0  # any free one
-    is_host: bool = True
-    own_address: str | None = "127.0.0.1"  # by which the other nodes reach this one; None for its host name
+    is_host: bool = True  # false if the store there is up already
+    own_address: str = "127.0.0.1"  # by which the other nodes reach this one
 
 
 def run_ranks(
@@ -68,9 +69,9 @@ def run_ranks(
             "--rdzv-backend=c10d",
             f"--rdzv-endpoint={meeting.address}:{meeting.port}",
             f"--rdzv-id={launch_id}",
-            f"--rdzv-conf=is_host={meeting.is_host},read_timeout=600",
+            f"--rdzv-conf=is_host={meeting.is_host},read_timeout=600,join_timeout={JOIN_SECONDS}",
             f"--log-dir={scratch}",
-            *([f"--local-addr={meeting.own_address}"] if meeting.own_address else []),
+            f"--local-addr={meeting.own_address}",
             *("--no-python", sys.executable, "-P", "-m", "avlm.launch.rank", scratch),
         ]
         try:

@@ -22,8 +22,19 @@ class RankStatus(BaseModel):
     slurm_job_id: str | None
 
 
+class JobStatus(BaseModel):
+    job_id: str
+    state: str  # Slurm's; ENDED once it has forgotten the job, and UNKNOWN if it can't be asked from here
+    reason: str | None = None
+    nodes: str | None = None
+    time_left: str | None = None
+    account: str | None = None
+    exit_status: int | None = None
+    log: Path | None = None
+
+
 class RunStatus(BaseModel):
-    state: str  # not started, loading, running, finished, stopped, crashed or dead
+    state: str  # not started, loading, running, finished, stopped, crashed or dead; by Slurm's word, queued or starting
     rows: int | None = None
     answered: int = 0
     failed: int = 0
@@ -32,6 +43,7 @@ class RunStatus(BaseModel):
     seconds_to_go: float | None = None
     attempts: int = 0
     ranks: list[RankStatus] = []
+    slurm_jobs: list[JobStatus] = []
 
 
 def read_status(run_dir: Path) -> RunStatus:
@@ -63,7 +75,7 @@ def read_status(run_dir: Path) -> RunStatus:
 def _rank_status(sign: Sign) -> RankStatus:
     age = max(0.0, time.time() - sign.time)
     state = "silent" if sign.state != "ended" and age > SILENT_SECONDS else sign.state
-    return RankStatus(**sign.model_dump() | {"state": state}, seconds_since_sign=round(age, 1))
+    return RankStatus.model_validate(sign.model_dump() | {"state": state, "seconds_since_sign": round(age, 1)})
 
 
 def _rate(signs: list[Sign]) -> float | None:

@@ -1,0 +1,43 @@
+"""The flags of the commands that talk to Slurm."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from avlm.config.launch_file import resolve_launch
+
+
+def _flags(
+    *,
+    backend: Annotated[
+        str | None,
+        typer.Option(
+            help="Whose launch_local.yaml to read: automodel (the default) or megatron-bridge.", metavar="NAME"
+        ),
+    ] = None,
+    cluster_params: Annotated[
+        str | None, typer.Option(help="A launch file to read instead. CLUSTER_PARAMS stands for it.", metavar="FILE")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print what would run, and change nothing. DRY_RUN=1 stands for it.")
+    ] = False,
+) -> None:
+    """Only the signature counts."""
+
+
+def takes_launch(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command those flags and `launch`. It goes above `takes_settings`, as the file may name the config."""
+
+    @functools.wraps(command)
+    def with_flags(backend: str | None, cluster_params: str | None, dry_run: bool, **arguments: Any) -> None:
+        launch = resolve_launch(backend, cluster_params)
+        command(launch=launch.model_copy(update={"dry_run": dry_run or launch.dry_run}), **arguments)
+
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "launch"]
+    parameters = [*own, *inspect.signature(_flags).parameters.values()]
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_flags

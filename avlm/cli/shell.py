@@ -1,0 +1,21 @@
+"""avlm shell"""
+
+import shlex
+
+import typer
+
+from avlm.cli.launch_options import takes_launch
+from avlm.config.launch import Launch
+
+
+@takes_launch
+def shell(launch: Launch) -> None:
+    """Open a shell on one Slurm node, in the container and environment that a batch job would have."""
+    from avlm.launch.slurm import commands
+    from avlm.launch.slurm.shell import Shell
+
+    if launch.dry_run:
+        typer.echo(shlex.join(Shell(launch).command()))
+        return
+    commands.require("srun")
+    raise typer.Exit(Shell(launch).open())

@@ -1,0 +1,48 @@
+"""avlm submit"""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from avlm.cli.launch_options import takes_launch
+from avlm.cli.options import takes_settings
+from avlm.config.launch import Launch
+from avlm.config.settings import Settings
+from avlm.console import say
+
+
+@takes_launch
+@takes_settings
+def submit(
+    settings: Settings,
+    launch: Launch,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for the job's end, and exit with its status.")] = False,
+) -> None:
+    """Answer an eval file in a Slurm batch job, which requeues itself until it is done."""
+    from avlm.inference.common import display
+    from avlm.launch.slurm import commands
+    from avlm.launch.slurm import submit as slurm
+    from avlm.launch.slurm.job import BatchJob
+    from avlm.launch.slurm.preflight import check_inputs
+    from avlm.launch.torchrun import with_latest_pinned
+
+    if not launch.dry_run:
+        commands.require("sbatch")
+    job = BatchJob(with_latest_pinned(settings), launch)
+    script = job.script()
+    display.show_settings(job.settings)
+    check_inputs(job.settings, job.nodes.variables)
+    display.show_details({"launch file": launch.file or "none"})
+    for field, source in launch.sources.items():
+        if source.startswith("$"):
+            say(launch.cite(field), style="bold yellow")
+    display.show_details({"ranks": f"{launch.num_nodes} x {job.ranks_per_node}", "logs": job.logs_dir})
+    if launch.dry_run:
+        typer.echo(script, nl=False)
+        return
+    submitted = slurm.submit(job)
+    typer.echo(f"Submitted batch job {submitted.job_id}")
+    say(f"To watch it: avlm status {shlex.quote(str(settings.run_dir))}")
+    if wait:
+        raise typer.Exit(slurm.wait_for(job, submitted))

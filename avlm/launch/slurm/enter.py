@@ -1,0 +1,125 @@
+"""A node's first program: `python enter.py ENVIRONMENT_FILE COMMAND...`. It makes avlm usable and becomes the command.
+
+It runs by its path and on the standard library alone, because an image lacks avlm's dependencies until it has run.
+The command `python` stands for this interpreter.
+"""
+
+import contextlib
+import fcntl
+import importlib.util
+import json
+import os
+import platform
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, NoReturn
+from urllib.parse import unquote, urlparse
+
+PACKAGE = Path(__file__).resolve().parents[2]
+REFUSED = 2
+UCX_LIBRARIES = "/opt/hpcx/ucx/lib"  # NGC's torch needs these, and not the system's
+
+
+def main(environment_file: str, program: str, *arguments: str) -> NoReturn:
+    plan = json.loads(Path(environment_file).read_bytes())
+    os.environ.update(plan["variables"])  # in a container, the image's own values have replaced the job's
+    if plan["in_container"]:
+        os.environ.update(TMPDIR="/tmp", TEMP="/tmp", TMP="/tmp")
+        if Path(UCX_LIBRARIES).is_dir():
+            _put_first("LD_LIBRARY_PATH", UCX_LIBRARIES)
+    if sys.version_info < (3, 11) or importlib.util.find_spec("torch") is None:
+        _refuse(f"{sys.executable} is not Python 3.11 or later with torch; set JOB_PYTHON to one that is")
+    if plan["overlay"]:
+        install_once(plan["overlay"])
+        _put_first("PYTHONPATH", plan["overlay"]["folder"])
+    _offer_avlm(Path(plan["scratch"]))
+    program = sys.executable if program == "python" else program
+    os.execvp(program, [program, *arguments])
+
+
+def _offer_avlm(scratch: Path) -> None:
+    """As a module and as a command. A link brings the package alone, without the login node's packages beside it."""
+    scratch.mkdir(mode=0o700, exist_ok=True)
+    for name in ("bin", "lib"):
+        (scratch / name).mkdir(exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (scratch / "lib/avlm").symlink_to(PACKAGE)
+    (scratch / "bin/avlm").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m avlm "$@"\n')
+    (scratch / "bin/avlm").chmod(0o700)
+    _put_first("PYTHONPATH", str(scratch / "lib"))
+    _put_first("PATH", str(scratch / "bin"))
+    os.environ["AVLM_PYTHON"] = sys.executable
+
+
+def install_once(overlay: dict[str, Any]) -> None:
+    """The lock only saves work. Where it doesn't reach other nodes, the first rename wins."""
+    folder = Path(overlay["folder"])
+    if folder.exists():
+        return
+    version, arch = "{}.{}".format(*sys.version_info), platform.machine()
+    if (version, arch) != (overlay["python_version"], overlay["arch"]):
+        _refuse(
+            f"the overlay's wheels are for Python {overlay['python_version']} on {overlay['arch']}, which the image "
+            f"doesn't have; set CONTAINER_PYTHON_VERSION={version} and CONTAINER_ARCH={arch}"
+        )
+    with folder.with_suffix(".lock").open("a") as lock:
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if folder.exists():
+            return
+        with tempfile.TemporaryDirectory(prefix=".install-", dir=folder.parent) as temporary:
+            draft = Path(temporary, "overlay")
+            _install(overlay, draft)
+            try:
+                draft.rename(folder)
+            except OSError:
+                if not folder.exists():
+                    raise
+
+
+def _install(overlay: dict[str, Any], target: Path) -> None:
+    """Only what the image lacks or has too old, since its torch may be built against its own numpy."""
+    wheels = Path(overlay["wheels"])
+    missing = _missing(wheels, overlay["requirements"]) + _missing(wheels, overlay["without_dependencies"], "--no-deps")
+    names = ", ".join("-".join(wheel.name.split("-")[:2]) for wheel in missing)
+    print(f"preparing the overlay {overlay['folder']} with {names or 'nothing'}", file=sys.stderr)
+    target.mkdir()
+    if missing:
+        _pip_install(wheels, "--no-deps", f"--target={target}", *map(str, missing))
+
+
+def _missing(wheels: Path, requirements: list[str], *options: str) -> list[Path]:
+    if not requirements:
+        return []
+    report = json.loads(_pip_install(wheels, "--dry-run", "--report=-", *options, *requirements))
+    return [wheels / Path(unquote(urlparse(item["download_info"]["url"]).path)).name for item in report["install"]]
+
+
+def _pip_install(wheels: Path, *arguments: str) -> str:
+    pip = next(wheels.glob("pip-*.whl")) / "pip"
+    options = ["--isolated", "--quiet", "--no-cache-dir", "--no-index", f"--find-links={wheels.as_uri()}"]
+    done = subprocess.run(
+        [sys.executable, str(pip), "install", *options, *arguments],
+        env={**os.environ, "PIP_CONFIG_FILE": os.devnull},  # NGC images pin their old versions in pip's config
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        _refuse(f"pip could not prepare the overlay from {wheels}:\n{done.stderr.strip()}")
+    return done.stdout
+
+
+def _put_first(variable: str, folder: str) -> None:
+    os.environ[variable] = os.pathsep.join(filter(None, [folder, os.environ.get(variable)]))
+
+
+def _refuse(message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(REFUSED)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

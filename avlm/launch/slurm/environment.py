@@ -1,0 +1,76 @@
+"""What a batch job and a shell have in common: the container, Python and variables that a node runs with."""
+
+import json
+import sys
+import uuid
+from collections.abc import Iterable
+from importlib.util import find_spec
+from pathlib import Path
+
+from avlm.config.environment import base_folder
+from avlm.config.launch import Launch
+from avlm.console import warn
+from avlm.errors import RefusedError
+from avlm.launch.slurm import enter
+from avlm.launch.slurm.containers import choose_container
+from avlm.launch.slurm.overlay import Overlay, own_requirements
+from avlm.launch.slurm.variables import job_variables
+
+
+class NodeEnvironment:
+    """Making one changes nothing on disk. `needed` are the folders that a container must see."""
+
+    def __init__(self, launch: Launch, needed: Iterable[Path], is_batch: bool) -> None:
+        self._launch = launch
+        self.workdir = launch.workdir or base_folder()
+        if not self.workdir.is_dir():
+            raise RefusedError(f"the job's working directory {self.workdir} does not exist; check WORKDIR")
+        self.scratch = Path("/tmp", f"avlm-{uuid.uuid4().hex[:12]}")
+        self.variables = job_variables(launch, self.scratch, is_batch)
+        caches = [launch.cache_dir, *filter(Path.is_dir, [Path(self.variables["HF_HOME"]).absolute()])]
+        self.container = choose_container(launch, self.workdir, [enter.PACKAGE, *caches, *needed])
+        self._overlay = self._plan_overlay()
+        self._python = launch.job_python or ("python3" if self.container else sys.executable)
+        if not self.container and not launch.job_python and find_spec("torch") is None:
+            raise RefusedError(
+                f"the job would run {sys.executable}, which has no torch; set CONTAINER_IMAGE or JOB_PYTHON"
+            )
+
+    def _plan_overlay(self) -> Overlay | None:
+        launch = self._launch
+        if self.container and launch.container_overlay:
+            if ":" in str(launch.cache_dir):
+                raise RefusedError(f"{launch.cite('cache_dir')} holds a colon, so PYTHONPATH can't name the overlay")
+            return Overlay.plan(launch, self.container.image, [*own_requirements(), *launch.overlay_packages])
+        if self.container and launch.overlay_packages:
+            warn(f"{launch.cite('overlay_packages')} has no effect with {launch.cite('container_overlay')}")
+        return None
+
+    def prepare(self) -> None:
+        make_folder(self._launch.cache_dir, "CACHE_DIR")
+        if self._overlay:
+            self._overlay.download()
+
+    def write(self, file: Path) -> None:
+        """The file that `enter` reads. It is private, since launch.yaml may export a token."""
+        plan = {
+            "variables": self._launch.exported | self.variables,
+            "in_container": self.container is not None,
+            "overlay": self._overlay and self._overlay.model_dump(mode="json"),
+            "scratch": str(self.scratch),
+        }
+        file.touch(mode=0o600)
+        file.write_text(json.dumps(plan, indent=2))
+
+    def srun_arguments(self, file: Path, container_name: str | None = None) -> list[str]:
+        """What goes between srun's own options and the command."""
+        container = self.container.srun_arguments(container_name) if self.container else []
+        # srun would look for a bare name on the node's PATH, and not the image's.
+        return [*container, "/usr/bin/env", self._python, str(Path(enter.__file__).resolve()), str(file)]
+
+
+def make_folder(path: Path, key: str) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RefusedError(f"can't make {path}: {error.strerror}; check {key}") from None

@@ -1,0 +1,139 @@
+"""A batch job before it is submitted: its options, its script and its log folder."""
+
+import re
+import shlex
+import shutil
+import uuid
+from datetime import datetime
+from pathlib import Path
+
+import jinja2
+import yaml
+
+from avlm.config.environment import base_folder
+from avlm.config.launch import Launch
+from avlm.config.settings import Settings
+from avlm.console import warn
+from avlm.errors import ExitStatus, RefusedError
+from avlm.launch.slurm import job_folder
+from avlm.launch.slurm.environment import NodeEnvironment, make_folder
+from avlm.runs.heartbeat import STATUS
+
+DEFAULT_LOGS_DIR = "avlm/inference/logs"
+_TEMPLATE = Path(__file__).with_name("job.sh.jinja")
+
+
+class BatchJob:
+    """Making one changes nothing on disk."""
+
+    def __init__(self, settings: Settings, launch: Launch) -> None:
+        self.settings, self.launch = settings, launch
+        self.ranks_per_node = _ranks_per_node(settings, launch)
+        self.accounts: tuple[str | None, ...] = launch.accounts or (None,)
+        self._label = re.sub(r"[/\\\x00-\x1f]", "_", settings.inference_name)
+        stamp = datetime.now().strftime("%Y%m%d_%H%M%S")
+        self.logs_dir = launch.logs_dir or base_folder() / DEFAULT_LOGS_DIR / f"{self._label}_{stamp}"
+        if "\\" in str(self.logs_dir):
+            raise RefusedError(f"Slurm can't write a log to {self.logs_dir}, as it holds a backslash; set LOGS_DIR")
+        # Several submissions may share one LOGS_DIR.
+        self.folder = job_folder.JobFolder(self.logs_dir / f"job_{uuid.uuid4().hex[:12]}")
+        self.nodes = NodeEnvironment(launch, [self.logs_dir, *_folders_of(settings)], is_batch=True)
+        if not launch.use_exclusive and not (launch.is_set("slurm_mem") and launch.cpus_per_node):
+            warn("on a shared node, set SLURM_MEM and CPUS_PER_NODE: the defaults ask for all its memory and one CPU")
+
+    def name(self, account: str | None) -> str:
+        return self.launch.job_name or "-".join(filter(None, ["avlm-infer", self._label, account]))
+
+    def log(self, job_id: str) -> Path:
+        return self.logs_dir / f"slurm_{job_id}.out"
+
+    def sbatch_options(self, account: str | None) -> list[str]:
+        """For the command line, where they beat a user's SBATCH_* variables as #SBATCH lines would not."""
+        launch = self.launch
+        partitions = launch.partitions_for(launch.num_nodes)
+        log = f"{str(self.logs_dir).replace('%', '%%')}/slurm_%j.out"
+        return [
+            f"--job-name={self.name(account)}",
+            *([f"--account={account}"] if account else []),
+            *([f"--partition={','.join(partitions)}"] if partitions else []),
+            f"--nodes={launch.num_nodes}",
+            "--ntasks-per-node=1",
+            *([f"--gpus-per-node={launch.gpus_per_node}"] if launch.gpus_per_node else []),
+            f"--cpus-per-task={launch.cpus_per_node}" if launch.cpus_per_node else "--overcommit",
+            *["--exclusive"] * launch.use_exclusive,
+            f"--mem={launch.slurm_mem}",
+            f"--time={launch.slurm_time_limit}",
+            f"--signal=B:USR1@{launch.warning_seconds}",
+            "--requeue" if launch.max_requeues else "--no-requeue",
+            f"--chdir={self.nodes.workdir}",
+            f"--output={log}",
+            f"--error={log}",
+            "--open-mode=append",
+            "--export=ALL",
+        ]
+
+    def script(self) -> str:
+        launch = self.launch
+        srun_arguments = [
+            *(f"--nodes={launch.num_nodes}", f"--ntasks={launch.num_nodes}", "--ntasks-per-node=1"),
+            *([f"--cpus-per-task={launch.cpus_per_node}"] if launch.cpus_per_node else []),
+            *("--cpu-bind=none", "--kill-on-bad-exit=1", "--export=ALL", "--label"),
+            *self.nodes.srun_arguments(self.folder.environment),
+            *("python", "-P", "-m", "avlm.launch.slurm.node"),
+            *(f"--ranks={self.ranks_per_node}", f"--port={launch.master_port}", f"--scratch={self.nodes.scratch}"),
+        ]
+        commands = [
+            " \\\n  ".join(map(shlex.quote, ["sbatch", *self.sbatch_options(account), str(self.folder.script)]))
+            for account in self.accounts
+        ]
+        templates = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+        templates.filters["quote"] = lambda value: shlex.quote(str(value))
+        return templates.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
+            submitted_with="\n".join(commands).splitlines(),
+            logs_dir=self.logs_dir,
+            folder=self.folder,
+            variables=self.nodes.variables,
+            master_addr=launch.master_addr,
+            srun_arguments=srun_arguments,
+            patience_seconds=launch.warning_seconds // 2,
+            max_requeues=launch.max_requeues,
+            STOP=job_folder.STOP,
+            AGREED_STATUS=job_folder.AGREED_STATUS,
+            STOPPED=int(ExitStatus.STOPPED),
+            REFUSED=int(ExitStatus.REFUSED),
+        )
+
+    def write(self) -> None:
+        """Freezes all that the job reads, so that later edits don't reach it."""
+        self.nodes.prepare()
+        make_folder(self.settings.run_dir / STATUS, "base_output_dir")
+        copies = self.logs_dir / "submitted_config"
+        for folder in (self.folder.path, copies):
+            make_folder(folder, "LOGS_DIR")
+        self.folder.script.write_text(self.script(), encoding="utf-8")
+        self.folder.settings.write_text(self.settings.freeze())
+        self.nodes.write(self.folder.environment)
+        values = self.settings.model_dump(mode="json")
+        chosen = {key: value for key, value in values.items() if self.settings.is_set(key) or key == "base_output_dir"}
+        (copies / "inference.yaml").write_bytes(yaml.safe_dump(chosen, sort_keys=False, encoding="utf-8"))
+        if self.launch.file and self.launch.file != copies / "launch_local.yaml":
+            (copies / "launch_local.yaml").unlink(missing_ok=True)
+            shutil.copy(self.launch.file, copies / "launch_local.yaml")
+
+
+def _ranks_per_node(settings: Settings, launch: Launch) -> int:
+    if settings.ranks and launch.nproc_per_node not in (None, settings.ranks):
+        raise RefusedError(f"{settings.cite('ranks')} and {launch.cite('nproc_per_node')} disagree; remove one")
+    ranks = settings.ranks or launch.nproc_per_node or launch.gpus_per_node or 1
+    if settings.device in ("auto", "cuda") and 0 < launch.gpus_per_node < ranks:
+        raise RefusedError(f"{ranks} ranks on a node need as many GPUs, not {launch.cite('gpus_per_node')}")
+    if settings.device.startswith("cuda") and not launch.gpus_per_node:
+        raise RefusedError(f"{settings.cite('device')} needs GPUs, not {launch.cite('gpus_per_node')}")
+    return ranks
+
+
+def _folders_of(settings: Settings) -> list[Path]:
+    data = settings.data_path
+    models = [Path(path) for path in (settings.model_path, settings.adapter_path, settings.hf_model_path) if path]
+    inputs = [data.parent, data.resolve().parent, settings.video_root, *models]
+    return [settings.run_dir, *(path for path in inputs if path.is_absolute() and path.exists())]

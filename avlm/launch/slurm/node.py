@@ -1,0 +1,67 @@
+"""The task that srun starts on each node of a batch job.
+
+It exits with 0 after any ending that the ranks agreed on, and node 0 leaves the real status in a file. Any other exit
+makes srun kill the remaining nodes, which would otherwise wait for this one.
+"""
+
+import argparse
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from avlm.config.settings import Settings
+from avlm.console import say
+from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError
+from avlm.inference.common import display
+from avlm.launch.slurm.job_folder import AGREED_STATUS, PORT, STOP, JobFolder
+from avlm.launch.slurm.meeting import meet
+from avlm.launch.torchrun import run_ranks
+from avlm.processes import interrupt_on_signals
+from avlm.runs.result import Result
+
+
+def run_node(start: Path, ranks: int, address: str, port: int) -> None:
+    """`start` is the folder of this start of the job."""
+    node, nodes = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
+    job = JobFolder(start.parent)
+    settings = Settings.model_validate_json(job.settings.read_bytes())
+    if node == 0:
+        display.show_settings(settings)
+    with meet(start / PORT, address, port, node, nodes) as rendezvous:
+        try:
+            result = Result(summary=run_ranks(settings, ranks, rendezvous, job.launch_id, start / STOP))
+        except (RefusedError, StoppedError) as error:
+            result = Result.of_error(error)
+    if node == 0:
+        (start / AGREED_STATUS).write_text(f"{_report(result):d}\n")
+
+
+def _report(result: Result) -> ExitStatus:
+    if result.summary is None:
+        say(f"error: {result.message}")
+        return result.status
+    display.show_summary(result.summary)
+    return ExitStatus.FAILED_ROWS if result.summary.failed else ExitStatus.DONE
+
+
+def main() -> ExitStatus:
+    parser = argparse.ArgumentParser()
+    for name, kind in {"--start": Path, "--ranks": int, "--address": str, "--port": int, "--scratch": Path}.items():
+        parser.add_argument(name, type=kind, required=True)
+    given = parser.parse_args()
+    interrupt_on_signals()
+    try:
+        run_node(given.start, given.ranks, given.address, given.port)
+    except KeyboardInterrupt:
+        return ExitStatus.STOPPED
+    except RunError as error:
+        say(f"error: {error}")
+        return error.status
+    finally:
+        shutil.rmtree(given.scratch, ignore_errors=True)
+    return ExitStatus.DONE
+
+
+if __name__ == "__main__":
+    sys.exit(main())

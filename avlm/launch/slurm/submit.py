@@ -1,0 +1,108 @@
+"""Submits a job, under several accounts if they race, and waits for its end."""
+
+import time
+from collections.abc import Iterator
+
+from avlm.console import say, warn
+from avlm.errors import ExitStatus, RunError, StoppedError
+from avlm.launch.slurm import commands
+from avlm.launch.slurm.job import BatchJob
+from avlm.launch.slurm.state import unfinished
+from avlm.launch.slurm.variables import inherited_environment
+from avlm.runs.files import publish
+from avlm.runs.submission import SubmittedJob, read_submitted, write_submitted
+
+EMPTY_POLLS = 6  # a file that a job wrote may take a while to be seen here
+
+
+def submit(job: BatchJob) -> SubmittedJob:
+    """Returns the one job that is left. A race is over only when one of its jobs has started."""
+    run_dir = job.settings.run_dir
+    earlier = unfinished(read_submitted(run_dir))
+    after = [f"--dependency=afterany:{':'.join(other.job_id for other in earlier)}"] if earlier else []
+    if earlier:
+        say(f"the job will wait for {_ids(earlier)}, queued for the same run folder")
+    job.write()
+
+    def record(entrants: list[SubmittedJob]) -> None:
+        write_submitted(run_dir, earlier + entrants)
+        with publish(job.logs_dir / "race_jobs.tsv") as file:
+            rows = [("account", "job_id"), *((entrant.account or "", entrant.job_id) for entrant in entrants)]
+            file.write("".join(f"{account}\t{job_id}\n" for account, job_id in rows).encode())
+
+    entrants = _submit_all_or_none(job, after)
+    record(entrants)
+    if len(entrants) == 1:
+        return entrants[0]
+    winner = _race(job, entrants)
+    record([winner])
+    return winner
+
+
+def _submit_all_or_none(job: BatchJob, options: list[str]) -> list[SubmittedJob]:
+    entrants: list[SubmittedJob] = []
+    try:
+        for account in job.accounts:
+            arguments = [*job.sbatch_options(account), *options, str(job.folder.script)]
+            job_id = commands.sbatch(arguments, inherited_environment(job.launch))
+            entrants.append(
+                SubmittedJob(
+                    job_id=job_id, name=job.name(account), account=account, log=job.log(job_id), folder=job.folder.path
+                )
+            )
+    except BaseException:
+        commands.cancel([entrant.job_id for entrant in entrants])
+        raise
+    return entrants
+
+
+def _race(job: BatchJob, entrants: list[SubmittedJob]) -> SubmittedJob:
+    """The jobs settle the race among themselves, so it doesn't depend on this process."""
+    with publish(job.folder.path / "rivals") as file:
+        file.write("".join(f"{entrant.job_id}\n" for entrant in entrants).encode())
+    say("racing " + ", ".join(f"job {entrant.job_id} ({entrant.account})" for entrant in entrants))
+    for _ in _polls_while_queued(job, entrants):
+        if winner_id := job.folder.winner():
+            break
+    else:
+        raise RunError(f"{_ids(entrants)} left the queue without starting; see {job.logs_dir}")
+    losers = [entrant for entrant in entrants if entrant.job_id != winner_id]
+    commands.cancel([loser.job_id for loser in losers])
+    for loser in losers:
+        loser.log.unlink(missing_ok=True)
+    return next(entrant for entrant in entrants if entrant.job_id == winner_id)
+
+
+def wait_for(job: BatchJob, submitted: SubmittedJob) -> int:
+    """The job's exit status, after any requeues."""
+    for is_queued in _polls_while_queued(job, [submitted]):
+        if not is_queued and (status := job.folder.exit_status()) is not None:
+            say(f"job {submitted.job_id} ended with status {status}; its log is {submitted.log}")
+            return status
+    say(f"job {submitted.job_id} was cancelled in the queue, or killed; see {submitted.log}", style="red")
+    return ExitStatus.CRASHED
+
+
+def _polls_while_queued(job: BatchJob, watched: list[SubmittedJob]) -> Iterator[bool]:
+    """Whether any of the jobs may still be in the queue, until none has been for a few polls."""
+    empty_polls = 0
+    while empty_polls < EMPTY_POLLS:
+        try:
+            empty_polls = 0 if _any_is_queued(watched) else empty_polls + 1
+            yield empty_polls == 0
+            time.sleep(job.launch.race_poll_interval)
+        except KeyboardInterrupt:
+            ids = " ".join(other.job_id for other in watched)
+            raise StoppedError(f"no longer watching, and nothing was cancelled; `scancel {ids}` does that") from None
+
+
+def _any_is_queued(jobs: list[SubmittedJob]) -> bool:
+    try:
+        return bool(unfinished(jobs))
+    except commands.SlurmUnreachableError as error:
+        warn(f"{error}; asking again")
+        return True
+
+
+def _ids(jobs: list[SubmittedJob]) -> str:
+    return f"job{'s' * (len(jobs) > 1)} {', '.join(job.job_id for job in jobs)}"
