@@ -35,7 +35,7 @@ class Shell:
             *([f"--mem={launch.slurm_mem}"] if launch.is_set("slurm_mem") else []),
             *["--exclusive"] * (launch.use_exclusive and launch.is_set("use_exclusive")),
             *(f"--chdir={self._node.workdir}", "--export=ALL"),
-            *["--pty"] * sys.stdin.isatty(),
+            *["--pty"] * (sys.stdin.isatty() and sys.stdout.isatty()),
             *self._node.srun_arguments(self._file, container_name=name),
             "bash",
         ]

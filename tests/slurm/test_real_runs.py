@@ -1,0 +1,117 @@
+"""The tiny Omni model, answering under a real Slurm."""
+
+import shlex
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from avlm.runs.heartbeat import read_signs
+from avlm.runs.info import RunInfo
+from avlm.runs.status import read_status
+from tests.launch.site import finish, script
+from tests.slurm.cluster import wait_until
+from tests.support.inputs import hf_row, read_rows, write_clip, write_rows
+
+ROWS = 9
+# Keeps a run from ending: opening a clip blocks for as long as a .hold file lies beside it.
+SLOW_DISK = """
+import os, sys, time
+
+def hold(event, arguments):
+    while event == "open" and str(arguments[0]).endswith(".mp4") and os.path.exists(f"{arguments[0]}.hold"):
+        time.sleep(0.1)
+
+if "avlm.media.worker" in sys.orig_argv:
+    sys.addaudithook(hold)
+"""
+
+
+@pytest.fixture
+def site(site, native):
+    for seed in range(5):
+        write_clip(site.folder / f"{seed}.mp4", frames=10, seed=seed)
+    write_rows(site.data, [hf_row(f"{row // 2}.mp4", f"Question {row}?", id=row) for row in range(ROWS)])
+    site.settings |= {"model_path": str(native), "max_new_tokens": 4}
+    return site
+
+
+def rank_on_second_node(run_dir):
+    processes = [psutil.Process(sign.pid) for sign in read_signs(run_dir)]
+    return next(process for process in processes if process.environ()["SLURMD_NODENAME"] == "n2")
+
+
+def test_two_nodes_outlast_a_taken_port_a_killed_rank_and_a_time_limit(site, cluster):
+    (site.folder.parent / "sitecustomize.py").write_text(SLOW_DISK)
+    site.launch["PYTHONPATH"] = f"{site.folder.parent}:${{PYTHONPATH}}"
+    hold = site.folder / "4.mp4.hold"
+    hold.touch()
+
+    def log_that_has_not_ended():
+        assert cluster.live_jobs(), site.log()
+        return site.log()
+
+    def wait_for_attempt(number):
+        def is_held():
+            log_that_has_not_ended()
+            run = read_status(site.run_dir)
+            return (run.state, run.attempts, run.answered, len(run.ranks)) == ("running", number, ROWS - 1, 2)
+
+        wait_until(is_held, site.log)
+
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        starter = script("automodel", "sbatch_starter.sh")
+        job_id = site.run("bash", starter, MASTER_PORT=str(taken.getsockname()[1])).stdout.split()[-1]
+        site.config.write_text("an edit that must not reach the job")
+        wait_for_attempt(1)
+    assert "is taken" in site.log()
+    running = site.status()
+    assert (running["state"], running["left"]) == ("running", 1)
+    assert [(job["job_id"], job["state"], job["nodes"]) for job in running["slurm_jobs"]] == [
+        (job_id, "RUNNING", "n[1-2]")
+    ]
+
+    first_ranks = {sign.pid for sign in read_signs(site.run_dir)}
+    rank_on_second_node(site.run_dir).send_signal(signal.SIGKILL)
+    wait_for_attempt(2)
+    assert first_ranks.isdisjoint(sign.pid for sign in read_signs(site.run_dir))
+
+    cluster.run("scancel", "--batch", "--signal=USR1", job_id)
+    wait_until(lambda: "requeueing" in log_that_has_not_ended(), site.log)
+    assert RunInfo.read(site.run_dir).attempts[-1].outcome == "stopped"
+    hold.unlink()
+    wait_until(lambda: not cluster.live_jobs(), site.log)
+
+    assert cluster.state(job_id) == "COMPLETED", site.log()
+    records = read_rows(site.run_dir / "predictions.jsonl")
+    assert [(record["id"], record["inference_status"]) for record in records] == [(n, "success") for n in range(ROWS)]
+    journalled = [row["index"] for path in (site.run_dir / "rank_results").iterdir() for row in read_rows(path)]
+    assert sorted(journalled) == list(range(ROWS))
+    attempts = RunInfo.read(site.run_dir).attempts
+    assert [(attempt.ranks, attempt.rows_done_before) for attempt in attempts] == [(2, 0), (2, 8), (2, 8)]
+    assert "Traceback" not in site.log()
+    assert f"job {job_id} COMPLETED on n[1-2], exit status 0" in site.avlm("status", site.run_dir).stdout
+
+
+def test_a_smoke_test_in_an_interactive_shell(site):
+    session, infer, other = (
+        f"bash {shlex.quote(str(script(backend, name)))}"
+        for backend, name in [
+            ("megatron-bridge", "launch_interactive_session.sh"),
+            ("megatron-bridge", "infer_interactive.sh"),
+            ("automodel", "infer_interactive.sh"),
+        ]
+    )
+    terminal = site.start("script", "-qec", session, "/dev/null", stdin=subprocess.PIPE)
+    terminal.stdin.write(f"{other}; MAX_INFERENCE_SAMPLES=3 {infer} && [ -t 0 ] && avlm --help && exit 7; exit 1\n")
+    terminal.stdin.flush()
+    shown = terminal.stdout.read()
+    finish(terminal, expect=7)
+
+    assert "the shell was opened for megatron_bridge" in shown
+    assert [record["inference_status"] for record in read_rows(site.run_dir / "predictions.jsonl")] == ["success"] * 3
+    assert [job["job_id"] for job in site.status()["slurm_jobs"]] == [read_signs(site.run_dir)[0].slurm_job_id]
+    assert not list(Path(site.launch["CACHE_DIR"]).glob(".shell-*"))
