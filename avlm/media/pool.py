@@ -39,7 +39,7 @@ class _Worker:
 
     def ask(self, path: str, options: MediaOptions, timeout: float) -> Clip | RowError:
         wire.send(self.connection, (path, options, timeout))
-        with selectors.DefaultSelector() as selector:
+        with selectors.PollSelector() as selector:  # epoll would sleep on when another thread closes the socket
             selector.register(self.connection, selectors.EVENT_READ)
             if not selector.select(timeout):
                 raise TimeoutError
