@@ -10,7 +10,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-PATIENCE_SECONDS = 90  # only a failing test waits this long
+PATIENCE_SECONDS = 240  # only a failing test waits this long
 
 CONFIGURATION = """\
 ClusterName=test

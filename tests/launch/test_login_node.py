@@ -1,0 +1,125 @@
+"""What submit and shell do before they ask Slurm for anything."""
+
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from avlm.errors import RefusedError
+from avlm.launch.slurm.containers import mounts_for
+from avlm.runs.info import Attempt, RunInfo
+from tests.launch.site import AWKWARD, Site, script
+from tests.support.inputs import make_settings
+
+WITHOUT_HEAVY_PACKAGES = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "transformers", "av", "numpy", "PIL", "safetensors", "psutil"]))
+from avlm.cli import main
+main()
+"""
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path)
+
+
+def sbatch_options(job_script):
+    header = "\n".join(line[2:] for line in job_script.splitlines()[1:] if line.startswith("# ") and "--" in line)
+    return set(shlex.split(header.replace("\\\n", "").rstrip("\\")))
+
+
+@pytest.mark.parametrize("backend", ["automodel", "megatron-bridge"])
+def test_a_dry_run_prints_a_sound_script_and_changes_nothing(site, backend, tmp_path):
+    site.launch |= {"GPUS_PER_NODE": 8, "SLURM_ACCOUNTS": ["team"], "PARTITIONS": ["big"], "MY_TOKEN": "secret"}
+    printed = site.run("bash", script(backend, "sbatch_starter.sh"), DRY_RUN="1", CUDA_CACHE_PATH="/mine")
+
+    assert sbatch_options(printed.stdout) >= {
+        f"--job-name=avlm-infer-{AWKWARD}-team", "--account=team", "--partition=big", "--nodes=2", "--gpus-per-node=8",
+        "--exclusive", "--mem=0", "--time=4:00:00", "--signal=B:USR1@180", "--requeue",
+    }  # fmt: skip
+    assert "--ranks=8" in printed.stdout
+    assert "export TRITON_CACHE_DIR=/tmp/avlm-" in printed.stdout
+    assert "export CUDA_CACHE_PATH=/mine\n" in printed.stdout
+    assert ("expandable_segments" in printed.stdout) == (backend == "automodel")
+    assert "secret" not in printed.stdout + printed.stderr
+    assert not any(path.exists() for path in (site.logs, site.run_dir, site.folder / "cache"))
+    (tmp_path / "job.sh").write_text(printed.stdout)
+    shellcheck = shutil.which("shellcheck", path=Path(sys.executable).parent)
+    about_awkward_names = "--exclude=SC2016,SC2089,SC2090"
+    site.run(*([shellcheck, about_awkward_names] if shellcheck else ["bash", "-n"]), tmp_path / "job.sh")
+
+
+def test_a_login_node_needs_no_torch(site):
+    light = (sys.executable, "-c", WITHOUT_HEAVY_PACKAGES)
+    assert "has no torch; set CONTAINER_IMAGE or JOB_PYTHON" in site.run(*light, "submit", "--dry-run", expect=2).stderr
+    site.put_on_path("sbatch", "echo '41;cluster'")
+    site.put_on_path("squeue", "echo Unable to contact slurm controller >&2; exit 1")
+    assert site.run(*light, "submit", JOB_PYTHON="/opt/python").stdout == "Submitted batch job 41\n"
+    assert "job 41 UNKNOWN" in site.run(*light, "status", site.run_dir).stdout
+    assert "--job-name=avlm_infer_automodel" in site.run(*light, "shell", "--dry-run", JOB_PYTHON="python").stdout
+
+
+def test_waiting_outlasts_a_failed_squeue(site):
+    site.put_on_path("sbatch", 'for script; do :; done; echo 3 >"$(dirname "$script")/exit_status"; echo 41')
+    site.put_on_path("squeue", 'echo >>"$0.calls"; [ "$(wc -l <"$0.calls")" -gt 7 ] || { echo timed out >&2; exit 1; }')
+    assert site.avlm("submit", "--wait", expect=3, RACE_POLL_INTERVAL="0.01").stderr.count("asking again") == 7
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"DATA_PATH": "config.yaml"}, "line 1"),
+        ({"MODEL_PATH": "/no/such/model"}, "does not exist"),
+        ({"MODEL_PATH": "some/model"}, "/cache/huggingface"),
+        ({"CONTAINER_IMAGE": "/no/such.sqsh"}, "does not exist"),
+        ({"CONTAINER_IMAGE": "model", "PATH": ""}, "neither apptainer nor singularity"),
+        ({"REQUEUE_WARNING_SECONDS": "600", "SLURM_TIME_LIMIT": "10"}, "leaves none of SLURM_TIME_LIMIT"),
+    ],
+)
+def test_what_would_fail_in_the_job_is_refused_now(site, variables, message):
+    assert message in site.avlm("submit", "--dry-run", expect=2, **variables).stderr
+
+
+def test_missing_clips_and_too_many_ranks_are_refused_now(site):
+    refused = site.avlm("submit", "--dry-run", "--set=device=auto", expect=2, NPROC_PER_NODE="2")
+    assert "need as many GPUs" in refused.stderr
+    (site.folder / "clip.mp4").unlink()
+    assert "none of the 1 clips exists" in site.avlm("submit", "--dry-run", expect=2).stderr
+
+
+def test_resuming_another_run_is_refused_now(site):
+    earlier = RunInfo.describe(make_settings(video_fps=1), 1, 1, "bfloat16", {})
+    earlier.attempts.append(Attempt())
+    site.run_dir.mkdir(parents=True)
+    earlier.write(site.run_dir)
+    message = site.avlm("submit", "--dry-run", expect=2, RESUME="1").stderr
+    assert "video_fps was 1.0 and is 2.0" in message
+    assert "dtype" not in message
+
+
+def test_the_scripts_refuse_arguments_and_the_wrong_place(site):
+    assert "no arguments" in site.run("bash", script("automodel", "sbatch_starter.sh"), "num_nodes=1", expect=2).stderr
+    assert "inside the shell" in site.run("bash", script("automodel", "infer_interactive.sh"), expect=2).stderr
+
+
+def test_the_shell_under_apptainer(site, tmp_path):
+    (site.folder / "nemo.sif").touch()
+    site.put_on_path("apptainer", "exit 1")
+    site.launch |= {"CONTAINER_IMAGE": "nemo.sif", "SINGLE_NODE_PARTITION": "one", "PARTITIONS": ["big"]}
+    command = shlex.split(site.avlm("shell", "--dry-run", SLURM_ACCOUNTS="red green").stdout)
+    runtime = command.index("apptainer")
+    assert {"--account=red", "--partition=one", "--gpus=1"} <= set(command[:runtime])
+    _, verb, gpus, binds, workdir, image = command[runtime : runtime + 6]
+    assert (verb, gpus, workdir, image) == ("exec", "--nv", f"--pwd={site.folder}", str(site.folder / "nemo.sif"))
+    assert f"{tmp_path}:{tmp_path}" in binds.removeprefix("--bind=").split(",")
+
+
+def test_mounts_follow_links_and_avoid_names_that_a_list_cannot_hold(tmp_path):
+    (tmp_path / "link").symlink_to("/data/real")
+    paths = [tmp_path / "link", Path("/scratch/me/a,b/c"), Path("/scratch/me/d"), Path("/scratch/meg")]
+    assert set(map(str, mounts_for(paths))) == {"/data/real", "/scratch/me", "/scratch/meg", f"{tmp_path}/link"}
+    with pytest.raises(RefusedError, match="can't be mounted"):
+        mounts_for([Path("/a:b")])
