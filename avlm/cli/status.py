@@ -12,10 +12,9 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show how far a run is, from any machine that sees its folder."""
-    from avlm.launch.slurm.state import with_slurm_state
-    from avlm.runs.status import read_status
+    from avlm.launch.slurm.state import read_status_with_slurm
 
-    run = with_slurm_state(read_status(folder), folder)
+    run = read_status_with_slurm(folder)
     if as_json:
         typer.echo(run.model_dump_json(indent=2))
         return

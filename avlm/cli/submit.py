@@ -32,7 +32,7 @@ def submit(
     job = BatchJob(with_latest_pinned(settings), launch)
     script = job.script()
     display.show_settings(job.settings)
-    check_inputs(job.settings, job.nodes.variables)
+    check_inputs(job.settings, job.nodes)
     display.show_details({"launch file": launch.file or "none"})
     for field, source in launch.sources.items():
         if source.startswith("$"):

@@ -1,6 +1,7 @@
 """A run's progress, read from its folder alone."""
 
 import time
+from collections.abc import Container
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -46,11 +47,12 @@ class RunStatus(BaseModel):
     slurm_jobs: list[JobStatus] = []
 
 
-def read_status(run_dir: Path) -> RunStatus:
+def read_status(run_dir: Path, jobs_without_ranks: Container[str] = ()) -> RunStatus:
+    """A rank that is killed can't say so. One of those Slurm jobs counts as silent at once."""
     if not run_dir.is_dir():
         raise RefusedError(f"{run_dir} is not a folder")
     signs = read_signs(run_dir)
-    ranks = [_rank_status(sign) for sign in signs]
+    ranks = [_rank_status(sign, sign.slurm_job_id in jobs_without_ranks) for sign in signs]
     live = {rank.state for rank in ranks} - {"ended", "silent"}
     if not (run_dir / RUN_INFO).exists() and (run_dir / "status").is_dir():
         return RunStatus(state="loading" if live else "not started", ranks=ranks)
@@ -72,9 +74,9 @@ def read_status(run_dir: Path) -> RunStatus:
     )
 
 
-def _rank_status(sign: Sign) -> RankStatus:
+def _rank_status(sign: Sign, is_gone: bool) -> RankStatus:
     age = max(0.0, time.time() - sign.time)
-    state = "silent" if sign.state != "ended" and age > SILENT_SECONDS else sign.state
+    state = "silent" if sign.state != "ended" and (is_gone or age > SILENT_SECONDS) else sign.state
     return RankStatus.model_validate(sign.model_dump() | {"state": state, "seconds_since_sign": round(age, 1)})
 
 

@@ -3,19 +3,21 @@
 import shlex
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from avlm.errors import RefusedError
 from avlm.launch.slurm.containers import mounts_for
+from avlm.runs.heartbeat import Sign
 from avlm.runs.info import Attempt, RunInfo
 from tests.launch.site import AWKWARD, Site, script
 from tests.support.inputs import make_settings
 
 WITHOUT_HEAVY_PACKAGES = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "transformers", "av", "numpy", "PIL", "safetensors", "psutil"]))
+sys.modules.update(dict.fromkeys(["torch", "transformers", "av", "PIL", "psutil"]))
 from avlm.cli import main
 main()
 """
@@ -83,7 +85,8 @@ def test_what_would_fail_in_the_job_is_refused_now(site, variables, message):
     assert message in site.avlm("submit", "--dry-run", expect=2, **variables).stderr
 
 
-def test_missing_clips_and_too_many_ranks_are_refused_now(site):
+def test_a_wrong_loader_too_many_ranks_and_missing_clips_are_refused_now(site):
+    assert "is not a loader" in site.avlm("submit", "--dry-run", "--set=model_name=omni", expect=2).stderr
     refused = site.avlm("submit", "--dry-run", "--set=device=auto", expect=2, NPROC_PER_NODE="2")
     assert "need as many GPUs" in refused.stderr
     (site.folder / "clip.mp4").unlink()
@@ -98,6 +101,28 @@ def test_resuming_another_run_is_refused_now(site):
     message = site.avlm("submit", "--dry-run", expect=2, RESUME="1").stderr
     assert "video_fps was 1.0 and is 2.0" in message
     assert "dtype" not in message
+
+
+def test_a_job_that_is_starting_is_not_mistaken_for_the_finished_run_before_it(site):
+    earlier = RunInfo.describe(make_settings(), 1, 1, "bfloat16", {})
+    earlier.attempts.append(Attempt(outcome="finished"))
+    site.run_dir.mkdir(parents=True)
+    earlier.write(site.run_dir)
+    site.put_on_path("sbatch", "echo 41")
+    site.avlm("submit", JOB_NAME="mine")
+    site.put_on_path("squeue", "echo '41|RUNNING|None|n1|3:00|mine'")
+    assert site.status()["state"] == "starting"
+    site.put_on_path("squeue", "echo '41|RUNNING|None|n1|3:00|a later job with the same id'")
+    assert site.status()["state"] == "finished"
+
+
+def test_a_killed_rank_does_not_look_alive_once_its_job_has_ended(site):
+    (site.run_dir / "status").mkdir(parents=True)
+    sign = Sign(rank=0, slurm_job_id="41", time=time.time() + 3600)
+    (site.run_dir / "status/rank_0.json").write_text(sign.model_dump_json())
+    for slurm_state, rank_state in [("RUNNING", "loading"), ("FAILED", "silent")]:
+        site.put_on_path("squeue", f"echo '41|{slurm_state}|None|n1|3:00|mine'")
+        assert site.status()["ranks"][0]["state"] == rank_state
 
 
 def test_the_scripts_refuse_arguments_and_the_wrong_place(site):

@@ -31,7 +31,8 @@ class NodeEnvironment:
         self.container = choose_container(launch, self.workdir, [enter.PACKAGE, *caches, *needed])
         self._overlay = self._plan_overlay()
         self._python = launch.job_python or ("python3" if self.container else sys.executable)
-        if not self.container and not launch.job_python and find_spec("torch") is None:
+        self.runs_this_python = not self.container and not launch.job_python
+        if self.runs_this_python and find_spec("torch") is None:
             raise RefusedError(
                 f"the job would run {sys.executable}, which has no torch; set CONTAINER_IMAGE or JOB_PYTHON"
             )

@@ -136,4 +136,5 @@ def _folders_of(settings: Settings) -> list[Path]:
     data = settings.data_path
     models = [Path(path) for path in (settings.model_path, settings.adapter_path, settings.hf_model_path) if path]
     inputs = [data.parent, data.resolve().parent, settings.video_root, *models]
-    return [settings.run_dir, *(path for path in inputs if path.is_absolute() and path.exists())]
+    # Hub ids are relative, and a video_root of / only says that the rows' paths are absolute.
+    return [settings.run_dir, *(path for path in inputs if path.is_absolute() and path.name and path.exists())]

@@ -1,24 +1,29 @@
 """Refuses on the login node, without torch, what a job would refuse only after its wait in the queue."""
 
 import os
-from collections.abc import Mapping
 from contextlib import closing
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from avlm.config.environment import local_files_only
+from avlm.config.resolve import suggest
 from avlm.config.settings import Settings
+from avlm.console import warn
 from avlm.data.dataset import Dataset
 from avlm.errors import RefusedError
 from avlm.inference.common import display
+from avlm.inference.common.models import BUILT_IN, ENTRY_POINT_GROUP
 from avlm.inference.common.models.sources import find_sources
+from avlm.launch.slurm.environment import NodeEnvironment
 from avlm.runs.folder import run_to_resume
 from avlm.runs.info import RUN_INFO, RunInfo
 
 _FINDS_MODELS = ("HF_HOME", "HF_HUB_OFFLINE", "LOCAL_FILES_ONLY")
 
 
-def check_inputs(settings: Settings, job_variables: Mapping[str, str]) -> None:
-    os.environ.update({name: job_variables[name] for name in _FINDS_MODELS})  # to look where the job will
+def check_inputs(settings: Settings, nodes: NodeEnvironment) -> None:
+    os.environ.update({name: nodes.variables[name] for name in _FINDS_MODELS})  # to look where the job will
+    _check_loader(settings, nodes)
     with closing(Dataset(settings)) as dataset:
         if dataset.clips and not dataset.any_clip_exists():
             raise RefusedError(
@@ -31,7 +36,7 @@ def check_inputs(settings: Settings, job_variables: Mapping[str, str]) -> None:
         try:
             sources = find_sources(settings)
         except RefusedError as error:
-            where = f" The job's is {job_variables['HF_HOME']}." if "HF_HOME" in str(error) else ""
+            where = f" The job's is {nodes.variables['HF_HOME']}." if "HF_HOME" in str(error) else ""
             raise RefusedError(f"{error}{where}") from None
         display.show_inputs(settings, sources, dataset)
         if settings.resume:
@@ -41,3 +46,12 @@ def check_inputs(settings: Settings, job_variables: Mapping[str, str]) -> None:
             fingerprints = dataset.fingerprints | sources.fingerprints()
             info = RunInfo.describe(settings, len(dataset), len(dataset.clips), dtype, fingerprints)
             run_to_resume(settings.run_dir, info)
+
+
+def _check_loader(settings: Settings, nodes: NodeEnvironment) -> None:
+    known = [*BUILT_IN, *entry_points(group=ENTRY_POINT_GROUP).names]
+    if settings.model_name in known:
+        return
+    if nodes.runs_this_python or suggest(settings.model_name, known):
+        raise RefusedError(f"{settings.cite('model_name')} is not a loader; use {', '.join(known)}")
+    warn(f"{settings.cite('model_name')} is not a loader here, so the job's Python must have it as a plug-in")

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from avlm.launch.slurm import commands
 from avlm.launch.slurm.job_folder import JobFolder
+from avlm.runs.heartbeat import read_signs
 from avlm.runs.info import RUN_INFO, RunInfo
-from avlm.runs.status import JobStatus, RunStatus
+from avlm.runs.status import JobStatus, RunStatus, read_status
 from avlm.runs.submission import SubmittedJob, read_submitted
 
 
@@ -20,32 +21,39 @@ def _entry_of(job: SubmittedJob, entries: dict[str, commands.QueueEntry]) -> com
     return entry if entry and entry.name.strip() == job.name.strip() else None
 
 
-def with_slurm_state(run: RunStatus, run_dir: Path) -> RunStatus:
+def read_status_with_slurm(run_dir: Path) -> RunStatus:
     submitted = read_submitted(run_dir)
     # Ranks may also run in a shell, or in a job that the user wrote.
-    others = {rank.slurm_job_id for rank in run.ranks if rank.slurm_job_id} - {job.job_id for job in submitted}
+    others = {sign.slurm_job_id for sign in read_signs(run_dir) if sign.slurm_job_id} - {
+        job.job_id for job in submitted
+    }
     try:
         entries, absent = commands.queue([*(job.job_id for job in submitted), *others]), "ENDED"
     except commands.SlurmUnreachableError:
         entries, absent = {}, "UNKNOWN"
 
+    gone = {job_id for job_id, entry in entries.items() if entry.has_ended or entry.state == "PENDING"}
+    run = read_status(run_dir, jobs_without_ranks=gone)
+    attempts = RunInfo.read(run_dir).attempts if (run_dir / RUN_INFO).exists() else []
     jobs = [_describe(job_id, entries.get(job_id), absent) for job_id in sorted(others)]
+    upcoming = set()
     for job in submitted:
         entry, folder = _entry_of(job, entries), JobFolder(job.folder)
+        ran_last = bool(attempts) and attempts[-1].launch_id == folder.launch_id
         status = _describe(job.job_id, entry, absent)
         status.account, status.log = job.account, job.log
         if entry is None or entry.has_ended:
-            if folder.winner() not in (None, job.job_id) or _is_superseded(job, run_dir):
+            is_superseded = not ran_last and any(attempt.started > job.submitted for attempt in attempts)
+            if is_superseded or folder.winner() not in (None, job.job_id):
                 continue
             status.exit_status = folder.exit_status()
+        elif not (ran_last and run.state == "finished"):
+            upcoming.add(entry.state)
         jobs.append(status)
 
-    states = {job.state for job in jobs if job.log}
     state = run.state
-    if state not in ("loading", "running", "finished") and "RUNNING" in states:
-        state = "starting"
-    elif "PENDING" in states and "RUNNING" not in states and state not in ("loading", "running"):
-        state = "queued"
+    if state not in ("loading", "running"):  # no rank is alive, so the folder tells only of the past
+        state = "starting" if "RUNNING" in upcoming else "queued" if "PENDING" in upcoming else state
     return run.model_copy(update={"state": state, "slurm_jobs": jobs})
 
 
@@ -59,9 +67,3 @@ def _describe(job_id: str, entry: commands.QueueEntry | None, absent: str) -> Jo
         nodes=entry.nodes or None,
         time_left=entry.time_left if entry.state == "RUNNING" else None,
     )
-
-
-def _is_superseded(job: SubmittedJob, run_dir: Path) -> bool:
-    """Whether something else has run in the folder since."""
-    attempts = RunInfo.read(run_dir).attempts if (run_dir / RUN_INFO).exists() else []
-    return any(last.started > job.submitted and last.launch_id != job.folder.name for last in attempts[-1:])

@@ -32,7 +32,7 @@ _avlm() {
   local python=${AVLM_PYTHON:-$AVLM_CHECKOUT/.venv/bin/python}
   [ -n "${AVLM_PYTHON:-}" ] || [ -x "$python" ] || python=python3
   cd "$AVLM_CHECKOUT" || exit # relative paths start here, and Python finds avlm here
-  "$python" -c 'import sys, jinja2, pydantic, typer, yaml; sys.exit(sys.version_info < (3, 11))' 2>/dev/null ||
+  "$python" -c 'import sys, jinja2, pydantic, safetensors, typer, yaml; sys.exit(sys.version_info < (3, 11))' 2>/dev/null ||
     _avlm_refuse "$python is not Python 3.11 or later with avlm's light dependencies; see avlm/inference/README.md"
   exec "$python" -m avlm "$@"
 }
