@@ -1,5 +1,6 @@
 """The process that torchrun starts for each rank. Its argument is the launcher's scratch folder."""
 
+import signal
 import sys
 from pathlib import Path
 
@@ -30,8 +31,19 @@ def main(scratch: Path) -> None:
         file.write(result.model_dump_json().encode())
 
 
+def interrupt_once_on_termination() -> None:
+    """Both Slurm and torchrun send SIGTERM. If the second killed the rank, its clips would be blamed for a crash."""
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, interrupt)
+
+
 if __name__ == "__main__":
     interrupt_on_signals()
+    interrupt_once_on_termination()
     try:
         main(Path(sys.argv[1]))
     except KeyboardInterrupt:
