@@ -84,7 +84,8 @@ def test_a_node_that_fails_ends_the_job_at_once(site):
     assert "requeueing" not in site.log()
 
 
-def test_of_racing_accounts_only_one_runs_even_if_two_start_together(site, cluster):
+def test_of_racing_accounts_only_one_runs_even_if_all_start(site, cluster):
+    site.put_on_path("scancel", "exit 0")  # as if it came too late
     site.launch |= {"num_nodes": 1, "SLURM_ACCOUNT_RACE": True, "SLURM_ACCOUNTS_RACE": ["red", "green", "blue"]}
     racing = site.start(sys.executable, "-m", "avlm", "submit", partition="closed")
     wait_until(lambda: list(site.logs.glob("job_*/rivals")))
