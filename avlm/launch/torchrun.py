@@ -48,6 +48,7 @@ def run_ranks(
     from torch.distributed import run as torchrun
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.elastic.rendezvous import RendezvousError
 
     meeting = rendezvous or Rendezvous()
     launch_id = launch_id or uuid.uuid4().hex
@@ -78,6 +79,11 @@ def run_ranks(
             torchrun.run(torchrun.parse_args(arguments))
         except SignalException:
             raise KeyboardInterrupt from None
+        except RendezvousError as error:
+            raise RunError(
+                f"lost the other nodes ({type(error).__name__}); their lines in the log say why. "
+                "The rows so far are saved, and --resume goes on."
+            ) from None
         except ChildFailedError as error:
             rank, failure = error.get_first_failure()
             raise RunError(
