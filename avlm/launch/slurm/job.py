@@ -12,6 +12,7 @@ import yaml
 
 from avlm.config.environment import base_folder
 from avlm.config.launch import Launch
+from avlm.config.parallelism import replica_size
 from avlm.config.settings import Settings
 from avlm.console import warn
 from avlm.errors import ExitStatus, RefusedError
@@ -129,6 +130,7 @@ def _ranks_per_node(settings: Settings, launch: Launch) -> int:
         raise RefusedError(f"{ranks} ranks on a node need as many GPUs, not {launch.cite('gpus_per_node')}")
     if settings.device.startswith("cuda") and not launch.gpus_per_node:
         raise RefusedError(f"{settings.cite('device')} needs GPUs, not {launch.cite('gpus_per_node')}")
+    replica_size(settings, ranks)  # refuses a split that doesn't fit a node
     return ranks
 
 
