@@ -1,7 +1,7 @@
 """The tiny Omni model, answering under a real Slurm."""
 
+import contextlib
 import shlex
-import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -75,7 +75,10 @@ def test_two_nodes_outlast_a_taken_port_a_killed_rank_and_a_time_limit(site, clu
     ]
 
     first_ranks = {sign.pid for sign in read_signs(site.run_dir)}
-    rank_on_second_node(site.run_dir).send_signal(signal.SIGKILL)
+    rank = rank_on_second_node(site.run_dir)
+    for process in [rank, *rank.children()]:  # this Slurm has no cgroups, and would wait for an orphan's output
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
     wait_for_attempt(2)
     assert first_ranks.isdisjoint(sign.pid for sign in read_signs(site.run_dir))
 
