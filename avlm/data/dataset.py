@@ -64,8 +64,13 @@ class Dataset:
         start, stop = self._offsets[number : number + 2]
         return parse_row(index, from_json(os.pread(self._spool.fileno(), stop - start, start)), self._legacy)
 
-    def any_clip_exists(self) -> bool:
-        return any(os.path.exists(clip.path or "") for clip in self.clips)  # noqa: PTH110 (false for unusable names)
+    def require_some_clip(self, settings: Settings) -> None:
+        """One missing clip fails its own rows. When all are missing, it is the settings that are wrong."""
+        if self.clips and not any(os.path.exists(clip.path or "") for clip in self.clips):  # noqa: PTH110 (never raises)
+            raise RefusedError(
+                f"none of the {len(self.clips):,} clips exists, such as {self.clips[0].path}; "
+                f"check {settings.cite('video_root')}"
+            )
 
     def close(self) -> None:
         self._spool.close()

@@ -2,6 +2,7 @@
 
 import os
 
+from avlm.config.parallelism import asked_split, replica_size
 from avlm.config.rank_environment import RankEnvironment
 from avlm.config.settings import Settings
 from avlm.console import silence
@@ -18,7 +19,9 @@ def run_here(settings: Settings) -> Summary:
     display.show_settings(settings)
     if place.under_torchrun and settings.ranks not in (None, place.local_ranks):
         raise RefusedError(f"{settings.cite('ranks')}, but torchrun started {place.local_ranks} on this node")
-    ranks = 1 if place.under_torchrun else settings.ranks or _visible_gpus(settings) or 1
+    ranks = 1 if place.under_torchrun else settings.ranks or _visible_gpus(settings) or asked_split(settings).size
+    if not place.under_torchrun:
+        replica_size(settings, ranks)  # refuses before any rank is started
     if ranks > 1:
         summary = run_ranks(settings, ranks)
     else:

@@ -38,7 +38,7 @@ class _Worker:
             )
 
     def ask(self, path: str, options: MediaOptions, timeout: float) -> Clip | RowError:
-        wire.send(self.connection, (path, options, timeout))
+        wire.send(self.connection, (path, options))
         with selectors.PollSelector() as selector:  # epoll would sleep on when another thread closes the socket
             selector.register(self.connection, selectors.EVENT_READ)
             if not selector.select(timeout):
@@ -52,6 +52,8 @@ class _Worker:
 
 
 class DecodePool:
+    """Linux ends a worker along with the thread that started it, so threads that `read` must last as long as the pool."""
+
     def __init__(self, workers: int, timeout: float) -> None:
         self.size = workers
         self.timeout = timeout

@@ -1,6 +1,7 @@
 """A decode worker's process: reads clips until its parent hangs up."""
 
 import contextlib
+import ctypes
 import signal
 import socket
 import sys
@@ -9,19 +10,18 @@ from avlm.errors import RowError
 from avlm.media import wire
 from avlm.media.reader import read_clip
 
-ORPHAN_GRACE_SECONDS = 10
+_PR_SET_PDEATHSIG = 1
 
 
 def serve(connection: socket.socket) -> None:
+    if sys.platform == "linux":  # a hung decoder would never notice that its parent was killed
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     while True:
-        path, options, timeout = wire.receive(connection)
-        # The parent enforces the deadline. This ends a hung decoder whose parent was killed.
-        signal.alarm(int(timeout) + ORPHAN_GRACE_SECONDS)
+        path, options = wire.receive(connection)
         try:
             wire.send(connection, read_clip(path, options))
         except RowError as error:
             wire.send(connection, error)
-        signal.alarm(0)
 
 
 if __name__ == "__main__":

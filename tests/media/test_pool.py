@@ -1,3 +1,6 @@
+import select
+import subprocess
+import sys
 import threading
 from contextlib import closing
 
@@ -50,3 +53,20 @@ def test_a_hung_or_crashed_worker_fails_its_clip_and_is_replaced(tmp_path):
         with pytest.raises(RowError, match="the decoder crashed"):
             pool.read(path, OPTIONS)
         assert len(pool.read(path, OPTIONS).frames) == 10
+
+
+def test_a_hung_worker_dies_with_a_parent_that_is_killed(tmp_path):
+    script = (
+        "import sys; from avlm.media.pool import *; from avlm.media.frame_rule import FrameRule\n"
+        "pool = DecodePool(1, 60); pool.read(sys.argv[1], MediaOptions(FrameRule(1, 1))); print(flush=True); input()"
+    )
+    command = [sys.executable, "-c", script, write_clip(tmp_path / "clip.mp4")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        (worker,) = psutil.Process(parent.pid).children()
+        worker.suspend()
+        parent.kill()
+        hung_up = select.select([parent.stdout], [], [], 20)[0]  # the worker holds the pipe's other end
+        if not hung_up:
+            worker.kill()
+    assert hung_up

@@ -157,8 +157,4 @@ class _Rank:
 def _check_media(settings: Settings, dataset: Dataset) -> None:
     if settings.video_decoder == "decord" and find_spec("decord") is None:
         raise RefusedError(f"{settings.cite('video_decoder')}, but it isn't installed; install avlm's decord extra")
-    if dataset.clips and not dataset.any_clip_exists():
-        raise RefusedError(
-            f"none of the {len(dataset.clips):,} clips exists, such as {dataset.clips[0].path}; "
-            f"check {settings.cite('video_root')}"
-        )
+    dataset.require_some_clip(settings)

@@ -25,11 +25,7 @@ def check_inputs(settings: Settings, nodes: NodeEnvironment) -> None:
     os.environ.update({name: nodes.variables[name] for name in _FINDS_MODELS})  # to look where the job will
     _check_loader(settings, nodes)
     with closing(Dataset(settings)) as dataset:
-        if dataset.clips and not dataset.any_clip_exists():
-            raise RefusedError(
-                f"none of the {len(dataset.clips):,} clips exists, such as {dataset.clips[0].path}; "
-                f"check {settings.cite('video_root')}"
-            )
+        dataset.require_some_clip(settings)
         paths = filter(None, (settings.model_path, settings.adapter_path))
         if not local_files_only() and not all(Path(path).is_absolute() for path in paths):
             return  # the job may download it, which is not a login node's work
