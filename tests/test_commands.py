@@ -63,7 +63,7 @@ def test_our_ranks_and_a_users_own_torchrun_share_a_machine_whose_usual_port_is_
         results = list(pool.map(lambda words: command(*words, cwd=tmp_path, MASTER_PORT=port), [ours, theirs]))
 
     assert [result.returncode for result in results] == [3, 0], [result.stderr for result in results]
-    assert len(list(tmp_path.glob("ours/rank_results/*"))) == 2
+    assert json.loads((tmp_path / "ours/run_info.json").read_text())["attempts"][0]["ranks"] == 2
     assert read_rows(tmp_path / "ours/predictions.jsonl")[:1] == read_rows(tmp_path / "theirs/predictions.jsonl")
 
 

@@ -52,7 +52,7 @@ class _Worker:
 
 
 class DecodePool:
-    """Linux ends a worker along with the thread that started it, so threads that `read` must last as long as the pool."""
+    """Linux ends a worker along with the thread that started it, so threads that `read` must outlast its use."""
 
     def __init__(self, workers: int, timeout: float) -> None:
         self.size = workers
