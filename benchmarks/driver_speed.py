@@ -87,6 +87,7 @@ def be_a_rank(folder, seconds_a_row):
         "base_output_dir": folder,
         "resume": True,
         "device": "cpu",
+        "decode_workers": 1 if seconds_a_row else 2,  # as a slow model on a CPU would have, and as a GPU has at least
     }
     settings = resolve_settings(None, [Override(key, value, "benchmark") for key, value in values.items()])
     model = InstantModel(settings, seconds_a_row * (SLOWDOWN if rank == 1 else 1))

@@ -24,6 +24,7 @@ class Row:
     fields: dict[str, Any]  # as in the file
     turns: tuple[Turn, ...] = ()  # the prompt, ending with the question
     ground_truth: str = ""
+    clip: Any = None  # its path, as in the file
     problem: str | None = None  # why the row can't be answered
 
 
@@ -31,22 +32,25 @@ def clip_path(fields: dict[str, Any]) -> Any:
     """The clip's path as the row has it, or None."""
     if path := fields.get("video-sound") or fields.get("video"):
         return path
-    for part in _video_parts(fields):
-        return part.get("path") or part.get("video") or part.get("video-sound")
+    conversation = _hf_conversation(fields)
+    for turn in conversation if isinstance(conversation, list) else ():
+        content = turn.get("content") if isinstance(turn, dict) else None
+        for part in content if isinstance(content, list) else ():
+            if isinstance(part, dict) and _kind(part) in _VIDEO_PART_TYPES:
+                return _part_path(part)
     return None
 
 
 def parse_row(index: int, fields: dict[str, Any], legacy: bool) -> Row:
     """`legacy` keeps the last question alone and joins text parts by newlines, where training keeps all, unjoined."""
-    ground_truth = ""
+    ground_truth, clip = "", clip_path(fields)
     try:
-        turns = (
-            _hf_turns(fields, "\n" if legacy else "") if _hf_conversation(fields) is not None else _legacy_turns(fields)
-        )
+        conversation = _hf_conversation(fields)
+        turns = _legacy_turns(fields) if conversation is None else _hf_turns(conversation, "\n" if legacy else "")
         ground_truth = next((turn.text for turn in reversed(turns) if turn.role == "assistant"), "")
-        return Row(index, fields, _prompt(turns, clip_path(fields), legacy), ground_truth)
+        return Row(index, fields, _prompt(turns, clip, legacy), ground_truth, clip)
     except RowError as error:
-        return Row(index, fields, ground_truth=ground_truth, problem=str(error))
+        return Row(index, fields, ground_truth=ground_truth, clip=clip, problem=str(error))
 
 
 def _prompt(turns: list[Turn], clip: Any, legacy: bool) -> tuple[Turn, ...]:
@@ -63,9 +67,8 @@ def _prompt(turns: list[Turn], clip: Any, legacy: bool) -> tuple[Turn, ...]:
     if legacy:
         return (turns[last]._replace(has_clip=clip is not None),)
     shown_at = next((place for place in questions if turns[place].has_clip), questions[0])
-    return tuple(
-        turn._replace(has_clip=clip is not None and place == shown_at) for place, turn in enumerate(turns[: last + 1])
-    )
+    kept = enumerate(turns[: last + 1])
+    return tuple(Turn(role, text, clip is not None and place == shown_at) for place, (role, text, _) in kept)
 
 
 def _hf_conversation(fields: dict[str, Any]) -> Any:
@@ -74,29 +77,25 @@ def _hf_conversation(fields: dict[str, Any]) -> Any:
     return fields.get("messages")
 
 
-def _video_parts(fields: dict[str, Any]) -> list[dict[str, Any]]:
-    conversation = _hf_conversation(fields)
-    turns = conversation if isinstance(conversation, list) else []
-    contents = [turn.get("content") for turn in turns if isinstance(turn, dict)]
-    parts = [part for content in contents if isinstance(content, list) for part in content if isinstance(part, dict)]
-    return [part for part in parts if _kind(part) in _VIDEO_PART_TYPES]
+def _part_path(part: dict[str, Any]) -> Any:
+    return part.get("path") or part.get("video") or part.get("video-sound")
 
 
-def _hf_turns(fields: dict[str, Any], joiner: str) -> list[Turn]:
-    turns = []
-    for turn in _objects(_hf_conversation(fields), "conversation"):
-        content = turn.get("content")
-        parts = _objects(content, "content") if isinstance(content, list) else [{"type": "text", "text": content}]
-        kinds = [_kind(part) for part in parts]
-        if unknown := [kind for kind in kinds if kind != "text" and kind not in _VIDEO_PART_TYPES]:
-            raise RowError(f"a content part has the type {unknown[0]!r}; only text and video parts can be shown")
-        texts = [_text(part.get("text")) for part, kind in zip(parts, kinds, strict=True) if kind == "text"]
-        has_clip = any(kind != "text" for kind in kinds)
+def _hf_turns(conversation: Any, joiner: str) -> list[Turn]:
+    turns, paths = [], set()
+    for turn in _objects(conversation, "conversation"):
+        content, texts, has_clip = turn.get("content"), [], False
+        for part in _objects(content, "content") if isinstance(content, list) else [{"text": content}]:
+            kind = _kind(part)
+            if kind == "text":
+                texts.append(_text(part.get("text")))
+            elif kind in _VIDEO_PART_TYPES:
+                has_clip = True
+                paths.add(str(_part_path(part)))
+            else:
+                raise RowError(f"a content part has the type {kind!r}; only text and video parts can be shown")
         turns.append(Turn(_role(turn.get("role")), joiner.join(filter(None, texts)).strip(), has_clip))
-    if (
-        len({str(part.get("path") or part.get("video") or part.get("video-sound")) for part in _video_parts(fields)})
-        > 1
-    ):
+    if len(paths) > 1:
         raise RowError("the row has several clips, and a question can be asked about only one")
     return turns
 

@@ -11,26 +11,24 @@ from typing import Any
 
 import numpy as np
 
-_SIZE = struct.Struct("q")
+_HEADER = struct.Struct("qq")  # the pickle's bytes, and the number of arrays
 
 
 def send(connection: socket.socket, message: object) -> None:
     buffers: list[pickle.PickleBuffer] = []
     body = pickle.dumps(message, protocol=5, buffer_callback=buffers.append)
-    connection.sendall(_SIZE.pack(1 + len(buffers)))
-    for part in (memoryview(body), *(buffer.raw() for buffer in buffers)):
-        connection.sendall(_SIZE.pack(part.nbytes))
-        connection.sendall(part)
+    sizes = struct.pack(f"{len(buffers)}q", *(buffer.raw().nbytes for buffer in buffers))
+    connection.sendall(_HEADER.pack(len(body), len(buffers)) + body + sizes)
+    for buffer in buffers:
+        connection.sendall(buffer.raw())
 
 
 def receive(connection: socket.socket) -> Any:
     """Raises EOFError if the other side is gone."""
-    body, *buffers = [_read(connection, _read_size(connection)) for _ in range(_read_size(connection))]
-    return pickle.loads(body, buffers=buffers)
-
-
-def _read_size(connection: socket.socket) -> int:
-    return _SIZE.unpack(_read(connection, _SIZE.size))[0]
+    length, arrays = _HEADER.unpack(_read(connection, _HEADER.size))
+    body = _read(connection, length + 8 * arrays)
+    sizes = struct.unpack_from(f"{arrays}q", body, length)
+    return pickle.loads(body[:length], buffers=[_read(connection, size) for size in sizes])
 
 
 def _read(connection: socket.socket, size: int) -> memoryview:

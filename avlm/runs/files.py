@@ -12,7 +12,7 @@ from typing import BinaryIO
 def publish(path: Path) -> Iterator[BinaryIO]:
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")  # a rename can't cross file systems
     try:
-        with draft.open("wb") as file:
+        with draft.open("wb", buffering=1 << 20) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

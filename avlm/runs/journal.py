@@ -17,6 +17,7 @@ from avlm.runs.records import SUCCESS
 
 JOURNALS = "rank_results"
 SYNC_INTERVAL_SECONDS = 10
+_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 class Journal:
@@ -32,7 +33,7 @@ class Journal:
 
     def append(self, record: Mapping[str, Any]) -> None:
         # A path that isn't valid Unicode can reach an error message.
-        self._write(json.dumps(record, ensure_ascii=False).encode(errors="replace") + b"\n")
+        self._write(_to_json(record).encode(errors="replace") + b"\n")
         if time.monotonic() - self._synced > SYNC_INTERVAL_SECONDS:
             os.fsync(self._file.fileno())
             self._synced = time.monotonic()
@@ -62,7 +63,7 @@ class JournalIndex:
         self._paths = sorted((run_dir / JOURNALS).glob("rank_*.jsonl"), key=lambda path: path.stat().st_mtime_ns)
         self._journal, self._offset, self._length = (array("q", bytes(8 * rows)) for _ in range(3))
         for number, path in enumerate(self._paths):
-            with path.open("rb") as file:
+            with path.open("rb", buffering=1 << 20) as file:
                 offset = 0
                 for line in file:
                     self._note(line, number, offset)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from avlm.data.rows import Row, clip_path
+from avlm.data.rows import Row
 
 SUCCESS = "success"
 FAILED = "failed"
@@ -36,7 +36,7 @@ def make_record(
         "super_category": fields.get("super_category"),
         "fine_category": fields.get("fine_category"),
         "evaluation_type": fields.get("evaluation_type"),
-        "video-sound": clip_path(fields),
+        "video-sound": row.clip,
         "start_time": fields.get("start_time"),
         "end_time": fields.get("end_time"),
         "ground_truth": row.ground_truth,
