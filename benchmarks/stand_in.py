@@ -6,11 +6,14 @@ import json
 import string
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import GenerationConfig, TokenizersBackend
 
+from avlm.engine.devices import inference
+from avlm.engine.sampler import Sampler
 from avlm.inference.common.models import nemotron_omni_hf, omni_model, omni_setup
 from avlm.inference.common.models.omni_prompts import OmniPrompter
 
@@ -73,6 +76,32 @@ def randomise(model):
     model.language_model.lm_head.weight[: max(SPECIAL_IDS.values()) + 1] = 0
 
 
+class ScatteringSampler(Sampler):
+    """Feeds each row a random token. Random weights would write the same text in all rows, and so use few experts."""
+
+    def pick(self, logits, slots):
+        picked = super().pick(logits, slots)
+        self.last_token[slots] = torch.randint_like(picked, max(SPECIAL_IDS.values()) + 1, logits.shape[1])
+        return picked
+
+
+def experts_hit(model, rows):
+    """The mean number of experts that a layer uses in one step of so many rows, fed as by ScatteringSampler."""
+    hits = []
+    routers = [block.mixer.gate for block in model.language_model.model.layers if block.block_type == "moe"]
+
+    def count(router, arguments, output):
+        hits.append(len(output[2].view(rows, -1, router.top_k)[:, -1].unique()))
+
+    hooks = [router.register_forward_hook(count) for router in routers]
+    with inference():
+        tokens = torch.randint(model.config.text_config.vocab_size, (rows, 8), device=model.device)
+        model.language_model.model(input_ids=tokens, use_cache=False)
+    for hook in hooks:
+        hook.remove()
+    return sum(hits) / len(hits)
+
+
 class ForcedLengths(OmniPrompter):
     """Ends each answer at the length in its row. The engine learns of that as late as of a real end of turn."""
 
@@ -110,7 +139,8 @@ class RandomWeights:
         prompter = ForcedLengths(settings, self.model, self.processor, loaded.prompter.raw_frames)
 
         def start_engine():
-            self.engine = self.engine or loaded.start_engine()
+            with mock.patch("avlm.engine.hybrid.runner.Sampler", ScatteringSampler):
+                self.engine = self.engine or loaded.start_engine()
             return self.engine
 
         return replace(loaded, prompter=prompter, start_engine=start_engine)

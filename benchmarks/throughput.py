@@ -15,7 +15,7 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 import torch
 import transformers
 from floor import rows_per_second_floor
-from stand_in import RandomWeights, write_checkpoint
+from stand_in import RandomWeights, experts_hit, write_checkpoint
 from workloads import HEIGHT, WIDTH, WORKLOADS, write_eval, write_sources
 
 from avlm.config.resolve import Override, resolve_settings
@@ -28,6 +28,7 @@ from avlm.inference.common.run_inference import run_inference
 from avlm.media.reader import read_clip
 
 GIB = 1 << 30
+BASELINES = ("short", "tennis", "sparse")  # the workloads that plain and stock generate are timed on
 
 
 class Bench:
@@ -73,7 +74,8 @@ class Bench:
             f"{name}: peak GPU memory {torch.cuda.max_memory_reserved() / GIB:.1f} GiB; "
             f"{summary.seconds['decode_in_workers'] / clips:.2f} s to decode a clip"
         )
-        self.floors(name, workload, records)
+        if not workload.cut_to:
+            self.floors(name, workload, records)
 
     def floors(self, name, workload, records):
         processor = self.loader.processor
@@ -99,6 +101,14 @@ class Bench:
         for kernel in kernels[:28]:
             milliseconds, calls = kernel.self_device_time_total / 1000 / clips, kernel.count / clips
             print(f"  {milliseconds:6.2f} ms {calls:6.1f} calls  {kernel.key[:110]}")
+
+    def routing(self):
+        self.loader.drop_engine()
+        text = self.loader.model.config.text_config
+        even = text.n_routed_experts * (1 - (1 - text.num_experts_per_tok / text.n_routed_experts) ** 24)
+        print(
+            f"a step of 24 rows uses {experts_hit(self.loader.model, 24):.0f} experts a layer; even routing, {even:.0f}"
+        )
 
     def plain(self, name, workload):
         self.loader.drop_engine()
@@ -157,10 +167,15 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), arguments)
         bench.smoke_test(next(iter(workloads.values())))
-        steps = [bench.fast, *[bench.profile] * arguments.profile]
-        for step in steps + [bench.plain, bench.batched_generate] * (not arguments.no_baselines):
-            for name, workload in workloads.items():
-                step(name, workload)
+        for name, workload in workloads.items():
+            bench.fast(name, workload)
+            if arguments.profile:
+                bench.profile(name, workload)
+        if not arguments.no_baselines:
+            bench.routing()
+            for name in [name for name in workloads if name in BASELINES]:
+                bench.plain(name, workloads[name])
+                bench.batched_generate(name, workloads[name])
 
 
 if __name__ == "__main__":

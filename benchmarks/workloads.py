@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+import av
 import numpy as np
 from PIL import Image
 from stand_in import WORDS
@@ -30,6 +31,7 @@ class Workload:
     question_tokens: Callable
     answer_tokens: Callable
     clips: int  # enough for 20 s of work
+    cut_to: tuple | None = None  # each clip to a random length between these seconds
     settings: dict = field(default_factory=dict)
     checkpoint: dict = field(default_factory=dict)
 
@@ -39,6 +41,7 @@ WORKLOADS = {
     "short": Workload(*_SHORT, clips=144),
     "tennis": Workload(18, between(30, 170, mean=120), between(5, 60, mean=28), clips=120),
     "sparse": Workload(1, between(120, 120), between(16, 16), clips=240),
+    "mixed": Workload(*_SHORT, clips=170, cut_to=(5, 12)),
     "long": Workload(*_SHORT, clips=36, settings={"video_fps": 11}),  # reaches the cap of 128 frames
     "heavy": Workload(
         *_SHORT,
@@ -70,13 +73,26 @@ def write_sources(folder, seconds=12):
         return list(pool.map(write, range(SOURCE_CLIPS)))
 
 
+def copy_start(source, path, seconds):
+    with av.open(str(source)) as reader, av.open(str(path), "w") as writer:
+        streams = [writer.add_stream_from_template(stream) for stream in reader.streams]
+        for packet in reader.demux():
+            if packet.size and packet.dts * packet.time_base < seconds:
+                packet.stream = streams[packet.stream.index]
+                writer.mux(packet)
+
+
 def write_eval(folder, workload, sources, clips, questions=None, seed=0):
     """Each clip is a file of its own, and the rows are shuffled."""
     draw = random.Random(seed)
     folder.mkdir(parents=True, exist_ok=True)
     rows = []
     for number in range(clips):
-        shutil.copyfile(sources[number % len(sources)], folder / f"{number}.mp4")
+        source, path = sources[number % len(sources)], folder / f"{number}.mp4"
+        if workload.cut_to:
+            copy_start(source, path, draw.uniform(*workload.cut_to))
+        else:
+            shutil.copyfile(source, path)
         for _ in range(questions or workload.questions):
             words = draw.choices(WORDS[:100_000], k=workload.question_tokens(draw))
             content = [{"type": "video", "path": f"{number}.mp4"}, {"type": "text", "text": " ".join(words)}]

@@ -78,3 +78,19 @@ def test_audio_settings(model, processor):
     assert omni_prompter(model, processor, include_audio=False).sampling_rate is None
     with pytest.raises(RefusedError, match=r"audio_sampling_rate 8000 .* takes 16000"):
         omni_prompter(model, processor, audio_sampling_rate=8000)
+
+
+def test_the_end_of_a_turn_ends_an_answer_whatever_the_generation_config_says(processor):
+    model = make_model()
+    model.generation_config.eos_token_id = [99]
+    prompter = omni_prompter(model, processor)
+    assert [prompter.is_complete([token]) for token in (99, processor.tokenizer.eos_token_id, 98)] == [
+        True,
+        True,
+        False,
+    ]
+
+
+def test_other_models_cannot_go_without_frame_times():
+    with pytest.raises(RefusedError, match="would invent times"):
+        VlmPrompter(make_settings(include_video_metadata=False), *make_smolvlm())

@@ -31,13 +31,9 @@ def free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0]
 
 
-class OutOfStepError(RuntimeError):
-    """The ranks of a replica no longer agree on which exchange comes next."""
-
-
 def breaks_the_device(error: Exception) -> bool:
-    """After such an error every later call fails too, so it must end the process and not just a row."""
-    return isinstance(error, torch.AcceleratorError | OutOfStepError) or "Triton Error [CUDA]" in str(error)
+    """After a CUDA fault every later call fails too, so it must end the process and not just a row."""
+    return isinstance(error, torch.AcceleratorError) or "Triton Error [CUDA]" in str(error)
 
 
 @contextmanager

@@ -4,6 +4,8 @@ The first rank leads: it alone has clips, encoders, a scheduler and a sampler. I
 them apply their shares of the layers, and partial results are summed after each layer.
 """
 
+import os
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -13,7 +15,7 @@ import torch
 import torch.distributed as dist
 
 from avlm.config.parallelism import WHOLE, Split
-from avlm.engine.devices import OutOfStepError
+from avlm.errors import ExitStatus
 
 # A rank that dies ends the others through torchrun, so waiting needs no limit.
 _NO_LIMIT = timedelta(days=20)
@@ -30,7 +32,7 @@ class Replica:
         self.split = WHOLE
         self._meet, self._use_nccl = meet, use_nccl
         self._groups: dict[int, Any] = {}  # by size: the run of neighbouring ranks that this one is in
-        self._in_step = False
+        self._in_step = self._has_begun = False
 
     def connect(self, split: Split) -> None:
         if self.size == 1 or self._meet is None:
@@ -56,7 +58,7 @@ class Replica:
 
     def begin(self) -> None:
         """From here on the other ranks wait for passes, until `close`."""
-        self._in_step = self.size > 1
+        self._in_step = self._has_begun = self.size > 1
 
     @contextmanager
     def leading(self, layout: object, embeddings: torch.Tensor) -> Iterator[None]:
@@ -64,13 +66,20 @@ class Replica:
         if self.size == 1:
             yield
             return
-        self._in_step = False
-        try:
+        with self.in_pass():
             self._broadcast((layout, embeddings.shape))
             dist.broadcast(embeddings, 0)
             yield
-        except Exception as error:
-            raise OutOfStepError("a pass failed while the replica's other ranks were in it") from error
+
+    @contextmanager
+    def in_pass(self) -> Iterator[None]:
+        """A rank that fails here ends at once: the others wait inside an exchange, where any orderly end would hang."""
+        self._in_step = False
+        try:
+            yield
+        except Exception:
+            traceback.print_exc()
+            os._exit(ExitStatus.CRASHED)
         self._in_step = True
 
     def passes(self, like: torch.Tensor) -> Iterator[tuple[Any, torch.Tensor]]:
@@ -90,5 +99,5 @@ class Replica:
         if self._in_step and self.rank == 0:
             with suppress(RuntimeError):  # the others may have been ended already
                 self._broadcast(None)
-        if self._groups:
+        if self._groups and (self._in_step or not self._has_begun):
             dist.destroy_process_group()

@@ -22,7 +22,8 @@ def run_here(settings: Settings) -> Summary:
     ranks = 1 if place.under_torchrun else settings.ranks or _visible_gpus(settings) or asked_split(settings).size
     if not place.under_torchrun:
         replica_size(settings, ranks)  # refuses before any rank is started
-    if ranks > 1:
+    wants_restarts = settings.is_set("max_restarts") and settings.max_restarts > 0 and not place.under_torchrun
+    if ranks > 1 or wants_restarts:
         summary = run_ranks(settings, ranks)
     else:
         from avlm.inference.common.run_inference import run_inference

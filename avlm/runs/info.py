@@ -59,6 +59,7 @@ class RunInfo(BaseModel):
     rows: int
     clips: int
     dtype: str
+    replica_size: int = 1
     settings: dict[str, Any]
     sources: dict[str, str]
     fingerprints: dict[str, str | None]
@@ -66,11 +67,25 @@ class RunInfo(BaseModel):
 
     @classmethod
     def describe(
-        cls, settings: Settings, rows: int, clips: int, dtype: str, fingerprints: dict[str, str | None]
+        cls,
+        settings: Settings,
+        rows: int,
+        clips: int,
+        dtype: str,
+        fingerprints: dict[str, str | None],
+        replica_size: int = 1,
     ) -> Self:
         values = settings.model_dump(mode="json")
         sources = {key: settings.source(key) for key in values}
-        return cls(rows=rows, clips=clips, dtype=dtype, settings=values, sources=sources, fingerprints=fingerprints)
+        return cls(
+            rows=rows,
+            clips=clips,
+            dtype=dtype,
+            settings=values,
+            sources=sources,
+            fingerprints=fingerprints,
+            replica_size=replica_size,
+        )
 
     @classmethod
     def read(cls, run_dir: Path) -> Self:
@@ -98,6 +113,9 @@ class RunInfo(BaseModel):
         ]
         # A run from before a setting existed behaved as its default does.
         defaults = {key: Settings.model_fields[key].default for key in (*ANSWER_KEYS, *ROUNDING_KEYS)}
-        before, after = ({**defaults, **info.settings, "dtype": info.dtype} for info in (earlier, self))
-        keys = (*ANSWER_KEYS, "dtype", *ROUNDING_KEYS * after["reproducible"])
+        before, after = (
+            {**defaults, **info.settings, "dtype": info.dtype, "ranks a replica": info.replica_size}
+            for info in (earlier, self)
+        )
+        keys = (*ANSWER_KEYS, "dtype", *(*ROUNDING_KEYS, "ranks a replica") * after["reproducible"])
         return changes + [f"{key} was {before[key]} and is {after[key]}" for key in keys if before[key] != after[key]]

@@ -21,6 +21,14 @@ class Answer(NamedTuple):
     text: str
     finish_reason: str | None
     tokens: int
+    began_thinking: bool = False  # the prompt opened a thought
+
+    @property
+    def prediction(self) -> str:
+        """What follows the thought. A thought that was cut off is no answer, and must not be graded as one."""
+        _, closed, after = self.text.rpartition("</think>")
+        is_thinking = after.lstrip().startswith("<think>") or (self.began_thinking and not closed)
+        return "" if is_thinking and self.finish_reason == "length" else after.strip()
 
 
 def make_record(
@@ -28,7 +36,6 @@ def make_record(
 ) -> dict[str, Any]:
     """Takes either an answer or an error."""
     fields = row.fields
-    text = answer.text if answer else ""
     return {
         "index": row.index,
         "id": fields.get("id"),
@@ -40,10 +47,10 @@ def make_record(
         "start_time": fields.get("start_time"),
         "end_time": fields.get("end_time"),
         "ground_truth": row.ground_truth,
-        "prediction": text.rpartition("</think>")[2].strip(),
+        "prediction": answer.prediction if answer else "",
         "inference_status": SUCCESS if answer else FAILED,
         "conversations": shown.messages if shown else [{"role": turn.role, "content": turn.text} for turn in row.turns],
-        "reasoning_trace": text,
+        "reasoning_trace": answer.text if answer else "",
         "metadata": fields.get("metadata"),
         "finish_reason": answer.finish_reason if answer else None,
         "error": error,

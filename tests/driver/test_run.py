@@ -174,6 +174,15 @@ def test_the_prediction_is_what_follows_the_last_end_of_thinking():
     assert (record["prediction"], record["reasoning_trace"]) == ("(B)", "a</think>b</think>\n (B) \n")
 
 
+def test_a_thought_that_was_cut_off_is_no_prediction(job):
+    records = read_rows(avlm.run(**job, reasoning=True).predictions)
+    cut = [row for row in records if row["finish_reason"] == "length" and "</think>" not in row["reasoning_trace"]]
+    assert {row["prediction"] for row in cut} == {""}
+    assert any(row["reasoning_trace"] for row in cut)
+    assert Answer("<think>it is A", "length", 5).prediction == ""
+    assert Answer("so</think>(B) the", "length", 5, began_thinking=True).prediction == "(B) the"
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_allocated_gpus_that_do_not_work_are_not_replaced_by_the_cpu(job, monkeypatch):
     monkeypatch.setenv("SLURM_JOB_GPUS", "0,1")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import closing
 from functools import partial
 
@@ -9,10 +10,11 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from avlm.checkpoints.stored import Block
+import avlm
 from avlm.config.parallelism import Split, choose_split, replica_size
 from avlm.config.resolve import CHECKOUT_ROOT
 from avlm.engine.hybrid.runner import HybridRunner
+from avlm.engine.kernels import twins
 from avlm.errors import RefusedError
 from avlm.inference.common.models import nemotron_omni_hf
 from avlm.runs.status import read_status
@@ -29,19 +31,19 @@ SPREAD = {"fsdp_sharding_strategy": "optim_grads_params"}
 
 def report_to(folder):
     """In a rank: saves each step's logits, and how many bytes of weights the rank holds and read."""
-    start, fill, read = HybridRunner.__init__, nemotron_omni_hf.fill, Block.read
+    start, fill, read = HybridRunner.__init__, nemotron_omni_hf.fill, os.preadv
     steps, bytes_read = {}, []
 
     def observe(index, logits):
         steps[index] = steps.get(index, -1) + 1
         save_file({"logits": logits.float().cpu().clone()}, folder / f"{index}-{steps[index]}.safetensors")
 
-    def count_read(block, origin, shape):
-        bytes_read.append((values := read(block, origin, shape)).nbytes)
-        return values
+    def count_read(*arguments):
+        bytes_read.append(size := read(*arguments))
+        return size
 
     def count_held(copies):
-        Block.read = count_read
+        os.preadv = count_read
         fill(copies)
         held = sum(copy.target.nbytes for copy in copies)
         (folder / f"rank{os.environ['RANK']}.json").write_text(json.dumps([held, sum(bytes_read)]))
@@ -72,9 +74,12 @@ def whole(tmp_path_factory):
     return job, model, run(job, folder / "run", ranks=1)[0]
 
 
-def expected_bytes(model, split):
+def expected_bytes(model, split, whole_rows=False):
     total = 0
     for name, tensor in model.state_dict().items():
+        if whole_rows and name.startswith("language_model.") and re.search(r"(out|\.o|down)_proj(\.weight)?$", name):
+            total += tensor.nbytes // (split.ep if ".experts." in name else 1)
+            continue
         is_layer = name.startswith(("language_model.model.layers.", "language_model.model.norm_f"))
         is_output_bias = name.endswith(("out_proj.bias", "down_proj.bias"))
         if not is_layer:
@@ -106,7 +111,30 @@ def test_logits_equal_one_ranks_and_each_rank_holds_only_its_share(whole, tmp_pa
 
     torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
     for rank, (held, read) in enumerate(ranks):
-        assert held == read == expected_bytes(model, Split(*sizes, rank))
+        assert held == expected_bytes(model, Split(*sizes, rank))
+        assert held <= read <= expected_bytes(model, Split(*sizes, rank), whole_rows=True)
+
+
+def fail_in_a_layer(rank):
+    def fail(*_):
+        raise torch.OutOfMemoryError("full")
+
+    if os.environ["RANK"] == str(rank):
+        twins.mix_experts = fail
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_an_error_inside_a_split_layer_is_a_crash_and_not_a_hang(job, rank):
+    with closing(Launcher()) as launcher:
+        assert launcher.start(make_settings(**job, **{EP: 2}), 2, partial(fail_in_a_layer, rank)).finish()[rank] == 1
+
+
+def test_a_reproducible_run_does_not_resume_under_another_split(job):
+    job |= {**SPREAD, "reproducible": True, "resume": True, "max_inference_samples": 1}
+    with closing(Launcher()) as launcher:
+        assert launcher.start(make_settings(**job), 2).finish() == [0, 0]
+    with pytest.raises(RefusedError, match="ranks a replica was 2 and is 1"):
+        avlm.run(**job)
 
 
 def test_latent_experts_and_an_hf_adapter(job, tmp_path):

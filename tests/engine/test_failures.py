@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+from avlm.engine import scheduler
+from avlm.engine.hybrid.runner import HybridRunner
 from avlm.engine.hybrid.sizing import GIB, Sizing
 from avlm.engine.hybrid.stack import LayerStack
 from avlm.engine.jobs import NON_FINITE, Decoding
@@ -86,3 +88,31 @@ def test_state_fits_beside_the_weights_or_the_run_is_refused():
         Sizing(999).choose(16 * GIB, slot, token, "cuda")
     with pytest.raises(RefusedError, match="no row fits"):
         Sizing().choose(GIB // 10, slot, token, "cuda")
+
+
+def test_a_clip_that_never_fits_leaves_the_passes_of_later_ones_as_large(processor):
+    model = make_model()
+    prompter = omni_prompter(model, processor)
+    jobs = [make_job(prompter, noise_clip(n, seconds_of_sound=n == 0), [question_row(n, "Who?")]) for n in range(3)]
+    engine = hybrid_engine(model, prompter, DECODING, CAPACITY)
+
+    def run_out_of_memory(*_):
+        raise torch.OutOfMemoryError("full")
+
+    model.audio_tower.register_forward_pre_hook(run_out_of_memory)
+    assert [index for index, outcome in answer_all(engine, jobs).items() if outcome.error] == [0]
+    assert engine._runner.capacity == CAPACITY
+
+
+def test_clips_stop_joining_when_their_frames_fill_the_hosts_share(answer, monkeypatch):
+    model, clips_in_a_pass, launch = make_model(), [], HybridRunner.launch
+    undisturbed = answer(model)
+    monkeypatch.setattr(scheduler, "MAX_MEDIA_BYTES", 1)
+
+    def count_clips(runner, plan):
+        clips_in_a_pass.append(len({row.prefix.job for row in plan.sampled}))
+        return launch(runner, plan)
+
+    monkeypatch.setattr(HybridRunner, "launch", count_clips)
+    assert answer(model) == undisturbed
+    assert max(clips_in_a_pass) == 1

@@ -119,6 +119,9 @@ def test_attention(kernels, random, batch, is_real):
             module.attend(queries, out, cache, tiles)
 
     assert_near(*results)
+    cache[batch.position[1]] = torch.nan  # one step's own key; it shares a tile with others
+    kernels.attend(queries, results[0], cache, batch.tile_sets[0])
+    assert results[0].isnan().any(dim=1).nonzero().flatten().tolist() == [1]
 
 
 @pytest.mark.parametrize("pairs_an_expert", [0.1, 5, 30, 150])

@@ -75,8 +75,7 @@ def _step_tiles(steps: Sequence[Segment]) -> Table:
     tiles: list[list[int]] = []
     for token, step in enumerate(steps):
         shared = [step.shared_kv.start, len(step.shared_kv)]
-        # Steps without a prefix may be different clips' or padding, and one's NaN would spread through a tile.
-        if tiles and step.shared_kv and tiles[-1][2:] == shared and tiles[-1][1] < STEP_TILE:
+        if tiles and tiles[-1][2:] == shared and tiles[-1][1] < STEP_TILE:
             tiles[-1][1] += 1
         else:
             tiles.append([token, 1, *shared])

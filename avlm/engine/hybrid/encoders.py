@@ -47,7 +47,8 @@ class OmniEncoder:
         if "input_features" in media:
             mel, mask = (upload(media[name], self._model.device) for name in ("input_features", "input_features_mask"))
             # `get_audio_features` would wait for the GPU to learn a length that the prompt already tells.
-            heard = self._model.audio_tower(input_features=mel.to(self._model.dtype), attention_mask=mask)
+            with torch.backends.cudnn.flags(enabled=False):  # it would plan its convolutions anew for every length
+                heard = self._model.audio_tower(input_features=mel.to(self._model.dtype), attention_mask=mask)
             parts.append(self._model.embed_audio(heard.last_hidden_state[0]))
         features = torch.cat(parts)
         placeholders = int(self.is_placeholder(prompt).sum())

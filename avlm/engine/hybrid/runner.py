@@ -1,6 +1,5 @@
 """Runs the planner's passes: embeds their tokens and media, applies the layers, and picks the next tokens."""
 
-from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,7 +15,6 @@ from avlm.engine.jobs import ClipJob, Decoding, LogitsObserver
 from avlm.engine.planner import EMPTY_STATE, Plan, Prefix, Segment
 from avlm.engine.sampler import Sampler
 
-MIN_PASS_TOKENS = 512
 PATCHES_A_TOKEN = 2  # the vision tower takes this many patches at once for each token of a full pass
 
 
@@ -41,12 +39,6 @@ class HybridRunner:
         if self._device.type == "cuda" and stack.is_whole:
             padding = Segment(1, EMPTY_STATE, self.capacity.slots, range(0), self.capacity.kv_tokens, 0)
             self._graphs = StepGraphs(self._step, self.capacity.rows, padding, self._device)
-
-    def shrink(self) -> bool:
-        if self.capacity.pass_tokens <= MIN_PASS_TOKENS:
-            return False
-        self.capacity = replace(self.capacity, pass_tokens=self.capacity.pass_tokens // 2)
-        return True
 
     @inference()
     def launch(self, plan: Plan) -> Download:

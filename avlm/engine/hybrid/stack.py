@@ -49,8 +49,9 @@ class LayerStack:
     @inference()
     def follow(self) -> None:
         """Takes part in the passes of the replica's first rank, until that has no more."""
-        for layout, embeddings in self._replica.passes(like=self._norms[0].weight):
-            self(embeddings, layout.view(upload(layout.packed(), self.device)))
+        with self._replica.in_pass():
+            for layout, embeddings in self._replica.passes(like=self._norms[0].weight):
+                self(embeddings, layout.view(upload(layout.packed(), self.device)))
 
     def __call__(self, embeddings: torch.Tensor, batch: Batch) -> torch.Tensor:
         residual = torch.zeros_like(embeddings)

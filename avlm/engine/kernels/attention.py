@@ -76,10 +76,11 @@ def _attend(
     if STEPS:
         for i in range(count):
             start, stop = tl.load(own_start + first + i), tl.load(position + first + i) + 1
-            stops = tl.where(token == i, stop, 0)
-            total, top, mass = _absorb(
-                query, total, top, mass, keys, start, stop, stops, scale, True, W, D, BLOCK_D, BLOCK_K
-            )
+            stops = stop + tl.zeros_like(token)
+            own = _absorb(query, total, top, mass, keys, start, stop, stops, scale, True, W, D, BLOCK_D, BLOCK_K)
+            # Chosen afterwards and not masked, since one row's NaN would survive a product with zero.
+            total = tl.where((token == i)[:, None], own[0], total)
+            top, mass = tl.where(token == i, own[1], top), tl.where(token == i, own[2], mass)
     else:
         start, here = tl.load(own_start + first), tl.load(position + first)
         edge = start + (here - start) // BLOCK_K * BLOCK_K

@@ -83,7 +83,8 @@ class ClipFeed:
         if outcome.error is not None:
             self._save(make_record(row, shown, error=outcome.error))
         else:
-            answer = Answer(self._prompter.text(outcome.tokens), outcome.finish_reason, len(outcome.tokens))
+            text = self._prompter.text(outcome.tokens)
+            answer = Answer(text, outcome.finish_reason, len(outcome.tokens), self._prompter.thinks)
             self._save(make_record(row, shown, answer))
         self._clips_in_engine[claim.number] -= 1
         if not self._clips_in_engine[claim.number]:

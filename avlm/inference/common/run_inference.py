@@ -88,7 +88,14 @@ class _Rank:
     def _agree_on_the_work(self) -> tuple[Leader | None, WorkList]:
         settings, team, dataset = self._settings, self._team, self._dataset
         fingerprints = dataset.fingerprints | self._sources.fingerprints()
-        info = RunInfo.describe(settings, len(dataset), len(dataset.clips), self._placement.dtype_name, fingerprints)
+        info = RunInfo.describe(
+            settings,
+            len(dataset),
+            len(dataset.clips),
+            self._placement.dtype_name,
+            fingerprints,
+            self._placement.replica.size,
+        )
         if team.leads:
             self._keep(lock.hold(settings.run_dir))
         elif changes := info.changes_since(RunInfo.model_validate_json(team.receive("info"))):

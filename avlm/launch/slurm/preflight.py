@@ -36,11 +36,12 @@ def check_inputs(settings: Settings, nodes: NodeEnvironment) -> None:
             raise RefusedError(f"{error}{where}") from None
         display.show_inputs(settings, sources, dataset)
         if settings.resume:
-            dtype: str = settings.dtype
-            if dtype == "auto" and (settings.run_dir / RUN_INFO).exists():  # only the node knows what auto means
-                dtype = RunInfo.read(settings.run_dir).dtype
+            # Only the nodes know what the dtype `auto` means, and how many ranks share a replica.
+            earlier = RunInfo.read(settings.run_dir) if (settings.run_dir / RUN_INFO).exists() else None
+            dtype = earlier.dtype if earlier and settings.dtype == "auto" else settings.dtype
             fingerprints = dataset.fingerprints | sources.fingerprints()
-            info = RunInfo.describe(settings, len(dataset), len(dataset.clips), dtype, fingerprints)
+            replica_size = earlier.replica_size if earlier else 1
+            info = RunInfo.describe(settings, len(dataset), len(dataset.clips), dtype, fingerprints, replica_size)
             run_to_resume(settings.run_dir, info)
 
 

@@ -23,6 +23,7 @@ class OmniPrompter(Prompter):
     def __init__(self, settings: Settings, model: Any, processor: Any, raw_frames: bool) -> None:
         """With `raw_frames`, resizing is left to the engine, which does it on the device."""
         super().__init__(settings, model, processor)
+        self.stop_ids |= {self.tokenizer.eos_token_id}  # a generation config may name only the end of a document
         self.raw_frames = raw_frames
         self.frame_size = cache(self._frame_size)
         self.sampling_rate = self._sampling_rate(model)

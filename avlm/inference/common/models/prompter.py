@@ -45,6 +45,7 @@ class Prompter(ABC):
             self.template_options["enable_thinking"] = settings.reasoning
         elif settings.reasoning:
             warn(f"{settings.cite('reasoning')} has no effect: this model's chat template has no thinking switch")
+        self.thinks = self.template_options.get("enable_thinking", False)
         # In a row's text these must stay text. Longest first, so that none hides inside another.
         control = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
         control |= {str(getattr(processor, f"{kind}_token", None) or "") for kind in ("image", "video", "audio")}
@@ -52,7 +53,7 @@ class Prompter(ABC):
         self._control_pattern = re.compile("|".join(map(re.escape, self.control_tokens)) or "(?!)")
         stop_ids = model.generation_config.eos_token_id
         stop_ids = self.tokenizer.eos_token_id if stop_ids is None else stop_ids
-        self._stop_ids = frozenset(stop_ids if isinstance(stop_ids, list | tuple) else [stop_ids])
+        self.stop_ids = frozenset(stop_ids if isinstance(stop_ids, list | tuple) else [stop_ids])
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
 
     @abstractmethod
@@ -63,7 +64,7 @@ class Prompter(ABC):
         return mark_control_tokens(text, self._control_pattern)
 
     def is_complete(self, generated: Sequence[int]) -> bool:
-        return generated[-1] in self._stop_ids
+        return generated[-1] in self.stop_ids
 
     def text(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip()

@@ -21,6 +21,10 @@ class VlmPrompter(Prompter):
     def __init__(self, settings: Settings, model: Any, processor: Any) -> None:
         if getattr(processor, "video_processor", None) is None:
             raise RefusedError(f"{settings.cite('model_path')} has no video processor, so it can't be shown a clip")
+        if not settings.include_video_metadata:
+            raise RefusedError(
+                f"{settings.cite('include_video_metadata')} is for Nemotron Omni: other processors would invent times"
+            )
         super().__init__(settings, model, processor)
         for key in ("include_audio", "audio_sampling_rate", "single_line"):
             if settings.is_set(key) and getattr(settings, key):
