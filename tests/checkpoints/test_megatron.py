@@ -414,3 +414,28 @@ def test_the_entry_point_answers_a_file_with_a_shipped_config(tiny, tmp_path):
     assert "Megatron fsdp_dtensor" in done.stderr and "warning" not in done.stderr
     (record,) = read_rows(tmp_path / "mbridge_inference_lora_fsdp/predictions.jsonl")
     assert (record["inference_status"], record["used_audio"]) == ("success", True)
+
+
+def list_as_trained(adapter, key):
+    listed = read_iteration(adapter).section("peft")["params_to_save"]
+    return edit_run_config(adapter, "peft", params_to_save={*listed, key})
+
+
+def test_an_adapter_that_lost_its_trained_projector_is_refused(bridge, copy):
+    key = "llava_model.vision_projection.encoder.linear_fc1.weight"
+    with pytest.raises(RefusedError, match=f"lacks {key}.*torch_dist"):
+        bridge(SPLIT, list_as_trained(copy("b05_fsdp_lora_tp1ep2etp1"), key))
+
+
+def test_trained_tensors_are_found_under_their_stacked_and_split_names(tiny, bridge, copy):
+    base = open_chunks(read_iteration(tiny / "megatron" / DIST / "iter_0000000"))
+    saved_as = {
+        f"{LAYERS}.1.mlp.experts.linear_fc1.to_wrap.weight1": FC1,
+        f"{LAYERS}.0.mixer.conv1d_weight": f"{LAYERS}.0.mixer.conv1d.weight.",
+        "vision_model.decoder.layers.0.mlp.linear_fc2.to_wrap.bias": "vision_model.decoder.layers.mlp.linear_fc2.bias",
+    }
+    trained = {key: tensor.read() for key, tensor in base.items() if key.startswith(tuple(saved_as.values()))}
+    adapter = edit_weights(copy(LORA), lambda tensors: tensors.update(trained))
+    for key in saved_as:
+        list_as_trained(adapter, key)
+    assert_same_weights(bridge(DIST, adapter).model, bridge(DIST, LORA).model)

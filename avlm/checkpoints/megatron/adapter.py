@@ -9,12 +9,14 @@ from avlm.checkpoints.edits import Edits, LowRank
 from avlm.checkpoints.megatron.chunks import open_chunks
 from avlm.checkpoints.megatron.index import RUN_CONFIG, Iteration
 from avlm.checkpoints.megatron.layout import ROUTED_EXPERTS, Layout, Named
-from avlm.checkpoints.megatron.names import without_wrappers
+from avlm.checkpoints.megatron.names import hub_name, without_wrappers
 from avlm.checkpoints.stored import StoredTensor
 from avlm.checkpoints.weight_map import WeightMap
 from avlm.errors import RefusedError, list_names
 
 _FACTOR = re.compile(r"(.+)\.adapter\.linear_(in|out)(\.weight(?:\.\w+)?)")
+_MAMBA_SECTION = re.compile(r"\.(z|x|B|C|dt)$")
+_BATCH_NORM_STATISTICS = (".running_mean", ".running_var", ".num_batches_tracked")  # fsdp_dtensor never saves them
 
 
 def read_bridge_adapter(iteration: Iteration, config: Any, weights: WeightMap) -> Edits:
@@ -23,7 +25,7 @@ def read_bridge_adapter(iteration: Iteration, config: Any, weights: WeightMap) -
     factors: dict[str, list[Named]] = {"in": [], "out": []}
     plain: list[Named] = []  # router biases and batch-norm statistics, which training changes too
     tensors = {without_wrappers(key): tensor for key, tensor in open_chunks(iteration).items()}
-    _require_listed_factors(iteration, set(tensors))
+    _require_listed_tensors(iteration, set(tensors))
     for key, tensor in tensors.items():
         if omni_names.UNUSED.search(key):
             continue
@@ -67,13 +69,27 @@ def _read_alpha(iteration: Iteration) -> float:
     return peft["alpha"]
 
 
-def _require_listed_factors(iteration: Iteration, keys: set[str]) -> None:
-    """Without this, a module that lost both factors would pass for one that was never adapted."""
+def _require_listed_tensors(iteration: Iteration, keys: set[str]) -> None:
+    """Without this, a module whose trained tensors were lost would pass for one that was never trained."""
+    stored = {hub_name(_MAMBA_SECTION.sub("", key)) for key in keys}
+    lost = []
     for listed in sorted(iteration.section("peft").get("params_to_save") or ()):
-        key = without_wrappers(listed)
-        stacked = re.sub(r"^(vision_model\.decoder\.layers)\.\d+", r"\1", key).replace(".experts.", ".experts.experts.")
-        if key.endswith(".adapter.linear_in.weight") and not keys & {key, stacked}:
-            raise RefusedError(f"{iteration.folder} lacks {listed}, which its {RUN_CONFIG} lists")
+        key = without_wrappers(listed).replace(".to_wrap.", ".")  # LoRA's wrapper is not part of a saved name
+        if key.endswith(_BATCH_NORM_STATISTICS) or omni_names.UNUSED.search(key):
+            continue
+        if not stored & {hub_name(key), hub_name(_stacked_name(key))}:
+            lost.append(listed)
+    if lost:
+        raise RefusedError(
+            f"{iteration.folder} lacks {list_names(lost)}, which its {RUN_CONFIG} lists as trained. fsdp_dtensor drops "
+            "trained tensors that are not LoRA factors; freeze them, or train with ckpt_format torch_dist"
+        )
+
+
+def _stacked_name(key: str) -> str:
+    """torch_dist saves all vision blocks as one tensor, and all routed experts as one."""
+    key = re.sub(r"^(vision_model\.decoder\.layers)\.\d+", r"\1", key)
+    return re.sub(r"\.experts\.(?:local_experts\.\d+\.)?(.*\D)\d*$", r".experts.experts.\1", key)
 
 
 def _for_each_expert(key: str, factor: StoredTensor, experts: int) -> Iterator[Named]:
