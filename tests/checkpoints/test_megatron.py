@@ -439,3 +439,13 @@ def test_trained_tensors_are_found_under_their_stacked_and_split_names(tiny, bri
     for key in saved_as:
         list_as_trained(adapter, key)
     assert_same_weights(bridge(DIST, adapter).model, bridge(DIST, LORA).model)
+
+
+@pytest.mark.parametrize("prefix", ["chained_0.", "chained_1.chained_0."])
+def test_chained_optimizers_are_skipped_and_mean_sft(bridge, twin, copy, prefix):
+    state = {f"{prefix}optimizer.distributed.dp_group_idx_0.exp_avg": torch.ones(9)}
+    iteration = edit_weights(copy(DIST), lambda tensors: tensors.update(state))
+    iteration = iteration.rename(iteration.with_name("iter_0000100"))
+    assert_same_weights(bridge(iteration).model, twin)
+    with pytest.raises(RefusedError, match="is an SFT checkpoint"):
+        bridge(iteration, LORA)

@@ -12,7 +12,8 @@ from avlm.errors import RefusedError, list_names
 
 METADATA = ".metadata"
 RUN_CONFIG = "run_config.yaml"
-_NOT_WEIGHTS = re.compile(r"^(optimizer|opt_param_scheduler|rng_state|rerun_state_machine)|_extra_state")
+_OPTIMIZER = re.compile(r"^(chained_\d+\.)*optimizer")  # expert parallelism chains several optimizers
+_NOT_WEIGHTS = re.compile(_OPTIMIZER.pattern + r"|^(opt_param_scheduler|rng_state|rerun_state_machine)|_extra_state")
 
 
 class Chunk(NamedTuple):
@@ -74,7 +75,7 @@ def read_iteration(folder: Path) -> Iteration:
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise RefusedError(f"{folder / METADATA} is damaged or half written: {error!r}") from None
     _require_whole_files(folder, list(stored.values()))
-    has_optimizer_state = any(key.startswith("optimizer") for key in entries)
+    has_optimizer_state = any(_OPTIMIZER.match(key) for key in entries)
     return Iteration(folder, weights, _read_run_config(folder / RUN_CONFIG), has_optimizer_state)
 
 
