@@ -44,9 +44,7 @@ def find_checkpoint(path: str, cited: str) -> Checkpoint:
         in_a_step = folder.parts[-2:] == ("model", "consolidated") or (folder.parent / ".hf_metadata").is_dir()
         return Checkpoint(folder, _weight_files(folder), is_sft=in_a_step)
     if is_iteration(folder) and not (iteration := read_iteration(folder)).is_adapter:
-        # An imported base is saved as iteration 0.
-        is_trained = iteration.has_optimizer_state and not re.fullmatch(r"iter_0+", folder.name)
-        return Checkpoint(folder, (), is_sft=is_trained, megatron=iteration)
+        return Checkpoint(folder, (), is_sft=iteration.is_trained, megatron=iteration)
 
     if _adapter_folder(folder) or is_iteration(folder):
         raise RefusedError(f"{cited} is a LoRA adapter; give it as adapter_path, and its base model as model_path")

@@ -85,7 +85,7 @@ def edit_metadata(iteration, change):
 
 def edit_run_config(iteration, section, **values):
     config = yaml.load((iteration / "run_config.yaml").read_text(), yaml.CSafeLoader)
-    config[section] |= values
+    config[section] = (config[section] or {}) | values
     (iteration / "run_config.yaml").write_text(yaml.dump(config, Dumper=yaml.CSafeDumper))
     return iteration
 
@@ -187,9 +187,8 @@ def test_optimizer_state_and_padding_are_skipped_unread(bridge, twin, copy, monk
         t.numel() for name, t in twin.state_dict().items() if not name.endswith(ones_from_the_config)
     )
 
-    assert "adapter" in bridge(iteration, LORA).details
     with pytest.raises(RefusedError, match="is an SFT checkpoint"):
-        bridge(iteration.rename(iteration.with_name("iter_0000100")), LORA)
+        bridge(iteration, LORA)
 
 
 def test_chunks_are_read_as_torch_reads_them(copy):
@@ -449,3 +448,11 @@ def test_chained_optimizers_are_skipped_and_mean_sft(bridge, twin, copy, prefix)
     assert_same_weights(bridge(iteration).model, twin)
     with pytest.raises(RefusedError, match="is an SFT checkpoint"):
         bridge(iteration, LORA)
+
+
+@pytest.mark.parametrize(
+    "section, values", [("checkpoint", {"pretrained_checkpoint": "/ckpt/base"}), ("train", {"train_iters": 9})]
+)
+def test_sft_without_optimizer_state_is_told_by_its_run_config(bridge, copy, section, values):
+    with pytest.raises(RefusedError, match="is an SFT checkpoint"):
+        bridge(edit_run_config(copy(DIST), section, **values), LORA)

@@ -46,6 +46,12 @@ class Iteration:
     def is_adapter(self) -> bool:
         return any(".adapter." in key for key in self.weights)
 
+    @property
+    def is_trained(self) -> bool:
+        """An imported base has none of these."""
+        training_settings = (self.section("checkpoint").get("pretrained_checkpoint"), self.run_config.get("train"))
+        return self.has_optimizer_state or any(setting is not None for setting in training_settings)
+
     def section(self, name: str) -> dict[str, Any]:
         section = self.run_config.get(name)
         return section if isinstance(section, dict) else {}
