@@ -296,10 +296,9 @@ def test_a_run_config_that_leaves_doubt_is_refused(bridge, copy, values, message
         bridge(edit_run_config(copy(FUSED), "model", **values))
 
 
-@pytest.mark.parametrize("key, value", [("radio_interpolate_only_cpe", True), ("temporal_patch_dim", 1)])
-def test_training_settings_that_we_do_not_follow_get_a_warning(bridge, copy, capsys, key, value):
-    bridge(DIST, edit_run_config(copy(LORA), "model", **{key: value}))
-    assert key in capsys.readouterr().err
+def test_a_training_setting_that_we_do_not_follow_gets_a_warning(bridge, copy, capsys):
+    bridge(DIST, edit_run_config(copy(LORA), "model", radio_interpolate_only_cpe=True))
+    assert "radio_interpolate_only_cpe" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -456,3 +455,20 @@ def test_chained_optimizers_are_skipped_and_mean_sft(bridge, twin, copy, prefix)
 def test_sft_without_optimizer_state_is_told_by_its_run_config(bridge, copy, section, values):
     with pytest.raises(RefusedError, match="is an SFT checkpoint"):
         bridge(edit_run_config(copy(DIST), section, **values), LORA)
+
+
+def test_an_adapter_of_another_temporal_size_is_refused(bridge, copy):
+    with pytest.raises(RefusedError, match=r"temporal_patch_dim 1, but .* size 2; give the base model"):
+        bridge(DIST, edit_run_config(copy(LORA), "model", temporal_patch_dim=1))
+
+
+def test_a_base_of_temporal_size_1_embeds_frames_as_images(tiny, bridge, twin, copy, tmp_path):
+    base = edit_weights(copy(DIST), lambda tensors: tensors.pop("vision_model.video_embedder.weight"))
+    edit_run_config(base, "model", temporal_patch_dim=1)
+    config = shutil.copytree(tiny / "config-only", tmp_path / "config")
+    edit_json(config / "config.json", lambda values: values.update(video_temporal_patch_size=1))
+
+    embeddings = bridge(base, hf_model_path=config).model.vision_model.embeddings
+    assert embeddings.video_patch_projection.weight.equal(twin.vision_model.embeddings.patch_projection.weight)
+    with pytest.raises(RefusedError, match="set video_temporal_patch_size to 1"):
+        bridge(base)

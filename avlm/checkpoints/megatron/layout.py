@@ -128,8 +128,14 @@ class Layout:
             raise RefusedError(f"{path} sets layernorm_zero_centered_gamma, and such norms can't be loaded")
         temporal_size = self._vision.video_patch_dim // self._vision.patch_dim
         if saved.get("temporal_patch_dim") not in (None, temporal_size):
-            warn(
-                f"{path} has temporal_patch_dim {saved['temporal_patch_dim']}, but the model runs with {temporal_size}"
+            mend = (
+                "give the base model that it was trained on as model_path"
+                if self._iteration.is_adapter
+                else f"set video_temporal_patch_size to {saved['temporal_patch_dim']} in hf_model_path's config.json"
+            )
+            raise RefusedError(
+                f"{path} has temporal_patch_dim {saved['temporal_patch_dim']}, but the model has temporal size "
+                f"{temporal_size}; {mend}"
             )
         if saved.get("radio_interpolate_only_cpe"):
             warn(f"{path} sets radio_interpolate_only_cpe, but frames get their positions as if it were false")

@@ -28,7 +28,10 @@ def plan_weights(sources: ModelSources, config: Any, model: WeightMap) -> Plan:
         details["checkpoint format"] = f"Megatron {checkpoint.megatron.format}"
     else:
         stored = open_tensors(checkpoint.weight_files)
-    if getattr(config, omni_names.FRAMES_AS_IMAGES, False) and omni_names.IMAGE_EMBEDDER in stored:
+    frames_as_images = getattr(config, omni_names.FRAMES_AS_IMAGES, False)
+    if checkpoint.megatron and omni_names.VIDEO_EMBEDDER not in stored:  # Megatron builds none at temporal size 1
+        frames_as_images = config.vision_config.video_patch_dim == config.vision_config.patch_dim
+    if frames_as_images and omni_names.IMAGE_EMBEDDER in stored:
         stored[omni_names.VIDEO_EMBEDDER] = stored[omni_names.IMAGE_EMBEDDER]
     matched = match_tensors(model, stored, omni_names.UNUSED, omni_names.OPTIONAL)
 
