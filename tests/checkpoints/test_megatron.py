@@ -404,7 +404,7 @@ def test_the_entry_point_answers_a_file_with_a_shipped_config(tiny, tmp_path):
         sys.executable, BRIDGE / "entrypoint.py", "--config", BRIDGE / "configs/default_lora_fsdp.yaml",
         "--model-path", tiny / "megatron" / SPLIT, "--adapter-path", tiny / "megatron/b05_fsdp_lora_tp1ep2etp1",
         "--data-path", data, "--base-output-dir", tmp_path, "--set", f"hf_model_path={tiny / 'config-only'}",
-        "--set", "max_new_tokens=3", "--set", "device=cpu",
+        "--set", "max_new_tokens=3", "--set", "device=cpu", "--set", "vision_projector_activation=relu2",
     ]  # fmt: skip
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
@@ -472,3 +472,16 @@ def test_a_base_of_temporal_size_1_embeds_frames_as_images(tiny, bridge, twin, c
     assert embeddings.video_patch_projection.weight.equal(twin.vision_model.embeddings.patch_projection.weight)
     with pytest.raises(RefusedError, match="set video_temporal_patch_size to 1"):
         bridge(base)
+
+
+@pytest.mark.parametrize(
+    "base, adapter, activation, warns",
+    [
+        (SPLIT, None, None, True), (DIST, "b05_dist_lora_tp2ep2etp1", None, True), (DIST, None, "relu", True),
+        (SPLIT, LORA, "relu", True), (SPLIT, None, "relu2", False), (DIST, None, None, False),
+        (DIST, "b05_dist_lora_tp2ep2etp1", "relu", False),
+    ],
+)  # fmt: skip
+def test_a_projector_activation_in_doubt_gets_a_warning(bridge, capsys, base, adapter, activation, warns):
+    bridge(base, adapter, vision_projector_activation=activation)
+    assert ("vision_projector_activation" in capsys.readouterr().err) == warns

@@ -47,6 +47,10 @@ class Iteration:
         return any(".adapter." in key for key in self.weights)
 
     @property
+    def is_from_bridge_0_5(self) -> bool:
+        return any("llava_model." in key for key in self.weights)
+
+    @property
     def is_trained(self) -> bool:
         """An imported base has none of these."""
         training_settings = (self.section("checkpoint").get("pretrained_checkpoint"), self.run_config.get("train"))

@@ -98,6 +98,7 @@ def _check_megatron_settings(settings: Settings, candidates: list[Iteration | No
             f"{iterations[0].folder} is a Megatron checkpoint; "
             "it needs model_name: nemotron_omni_mbridge, without trust_remote_code"
         )
+    _check_projector_activation(settings, iterations)
     if settings.is_fsdp is None or settings.model_name != "nemotron_omni_mbridge":
         return
     if not iterations:
@@ -105,6 +106,19 @@ def _check_megatron_settings(settings: Settings, candidates: list[Iteration | No
     for iteration in iterations:
         if settings.is_fsdp != (iteration.format == "fsdp_dtensor"):
             warn(f"{settings.cite('is_fsdp')}, but {iteration.folder} is {iteration.format} and is read as that")
+
+
+def _check_projector_activation(settings: Settings, iterations: list[Iteration]) -> None:
+    """The base comes before its adapter, so the last iteration is the one that was trained last."""
+    key = "vision_projector_activation"
+    from_0_5 = [iteration for iteration in iterations if iteration.is_from_bridge_0_5]
+    if from_0_5 and key not in settings.sources:
+        warn(
+            f"{from_0_5[-1].folder} is from Bridge 0.5 and doesn't record its vision projector's activation, so relu2 "
+            f"is assumed. Set {key}: relu if it was tuned on stock 0.5, and relu2 otherwise"
+        )
+    if settings.vision_projector_activation == "relu" and iterations and not iterations[-1].is_from_bridge_0_5:
+        warn(f"{settings.cite(key)}, but {iterations[-1].folder} is from Bridge 0.8, which trains with relu2")
 
 
 def _foreign_checkpoint(settings: Settings) -> Checkpoint:
