@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +27,17 @@ class Checkpoint:
     is_sft: bool = False  # saved by a training run
     is_consolidated: bool = True
     megatron: Iteration | None = None  # then there are no weight files, config or processor
+    adapter_beside: Path | None = None  # the folder of an adapter that lies with the weights
 
 
 def find_checkpoint(path: str, cited: str) -> Checkpoint:
     """`cited` names the setting in messages."""
     folder = _follow_latest(fetch(path, cited, (*SMALL_FILES, "*.safetensors")), cited).resolve()
+    checkpoint = _checkpoint_in(folder, cited)
+    return replace(checkpoint, adapter_beside=_adapter_folder(folder) or _adapter_folder(checkpoint.folder))
+
+
+def _checkpoint_in(folder: Path, cited: str) -> Checkpoint:
     for model in (folder / "model", folder):
         shards = tuple(sorted(model.glob(_RANK_SHARDS)))
         consolidated = model / "consolidated"

@@ -1,6 +1,7 @@
 """Merged adapters against live ones."""
 
 import copy
+import shutil
 
 import peft
 import pytest
@@ -12,6 +13,7 @@ from avlm.checkpoints.fill import merge_into_loaded
 from avlm.errors import RefusedError
 from tests.checkpoints.helpers import (
     IN_PROJ,
+    assert_same_weights,
     edit_json,
     edit_tensors,
     fast_answers,
@@ -180,3 +182,11 @@ def test_merging_into_tied_weights_changes_only_the_adapted_side(tmp_path, optio
 
     merge_into_loaded(model, tmp_path)
     torch.testing.assert_close(model(tokens).logits, live(tokens).logits, atol=1e-5, rtol=0)
+
+
+def test_weights_with_an_adapter_beside_them_need_adapter_path(native, own_copy, adapter):
+    shutil.copytree(adapter, own_copy, dirs_exist_ok=True)
+    with pytest.raises(RefusedError, match="both whole weights and an adapter"):
+        load(own_copy)
+    assert_same_weights(load(own_copy, adapter_path="none").model, load(native).model)
+    assert_same_weights(load(own_copy, adapter_path=own_copy).model, load(native, adapter_path=adapter).model)

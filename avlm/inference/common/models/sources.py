@@ -73,6 +73,11 @@ def find_sources(settings: Settings) -> ModelSources:
 
     checkpoint = find_checkpoint(settings.model_path, settings.cite("model_path"))
     _check_megatron_settings(settings, [checkpoint.megatron, megatron_adapter])
+    if checkpoint.adapter_beside and not adapter and "adapter_path" not in settings.sources:
+        raise RefusedError(
+            f"{settings.cite('model_path')} holds both whole weights and an adapter. Set adapter_path to "
+            f"{checkpoint.adapter_beside} to merge the adapter, or to none to run the weights as they are."
+        )
     if adapter and checkpoint.is_sft and not settings.allow_adapter_on_sft:
         raise RefusedError(
             f"{settings.cite('model_path')} is an SFT checkpoint, and {settings.cite('adapter_path')} would be merged "
