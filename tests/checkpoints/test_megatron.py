@@ -485,3 +485,23 @@ def test_a_base_of_temporal_size_1_embeds_frames_as_images(tiny, bridge, twin, c
 def test_a_projector_activation_in_doubt_gets_a_warning(bridge, capsys, base, adapter, activation, warns):
     bridge(base, adapter, vision_projector_activation=activation)
     assert ("vision_projector_activation" in capsys.readouterr().err) == warns
+
+
+@pytest.mark.parametrize(
+    "key, value",
+    [
+        ("moe_router_score_function", "softmax"), ("moe_router_num_groups", 2), ("layernorm_epsilon", 1e-3),
+        ("position_embedding_type", "rope"), ("radio_disable_cpe", True), ("image_token_index", 99),
+        ("vocab_size", 263),
+    ],
+)  # fmt: skip
+def test_a_run_config_of_another_model_is_refused_unless_the_key_is_null(bridge, copy, key, value):
+    base = copy(DIST)
+    with pytest.raises(RefusedError, match=f"has {key} {value}"):
+        bridge(edit_run_config(base, "model", **{key: value}))
+    bridge(edit_run_config(base, "model", **{key: None}))
+
+
+def test_differences_that_change_no_answer_are_accepted(bridge, twin, copy):
+    base = edit_run_config(copy(DIST), "model", vocab_size=250, moe_router_num_groups=2, moe_router_group_topk=2)
+    assert_same_weights(bridge(base).model, twin)

@@ -22,8 +22,14 @@ _VOCABULARY = ("language_model.backbone.embeddings.weight", "language_model.lm_h
 _SHARED_SETTINGS = {
     "num_attention_heads": "num_attention_heads", "num_query_groups": "num_key_value_heads",
     "mamba_num_heads": "mamba_num_heads", "mamba_num_groups": "n_groups", "moe_router_topk": "num_experts_per_tok",
-    "moe_router_topk_scaling_factor": "routed_scaling_factor",
+    "moe_router_topk_scaling_factor": "routed_scaling_factor", "layernorm_epsilon": "layer_norm_epsilon",
 }  # fmt: skip
+# transformers' model has no setting for these.
+_FIXED_SETTINGS = {
+    "moe_router_score_function": "sigmoid",
+    "position_embedding_type": "none",
+    "radio_disable_cpe": False,
+}
 
 
 def open_base(iteration: Iteration, config: Any) -> dict[str, StoredTensor]:
@@ -36,7 +42,7 @@ def open_base(iteration: Iteration, config: Any) -> dict[str, StoredTensor]:
 class Layout:
     def __init__(self, iteration: Iteration, config: Any) -> None:
         self._iteration, self._text, self._vision = iteration, config.text_config, config.vision_config
-        self._require_same_model()
+        self._require_same_model(config.image_token_id)
 
     def to_hub(self, tensors: Iterable[Named]) -> dict[str, StoredTensor]:
         """For weights, and for anything whose rows are theirs, such as LoRA's B."""
@@ -116,14 +122,32 @@ class Layout:
             )
         return ranks
 
-    def _require_same_model(self) -> None:
-        path, saved = self._iteration.folder / RUN_CONFIG, self._iteration.section("model")
+    def _differences(self, image_token_id: int) -> Iterator[tuple[str, str]]:
+        """Megatron's name for each setting that changes the answers, and what the model's config has instead."""
+        saved, text = self._iteration.section("model"), self._text
         for theirs, ours in _SHARED_SETTINGS.items():
-            if saved.get(theirs) not in (None, getattr(self._text, ours)):
-                raise RefusedError(
-                    f"{path} has {theirs} {saved[theirs]}, but the model's config has {ours} "
-                    f"{getattr(self._text, ours)}: they describe different models"
-                )
+            if saved.get(theirs) not in (None, getattr(text, ours)):
+                yield theirs, f"{ours} {getattr(text, ours)}"
+        if saved.get("image_token_index") not in (None, image_token_id):
+            yield "image_token_index", f"image_token_id {image_token_id}"
+        if (saved.get("vocab_size") or 0) > text.vocab_size:  # a smaller one may be padded up to the config's
+            yield "vocab_size", f"vocab_size {text.vocab_size}"
+        if groups := saved.get("moe_router_num_groups"):
+            chosen = saved.get("moe_router_group_topk")
+            if _group_limit(groups, chosen) != _group_limit(text.n_group, text.topk_group):
+                key = "moe_router_num_groups" if groups != text.n_group or not chosen else "moe_router_group_topk"
+                yield key, f"n_group {text.n_group} and topk_group {text.topk_group}"
+
+    def _require_same_model(self, image_token_id: int) -> None:
+        path, saved = self._iteration.folder / RUN_CONFIG, self._iteration.section("model")
+        for key, ours in self._differences(image_token_id):
+            raise RefusedError(
+                f"{path} has {key} {saved[key]}, but the model's config has {ours}: they describe different models. "
+                "Give the config that it was trained with, through hf_model_path or the adapter's base"
+            )
+        for key, supported in _FIXED_SETTINGS.items():
+            if saved.get(key) not in (None, supported):
+                raise RefusedError(f"{path} has {key} {saved[key]}, but only a model trained with {supported} can run")
         if saved.get("layernorm_zero_centered_gamma"):
             raise RefusedError(f"{path} sets layernorm_zero_centered_gamma, and such norms can't be loaded")
         temporal_size = self._vision.video_patch_dim // self._vision.patch_dim
@@ -139,6 +163,11 @@ class Layout:
             )
         if saved.get("radio_interpolate_only_cpe"):
             warn(f"{path} sets radio_interpolate_only_cpe, but frames get their positions as if it were false")
+
+
+def _group_limit(groups: int, chosen: int | None) -> tuple[int, int] | None:
+    """None if the router may pick from every group, since their number then changes nothing."""
+    return (groups, chosen) if chosen and chosen < groups else None
 
 
 def _hub_parts(name: str) -> list[str]:
