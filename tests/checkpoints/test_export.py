@@ -148,3 +148,14 @@ def test_a_refused_export_leaves_nothing_and_overwrites_nothing(own_copy, tmp_pa
     with pytest.raises(RefusedError, match="nothing for"):
         export(tmp_path / "out", model_path=own_copy)
     assert list(tmp_path.iterdir()) == [own_copy]
+
+
+@pytest.mark.parametrize("module", ["patch_projection", "video_patch_projection"])
+def test_an_adapter_on_the_embedder_of_a_size_1_export_reaches_the_frames(own_copy, tmp_path, module):
+    folder = export(tmp_path / "out", model_path=fold(own_copy))
+    before = load(folder).model.vision_model.embeddings.patch_projection.weight
+    a, b = low_rank(before.shape)
+    adapter = save_adapter(tmp_path / "lora", {f"vision_model.embeddings.{module}": (a, b)})
+
+    after = load(folder, adapter_path=adapter).model.vision_model.embeddings.patch_projection.weight
+    torch.testing.assert_close(after, before + 2 * b @ a)

@@ -48,4 +48,7 @@ def plan_weights(sources: ModelSources, config: Any, model: WeightMap) -> Plan:
         if name.endswith("lambda1"):
             default = torch.full(default.shape, config.vision_config.layerscale_value)
         weights[name] = edits.applied_to(name, matched.get(name, default))
+    (image,), (video,) = map(omni_names.model_names, (omni_names.IMAGE_EMBEDDER, omni_names.VIDEO_EMBEDDER))
+    if frames_as_images and video not in edits.targets:  # the adapter saw frames through the image embedder
+        weights[video] = weights[image]
     return Plan(weights, details)
