@@ -24,13 +24,15 @@ _UNMERGEABLE_OPTIONS = (
 _HARMLESS_INITIALISATIONS = (True, False, None, "gaussian", "eva", "orthogonal")
 
 
-def read_adapter(folder: Path, weights: WeightMap) -> Edits:
-    """Every tensor of the adapter finds its place in the model, or the adapter is refused."""
+def read_adapter(folder: Path, weights: WeightMap, unused: re.Pattern[str] | None = None) -> Edits:
+    """Every tensor but the unused finds its place in the model, or the adapter is refused."""
     config = _read_config(folder / ADAPTER_CONFIG)
     edits, strays = Edits(), []
     modules: dict[str, dict[str, torch.Tensor]] = {}
     for key, stored in open_tensors([folder / ADAPTER_WEIGHTS]).items():
         name = key.removeprefix("base_model.model.")
+        if unused and unused.search(name):
+            continue
         if match := _PART.fullmatch(name):
             modules.setdefault(match[1], {})[match[2] or match[3] or match[4]] = stored.read()
         elif places := weights.places(name.replace(".base_layer", ""), stored.shape):  # modules_to_save, and biases
@@ -51,7 +53,7 @@ def read_adapter(folder: Path, weights: WeightMap) -> Edits:
             "Was it trained on another model?"
         )
     if not edits.targets:
-        raise RefusedError(f"{folder / ADAPTER_WEIGHTS} holds no tensors")
+        raise RefusedError(f"{folder / ADAPTER_WEIGHTS} holds no tensors that the model uses")
     return edits
 
 

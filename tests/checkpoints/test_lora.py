@@ -190,3 +190,11 @@ def test_weights_with_an_adapter_beside_them_need_adapter_path(native, own_copy,
         load(own_copy)
     assert_same_weights(load(own_copy, adapter_path="none").model, load(native).model)
     assert_same_weights(load(own_copy, adapter_path=own_copy).model, load(native, adapter_path=adapter).model)
+
+
+def test_an_adapters_mtp_tensors_are_skipped(native, adapter):
+    expected = load(native, adapter_path=adapter).model
+    module = "base_model.model.language_model.mtp.layers.0.eh_proj"
+    mtp = {f"{module}.lora_{part}.weight": factor for part, factor in zip("AB", low_rank((32, 64)), strict=True)}
+    edit_tensors(adapter / "adapter_model.safetensors", lambda tensors: tensors.update(mtp))
+    assert_same_weights(load(native, adapter_path=adapter).model, expected)

@@ -40,7 +40,7 @@ def plan_weights(sources: ModelSources, config: Any, model: WeightMap) -> Plan:
         edits = read_bridge_adapter(sources.megatron_adapter, config, model)
         details["adapter format"] = f"Megatron {sources.megatron_adapter.format}"
     elif sources.adapter:
-        edits = read_adapter(sources.adapter, model)
+        edits = read_adapter(sources.adapter, model, omni_names.UNUSED)
     if sources.adapter:
         details["adapter"] = f"merged into {len(edits.targets)} tensors"
     weights = {}
