@@ -198,3 +198,10 @@ def test_an_adapters_mtp_tensors_are_skipped(native, adapter):
     mtp = {f"{module}.lora_{part}.weight": factor for part, factor in zip("AB", low_rank((32, 64)), strict=True)}
     edit_tensors(adapter / "adapter_model.safetensors", lambda tensors: tensors.update(mtp))
     assert_same_weights(load(native, adapter_path=adapter).model, expected)
+
+
+@pytest.mark.parametrize("values", [{"model_name": "hf_vlm"}, {"trust_remote_code": True}], ids=str)
+def test_transformers_is_never_given_weights_with_an_adapter_beside_them(own_copy, adapter, values):
+    shutil.copytree(adapter, own_copy, dirs_exist_ok=True)
+    with pytest.raises(RefusedError, match="Move the adapter"):
+        load(own_copy, adapter_path="none", **values)

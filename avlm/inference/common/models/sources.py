@@ -5,6 +5,7 @@ from pathlib import Path
 
 from avlm.checkpoints.fingerprint import fingerprint
 from avlm.checkpoints.locate import (
+    ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
     SMALL_FILES,
     Checkpoint,
@@ -73,11 +74,7 @@ def find_sources(settings: Settings) -> ModelSources:
 
     checkpoint = find_checkpoint(settings.model_path, settings.cite("model_path"))
     _check_megatron_settings(settings, [checkpoint.megatron, megatron_adapter])
-    if checkpoint.adapter_beside and not adapter and "adapter_path" not in settings.sources:
-        raise RefusedError(
-            f"{settings.cite('model_path')} holds both whole weights and an adapter. Set adapter_path to "
-            f"{checkpoint.adapter_beside} to merge the adapter, or to none to run the weights as they are."
-        )
+    _check_adapter_beside(settings, checkpoint)
     if adapter and checkpoint.is_sft and not settings.allow_adapter_on_sft:
         raise RefusedError(
             f"{settings.cite('model_path')} is an SFT checkpoint, and {settings.cite('adapter_path')} would be merged "
@@ -94,6 +91,21 @@ def find_sources(settings: Settings) -> ModelSources:
     if lacking:
         raise RefusedError(f"{checkpoint.folder} has no {lacking[0][0]}; set hf_model_path to a model that has one")
     return ModelSources(checkpoint, adapter, fallback, megatron_adapter)
+
+
+def _check_adapter_beside(settings: Settings, checkpoint: Checkpoint) -> None:
+    problem = f"{settings.cite('model_path')} holds both whole weights and an adapter"
+    uses_from_pretrained = settings.model_name not in OMNI_LOADERS or settings.trust_remote_code
+    if uses_from_pretrained and (checkpoint.folder / ADAPTER_CONFIG).exists():
+        raise RefusedError(
+            f"{problem}, which transformers would apply whatever adapter_path says. "
+            "Move the adapter to a folder of its own, and give that as adapter_path if it is wanted."
+        )
+    if checkpoint.adapter_beside and not settings.adapter_path and not settings.is_set("adapter_path"):
+        raise RefusedError(
+            f"{problem}. Set adapter_path to {checkpoint.adapter_beside} to merge the adapter, "
+            "or to none to run the weights as they are."
+        )
 
 
 def _check_megatron_settings(settings: Settings, candidates: list[Iteration | None]) -> None:
@@ -117,7 +129,7 @@ def _check_projector_activation(settings: Settings, iterations: list[Iteration])
     """The base comes before its adapter, so the last iteration is the one that was trained last."""
     key = "vision_projector_activation"
     from_0_5 = [iteration for iteration in iterations if iteration.is_from_bridge_0_5]
-    if from_0_5 and key not in settings.sources:
+    if from_0_5 and not settings.is_set(key):
         warn(
             f"{from_0_5[-1].folder} is from Bridge 0.5 and doesn't record its vision projector's activation, so relu2 "
             f"is assumed. Set {key}: relu if it was tuned on stock 0.5, and relu2 otherwise"
