@@ -1,6 +1,9 @@
 """The errors that users meet, and the exit statuses that go with them."""
 
+import errno
 from enum import IntEnum
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class ExitStatus(IntEnum):

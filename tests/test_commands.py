@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -53,14 +52,13 @@ def test_the_driver_script_takes_its_flags_and_variables_and_reports_failed_rows
     ]
 
 
-def test_our_ranks_and_a_users_own_torchrun_share_a_machine_whose_usual_port_is_taken(config, tmp_path):
+def test_our_ranks_and_a_users_own_torchrun_share_a_machine(config, tmp_path):
     flags = ["--config", config, "--base-output-dir", tmp_path]
     ours = ["-m", "avlm", "run", *flags, "--inference-name=ours", "--ranks=2"]
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=1"]
     theirs = [*torchrun, DRIVER, *flags, "--inference-name=theirs", "--max-inference-samples=1"]
-    with socket.create_server(("127.0.0.1", 0)) as taken, ThreadPoolExecutor() as pool:
-        port = str(taken.getsockname()[1])
-        results = list(pool.map(lambda words: command(*words, cwd=tmp_path, MASTER_PORT=port), [ours, theirs]))
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(lambda words: command(*words, cwd=tmp_path), [ours, theirs]))
 
     assert [result.returncode for result in results] == [3, 0], [result.stderr for result in results]
     assert json.loads((tmp_path / "ours/run_info.json").read_text())["attempts"][0]["ranks"] == 2

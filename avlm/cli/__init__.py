@@ -8,7 +8,7 @@ import typer
 
 from avlm.cli import demo, export, merge, run, shell, status, submit
 from avlm.console import say
-from avlm.errors import ExitStatus, RunError
+from avlm.errors import NO_ROOM, ExitStatus, RunError
 from avlm.processes import interrupt_on_signals
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -46,4 +46,9 @@ def _execute(commands: dict[str, Callable[..., None]]) -> NoReturn:
     except RunError as error:
         say(f"error: {error}", style="red")
         sys.exit(error.status)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        say(f"error: there is no room to write ({error})", style="red")
+        sys.exit(ExitStatus.CRASHED)
     sys.exit(ExitStatus.DONE)

@@ -75,8 +75,11 @@ def run_ranks(
             f"--local-addr={meeting.own_address}",
             *("--no-python", sys.executable, "-P", "-m", "avlm.launch.rank", scratch),
         ]
+        options = torchrun.parse_args(arguments)
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup
+            options.signals_to_handle = "SIGTERM,SIGINT,SIGQUIT"
         try:
-            torchrun.run(torchrun.parse_args(arguments))
+            torchrun.run(options)
         except SignalException:
             raise KeyboardInterrupt from None
         except RendezvousError as error:

@@ -1,4 +1,4 @@
-"""Which clips a rank's engine held when the rank died, so that the next attempt can find the one to blame."""
+"""Which clips a rank held when it died, so that the next attempt can find the one to blame."""
 
 import contextlib
 from pathlib import Path
@@ -6,6 +6,8 @@ from typing import Self
 
 from avlm.errors import StoppedError
 from avlm.runs.heartbeat import STATUS
+
+MAX_CRASHES = 3  # one in company, then two alone
 
 
 class FlightLog:

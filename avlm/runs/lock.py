@@ -18,7 +18,7 @@ CERTAINLY_DEAD_SECONDS = 600  # more than the clocks of two nodes differ by
 def hold(run_dir: Path) -> Iterator[None]:
     try:
         (run_dir / heartbeat.STATUS).mkdir(parents=True, exist_ok=True)
-        file = (run_dir / heartbeat.STATUS / "lock").open("a")
+        file = (run_dir / heartbeat.STATUS / "lock").open("a+")
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise RefusedError(f"can't write to {run_dir}: {error.strerror}; check base_output_dir") from None
     with file:
@@ -26,11 +26,18 @@ def hold(run_dir: Path) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             locked = True
         except BlockingIOError:
-            raise _in_use(run_dir) from None
+            file.seek(0)
+            if file.read() in ("", platform.node()):
+                raise _in_use(run_dir) from None
+            locked = False  # NFS keeps the lock of a node that lost power, so the signs of life decide
         except OSError:  # the file system has no locks
             locked = False
         if _beats_elsewhere(run_dir, or_here=not locked):
             raise _in_use(run_dir)
+        if locked:
+            file.truncate(0)
+            file.write(platform.node())
+            file.flush()
         heartbeat.clear_signs(run_dir)
         yield
 

@@ -14,6 +14,8 @@ import avlm
 from avlm.data.dataset import ClipRows
 from avlm.engine.hybrid.runner import HybridRunner
 from avlm.errors import RefusedError
+from avlm.inference.common import team
+from avlm.inference.common.feed import ClipFeed
 from avlm.inference.common.models import nemotron_omni_hf
 from avlm.runs.claims import Claims, WorkList
 from avlm.runs.status import read_status
@@ -51,7 +53,7 @@ def test_ranks_killed_at_random_moments_lose_and_repeat_nothing(long_job, tmp_pa
     (job, undisturbed), draw = long_job, random.Random(seed)
     settings = make_settings(**job, base_output_dir=tmp_path, resume=True)
     for rows in sorted(draw.sample(range(-10, 61), 3)):  # none yet: while planning or loading; all: while merging
-        launcher.start(settings, ranks=draw.randint(1, 3))
+        launcher.start(settings, ranks=draw.randint(1, 3), AVLM_LAUNCH_ID=rows)
         wait_for_rows(launcher, settings.run_dir, rows)
         time.sleep(draw.uniform(0, 0.02 if rows > 0 else 0.8))
         for process in draw.sample(launcher.processes, draw.randint(1, len(launcher.processes))):
@@ -80,18 +82,43 @@ def die_on_row(index):
     HybridRunner.launch = launch_or_die
 
 
-def test_a_clip_that_keeps_killing_its_rank_becomes_failed_rows(long_job, tmp_path, launcher):
+def die_preparing_row(index):
+    prompt = ClipFeed._prompt
+
+    def prompt_or_die(feed, rows, *arguments):
+        if rows[0].index == index:
+            os.kill(os.getpid(), signal.SIGKILL)
+        prompt(feed, rows, *arguments)
+
+    ClipFeed._prompt = prompt_or_die
+
+
+@pytest.mark.parametrize("die, ranks", [(die_on_row, 2), (die_preparing_row, 1)])
+def test_a_clip_that_keeps_killing_its_rank_becomes_failed_rows(long_job, tmp_path, launcher, die, ranks):
+    """No launch id is given, as under a user's own torchrun: the store that outlives the ranks ties the attempts."""
     job, undisturbed = long_job
     settings = make_settings(**job, base_output_dir=tmp_path)
-    crashed = [
-        any(launcher.start(settings, 2, partial(die_on_row, 7), AVLM_LAUNCH_ID="job").finish()) for _ in range(4)
-    ]
+    crashed = [any(launcher.start(settings, ranks, partial(die, 7)).finish()) for _ in range(4)]
 
     assert crashed == [True, True, True, False]
     lines = (settings.run_dir / "predictions.jsonl").read_bytes().splitlines()
     assert [index for index, line in enumerate(undisturbed.splitlines()) if line != lines[index]] == [7, 27, 47]
     assert b"7.mp4: the rank crashed 3 times" in lines[7]
     assert avlm.run(**job, base_output_dir=tmp_path, resume=True).predictions.read_bytes() == undisturbed
+
+
+def notice_silence_soon():
+    team.SILENT_SECONDS, team.ROLL_CALL_SECONDS, team.LEAVE_SECONDS = 2, 0.1, 0
+    if os.environ["RANK"] == "0":
+        slow_down(0.05)
+    else:
+        HybridRunner.launch = lambda *_: time.sleep(0.5) or os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_death_that_no_launcher_notices_stops_the_run(long_job, tmp_path, launcher):
+    leader, _ = launcher.start(make_settings(**long_job[0], base_output_dir=tmp_path), 2, notice_silence_soon).processes
+    leader.join(60)
+    assert leader.exitcode == 4
 
 
 def refuse_on_rank_one():
@@ -123,6 +150,7 @@ def test_a_stop_file_ends_all_ranks_and_the_same_launch_goes_on(long_job, tmp_pa
     assert launcher.finish() == [4, 4]
     assert read_status(settings.run_dir).left > 0
 
+    assert avlm.run(**job, base_output_dir=tmp_path, resume=True).failed == 0  # by hand, while the job waits
     assert launcher.start(settings, 1, AVLM_LAUNCH_ID="job").finish() == [0]
     assert Counter(journal_lines(settings.run_dir)) == Counter(undisturbed.splitlines())
     assert not (settings.run_dir / "previous").exists()

@@ -143,3 +143,10 @@ def test_a_run_on_another_node_holds_the_folder_for_as_long_as_it_beats(tmp_path
     (tmp_path / "status/rank_0.json").write_text(killed.model_dump_json())
     with lock.hold(tmp_path):
         assert heartbeat.read_signs(tmp_path) == []
+
+
+def test_a_lock_that_a_dead_node_left_behind_does_not_block(tmp_path):
+    with lock.hold(tmp_path):
+        (tmp_path / "status/lock").write_text("node17")
+        with lock.hold(tmp_path):
+            assert (tmp_path / "status/lock").read_text() == "node17"

@@ -17,12 +17,11 @@ from avlm.media.clip import Clip, MediaOptions
 from avlm.media.frame_rule import FrameRule
 from avlm.media.pool import DecodePool
 from avlm.runs.claims import Claim, Claims
-from avlm.runs.flight_log import FlightLog
+from avlm.runs.flight_log import MAX_CRASHES, FlightLog
 from avlm.runs.records import Answer, Shown, make_record
 from avlm.runs.timing import Phases
 
 Record = dict[str, Any]
-MAX_CRASHES = 3  # one in company, then two alone
 
 
 def media_options(settings: Settings, sampling_rate: int | None) -> MediaOptions:
@@ -60,7 +59,7 @@ class ClipFeed:
         self._ahead: list[Future[_Prepared]] = []
         self._rows_in_engine: dict[int, tuple[Row, Shown, Claim]] = {}
         self._clips_in_engine: dict[int, int] = {}  # rows left, by clip number
-        self._engine_is_reserved = False
+        self._engine_is_reserved = self._holds_a_suspect = False
 
     def take(self, wait: bool) -> ClipJob | None:
         if self._engine_is_reserved and not wait:
@@ -89,7 +88,7 @@ class ClipFeed:
         self._clips_in_engine[claim.number] -= 1
         if not self._clips_in_engine[claim.number]:
             del self._clips_in_engine[claim.number]
-            self._flights.left(claim.number)
+            self._release(claim)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -99,10 +98,13 @@ class ClipFeed:
         return self._prompter.settings.reproducible or claim.crashes > 0
 
     def _top_up(self, needed_now: bool) -> bool:
-        while len(self._ahead) < self._decoders.size:
+        # Suspects are claimed before all others, so nothing else is in this process while one is.
+        while len(self._ahead) < self._decoders.size and not self._holds_a_suspect:
             claim = self._claims.take(len(self._ahead), needed_now and not self._ahead)
             if claim is None:
                 break
+            self._holds_a_suspect = claim.crashes > 0
+            self._flights.entered(claim.number)
             self._ahead.append(self._threads.submit(self._prepare, claim))
         return bool(self._ahead)
 
@@ -115,8 +117,13 @@ class ClipFeed:
             self._rows_in_engine.update((row.index, (row, shown, claim)) for row, shown in prepared.shown)
             self._clips_in_engine[claim.number] = len(prepared.shown)
             self._engine_is_reserved = self._runs_alone(claim)
-            self._flights.entered(claim.number)
+        else:
+            self._release(claim)
         return prepared.job
+
+    def _release(self, claim: Claim) -> None:
+        self._flights.left(claim.number)
+        self._holds_a_suspect = False
 
     def _prepare(self, claim: Claim) -> _Prepared:
         prepared = _Prepared(claim)

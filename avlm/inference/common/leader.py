@@ -13,7 +13,7 @@ from avlm.data.dataset import Dataset
 from avlm.errors import RefusedError, StoppedError
 from avlm.runs import folder
 from avlm.runs.claims import WorkList
-from avlm.runs.flight_log import clear_flight_logs, clips_in_crashes
+from avlm.runs.flight_log import MAX_CRASHES, clear_flight_logs, clips_in_crashes
 from avlm.runs.info import Attempt, RunInfo, now
 from avlm.runs.journal import JournalIndex, RowState
 from avlm.runs.merge import publish_predictions
@@ -30,11 +30,11 @@ class Leader:
         self, settings: Settings, place: RankEnvironment, dataset: Dataset, info: RunInfo, phases: Phases
     ) -> None:
         self._run_dir, self._info, self._phases = settings.run_dir, info, phases
-        interrupted = _interrupted_attempt(self._run_dir, place)
-        self._earlier = folder.run_to_resume(self._run_dir, info) if settings.resume or interrupted else None
+        goes_on = settings.resume or _was_launched_by(self._run_dir, place.launch_id)
+        self._earlier = folder.run_to_resume(self._run_dir, info) if goes_on else None
         answered = JournalIndex(self._run_dir, info.rows).answered() if self._earlier else bytes(info.rows)
-        crashes = Counter(interrupted.crashes) + Counter(clips_in_crashes(self._run_dir)) if interrupted else Counter()
-        self.work = WorkList.plan(dataset.groups, answered, dict(crashes))
+        crashes = _crashes_so_far(self._run_dir, self._earlier.attempts[-1], place.launch_id) if self._earlier else {}
+        self.work = WorkList.plan(dataset.groups, answered, crashes)
         self.rows_before = sum(answered)
         self._attempt = Attempt(
             launch_id=place.launch_id, ranks=place.ranks, crashes=self.work.crashes, rows_done_before=self.rows_before
@@ -88,11 +88,17 @@ class Leader:
         )
 
 
-def _interrupted_attempt(run_dir: Path, place: RankEnvironment) -> Attempt | None:
-    """The attempt that this one follows automatically, after a crash or a requeue."""
+def _was_launched_by(run_dir: Path, launch_id: str | None) -> bool:
+    """Then this attempt follows a crash or a requeue, and resumes unasked."""
     try:
-        last = RunInfo.read(run_dir).attempts[-1]
-    except (RefusedError, IndexError):
-        return None
-    follows = last.launch_id == place.launch_id if place.launch_id else place.restarts > 0
-    return last if follows else None
+        return launch_id is not None and any(past.launch_id == launch_id for past in RunInfo.read(run_dir).attempts)
+    except RefusedError:
+        return False
+
+
+def _crashes_so_far(run_dir: Path, last: Attempt, launch_id: str | None) -> dict[int, int]:
+    if launch_id is not None and last.launch_id == launch_id:
+        return dict(Counter(last.crashes) + Counter(clips_in_crashes(run_dir)))
+    # A new launch forgives what may have been a kill from outside. It retries proven killers only once the run has
+    # finished, or a few of them would use up the restarts of every launch.
+    return {clip: count for clip, count in last.crashes.items() if count >= MAX_CRASHES and last.outcome != "finished"}

@@ -4,7 +4,6 @@ A rank that crashes just dies: torchrun then ends the others and starts them all
 through the store, so that all ranks leave together and nothing is restarted.
 """
 
-import errno
 import faulthandler
 import os
 import signal
@@ -12,19 +11,23 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 import torch.distributed as dist
 
 from avlm.config.rank_environment import RankEnvironment
-from avlm.errors import ExitStatus, RunError, StoppedError
+from avlm.errors import NO_ROOM, ExitStatus, RunError, StoppedError
 from avlm.runs.result import Result
 from avlm.runs.summary import Summary
 
 POLL_SECONDS = 0.1
 STALL_SECONDS = 30 * 60
 LEAVE_SECONDS = 120
+SILENT_SECONDS = 5 * 60
+ROLL_CALL_SECONDS = 2
 
 
 class _Overtaken(KeyboardInterrupt):
@@ -45,6 +48,10 @@ class Team:
         self._shared: Any = dist.HashStore()
         if place.under_torchrun:
             self._shared = next(dist.rendezvous("env://", timeout=timedelta(minutes=30)))[0]
+            if place.launch_id is None:  # a user's own torchrun, whose store lasts as long as its restarts
+                launch_id = self._shared.compare_set("avlm/launch", "", uuid.uuid4().hex).decode()
+                self.place = replace(place, launch_id=launch_id)
+        self._beats: dict[int, tuple[int, float]] = {}  # each rank's count, and when it was first seen
         self._session = uuid.uuid4().hex if self.leads else self._live_session()
         self._store: Any = dist.PrefixStore(f"avlm/{self._session}", self._shared)
 
@@ -102,7 +109,7 @@ class Team:
             result = Result.model_validate_json(self.receive("result"))
             self.add("left")
             deadline = time.monotonic() + LEAVE_SECONDS  # rank 0 may host the store, so it leaves last
-            self.wait_until(lambda: not self.leads or self.add("left", 0) == self.size or time.monotonic() > deadline)
+            self.wait_until(lambda: not self.leads or self.add("left", 0) >= self.size or time.monotonic() > deadline)
         finally:
             self._done.set()
             watcher.join()
@@ -120,7 +127,7 @@ class Team:
         except RunError as error:
             self._end(Result.of_error(error))
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if error.errno not in NO_ROOM:
                 raise
             self._stop(f"there is no room to write ({error}); free some space")
         else:
@@ -144,7 +151,13 @@ class Team:
 
     def _watch(self) -> None:
         try:
+            if self.add(f"joined/{self.rank}") > 1:
+                self._stop(f"rank {self.rank} was restarted, but not the others, as they are with --rdzv-backend=c10d")
+            next_roll_call = 0.0
             while not self._done.wait(POLL_SECONDS):
+                if self.size > 1 and time.monotonic() >= next_roll_call:
+                    next_roll_call = time.monotonic() + ROLL_CALL_SECONDS
+                    self._call_the_roll()
                 self._report_progress()
                 if self.place.under_torchrun:
                     self._look_for_the_end()
@@ -161,7 +174,19 @@ class Team:
         if new_rows or self.leads:
             total = self.add("rows", new_rows)
             if report := self.on_progress:
-                report(total)
+                with suppress(OSError):  # a log on a full disk must not end this thread
+                    report(total)
+
+    def _call_the_roll(self) -> None:
+        """A static torchrun doesn't learn of a death on another node, whose clips would wait for ever."""
+        self.add(f"beats/{self.rank}")
+        for rank in range(1, self.size) if self.leads else ():
+            count = self.add(f"beats/{rank}", 0)
+            if not count or self._beats.get(rank, (0, 0))[0] != count:
+                self._beats[rank] = (count, time.monotonic())
+            elif time.monotonic() - self._beats[rank][1] > SILENT_SECONDS:
+                self._beats[rank] = (count, time.monotonic())
+                self._stop(f"rank {rank} has given no sign of life for {SILENT_SECONDS} s")
 
     def _look_for_the_end(self) -> None:
         if self.leads:

@@ -101,8 +101,8 @@ def _missing(wheels: Path, requirements: list[str], *options: str) -> list[Path]
 def _pip_install(wheels: Path, *arguments: str) -> str:
     pip = next(wheels.glob("pip-*.whl")) / "pip"
     options = ["--isolated", "--quiet", "--no-cache-dir", "--no-index", f"--find-links={wheels.as_uri()}"]
-    done = subprocess.run(
-        [sys.executable, str(pip), "install", *options, *arguments],
+    done = subprocess.run(  # -I: later jobs won't have this submitter's PYTHONPATH or ~/.local
+        [sys.executable, "-I", str(pip), "install", *options, *arguments],
         env={**os.environ, "PIP_CONFIG_FILE": os.devnull},  # NGC images pin their old versions in pip's config
         capture_output=True,
         text=True,
