@@ -5,13 +5,13 @@ import tempfile
 from pathlib import Path
 
 import torch
-import transformers
 
 from avlm.checkpoints.fill import merge_into_loaded
 from avlm.config.settings import Settings
 from avlm.errors import RefusedError
 from avlm.inference.common.models import BUILT_IN, find_loader, omni_export
 from avlm.inference.common.models.base import Placement
+from avlm.inference.common.models.hf_vlm import read_setup
 from avlm.inference.common.models.sources import ModelSources, find_sources
 from avlm.inference.common.models.stock import load_pretrained
 
@@ -50,17 +50,9 @@ def export_model(settings: Settings, output: Path) -> dict[str, str]:
 def _write_stock_model(
     settings: Settings, sources: ModelSources, dtype: torch.dtype | None, folder: Path
 ) -> dict[str, str]:
-    try:
-        config = transformers.AutoConfig.from_pretrained(sources.config_folder, trust_remote_code=False)
-        if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
-            raise ValueError(f"{config.model_type} is not one of its video-language models")
-        processor = transformers.AutoProcessor.from_pretrained(sources.processor_folder, trust_remote_code=False)
-    except (OSError, ValueError, ImportError) as error:
-        raise RefusedError(f"transformers can't load {settings.cite('model_path')}: {error}") from None
-    if config.model_type == "nemotron_h_omni":
-        raise RefusedError(f"{settings.cite('model_path')} is Nemotron Omni; use model_name: nemotron_omni_hf")
+    model_class, config, processor = read_setup(settings, sources, trust=False)
     placement = Placement(torch.device("cpu"), dtype or config.dtype or torch.float32)
-    model = load_pretrained(transformers.AutoModelForImageTextToText, config, settings, sources, placement)
+    model = load_pretrained(model_class, config, settings, sources, placement)
     details = {"dtype": placement.dtype_name}
     if sources.adapter:
         details["adapter"] = f"merged into {merge_into_loaded(model, sources.adapter)} tensors"

@@ -18,7 +18,12 @@ REPRODUCIBLE_ROWS = 8
 
 
 def load(settings: Settings, sources: ModelSources, placement: Placement) -> LoadedModel:
-    trust = settings.trust_remote_code
+    model_class, config, processor = read_setup(settings, sources, settings.trust_remote_code)
+    return _assemble(settings, sources, load_pretrained(model_class, config, settings, sources, placement), processor)
+
+
+def read_setup(settings: Settings, sources: ModelSources, trust: bool) -> tuple[Any, Any, Any]:
+    """The model's class, its config and its processor. `trust` permits remote code."""
     config_class = (trust and remote_class(sources, "AutoConfig")) or transformers.AutoConfig
     model_class = trust and remote_class(sources, "AutoModelForImageTextToText", "AutoModelForCausalLM", "AutoModel")
     try:
@@ -30,10 +35,7 @@ def load(settings: Settings, sources: ModelSources, placement: Placement) -> Loa
         raise RefusedError(f"transformers can't load {settings.cite('model_path')}: {error}") from None
     if config.model_type == "nemotron_h_omni":
         raise RefusedError(f"{settings.cite('model_path')} is Nemotron Omni; use model_name: nemotron_omni_hf")
-    model = load_pretrained(
-        model_class or transformers.AutoModelForImageTextToText, config, settings, sources, placement
-    )
-    return _assemble(settings, sources, model, processor)
+    return model_class or transformers.AutoModelForImageTextToText, config, processor
 
 
 def load_plug_in(
