@@ -1,8 +1,9 @@
 """Opens text files as editors and shells on any system save them."""
 
-import codecs
 import gzip
 import io
+import json
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,19 +12,41 @@ from typing import IO, Any
 
 from avlm.errors import RefusedError
 
+_UNDECODABLE = re.compile("[\udc80-\udcff]")  # as `surrogateescape` marks a byte
+
 
 @contextmanager
 def open_text(path: Path) -> Iterator[IO[str]]:
-    """UTF-8 unless a byte-order mark says UTF-16, gzipped or not. A file that can't be read is refused by name."""
+    """UTF-8, or UTF-16 or UTF-32 if it starts so, gzipped or not. A file that can't be read is refused by name."""
     try:
-        with path.open("rb") as raw:
-            stream: Any = gzip.open(raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw  # noqa: SIM115
-            is_utf16 = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            with io.TextIOWrapper(stream, encoding="utf-16" if is_utf16 else "utf-8-sig") as text:
+        try:
+            with _decoded(path, "strict") as text:
                 yield text
-    except UnicodeError as error:
-        raise RefusedError(f"{path} is not UTF-8 text ({error}); save it as UTF-8") from None
+        except UnicodeError as error:
+            line = _first_undecodable_line(path) if getattr(error, "encoding", None) == "utf-8" else None
+            where = f"{path}, line {line}" if line else path
+            raise RefusedError(f"{where}: not UTF-8 text; save the file as UTF-8") from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise RefusedError(f"{path} is a damaged gzip file: {error}") from None
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise RefusedError(f"can't read {path}: {error.strerror}") from None
+
+
+@contextmanager
+def _decoded(path: Path, errors: str) -> Iterator[IO[str]]:
+    with path.open("rb") as raw:
+        stream: Any = gzip.open(raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw  # noqa: SIM115
+        with io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors) as text:
+            yield text
+
+
+def _first_undecodable_line(path: Path) -> int | None:
+    if not path.is_file():  # a pipe can't be read again
+        return None
+    line = 1
+    with _decoded(path, "surrogateescape") as text:
+        while piece := text.read(1 << 20):
+            if found := _UNDECODABLE.search(piece):
+                return line + piece.count("\n", 0, found.start())
+            line += piece.count("\n")
+    return None

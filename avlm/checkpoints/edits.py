@@ -1,10 +1,12 @@
 """What an adapter does to a model's weights, whoever wrote it."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import torch
 
 from avlm.checkpoints.stored import Region, StoredTensor
+from avlm.console import warn
 
 Values = torch.Tensor | StoredTensor
 
@@ -21,6 +23,11 @@ class LowRank:
     def weight_shape(self) -> tuple[int, ...]:
         shape = (self.b.shape[0], *self.a.shape[1:])
         return shape[::-1] if self.transposed else shape
+
+    @property
+    def is_zero(self) -> bool:
+        """As LoRA starts, before any training."""
+        return not all(_float32(factor, torch.device("cpu")).any() for factor in (self.b, self.a))
 
     def rows(self, rows: slice | None) -> "LowRank":
         """For some of the outputs."""
@@ -77,6 +84,10 @@ class Edits:
     @property
     def targets(self) -> set[str]:
         return self.replacements.keys() | self.updates.keys()
+
+    def warn_if_untrained(self, adapter: Path) -> None:
+        if self.updates and all(update.is_zero for update in self.updates.values()):
+            warn(f"the LoRA factors in {adapter} are all zero, as before training, so they change no answer")
 
     def applied_to(self, name: str, base: Values) -> Weight:
         return Weight(self.replacements.get(name, base), self.updates.get(name))

@@ -54,6 +54,7 @@ def read_adapter(folder: Path, weights: WeightMap, unused: re.Pattern[str] | Non
         )
     if not edits.targets:
         raise RefusedError(f"{folder / ADAPTER_WEIGHTS} holds no tensors that the model uses")
+    edits.warn_if_untrained(folder)
     return edits
 
 

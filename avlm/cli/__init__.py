@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import typer
 
-from avlm.cli import demo, export, merge, run, shell, status, submit
+from avlm.cli import check, demo, export, merge, run, shell, status, submit
 from avlm.console import say
 from avlm.errors import NO_ROOM, ExitStatus, RunError
 from avlm.processes import interrupt_on_signals
@@ -14,6 +14,7 @@ from avlm.processes import interrupt_on_signals
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
     "run": run.run,
+    "check": check.check,
     "submit": submit.submit,
     "shell": shell.shell,
     "status": status.status,

@@ -6,7 +6,9 @@ from typing import Any
 import yaml
 
 from avlm.errors import RefusedError
+from avlm.limits import MAX_YAML_CHARACTERS
 from avlm.text_files import open_text
+from avlm.yaml_limits import require_within_limits
 
 
 class _Loader(yaml.SafeLoader):
@@ -29,7 +31,9 @@ for _kind in ("bool", "int", "float", "timestamp"):
 def read_yaml_mapping(path: Path) -> dict[str, Any]:
     try:
         with open_text(path) as file:
-            content = yaml.load(file.read(), _Loader)
+            text = file.read(MAX_YAML_CHARACTERS + 1)
+        require_within_limits(text)
+        content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise RefusedError(f"{path}{line}: not valid YAML: {error.problem}") from None

@@ -4,16 +4,18 @@ import hashlib
 import os
 import tempfile
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from pydantic_core import from_json
 
 from avlm.config.settings import Settings
-from avlm.data.jsonl import read_objects
+from avlm.data.jsonl import read_entries
 from avlm.data.rows import Row, clip_path, parse_row
 from avlm.data.selection import select_rows
 from avlm.errors import RefusedError
+from avlm.media.paths import as_spelt_on_disk, is_url
 
 
 class ClipRows(NamedTuple):
@@ -21,22 +23,32 @@ class ClipRows(NamedTuple):
     indices: Sequence[int]
 
 
+def locate_clip(path: str, video_root: Path) -> str:
+    """The file that a row's path names."""
+    if is_url(path) or "\0" in path:
+        return path
+    return as_spelt_on_disk(str(video_root / os.path.expanduser(path)))  # noqa: PTH111
+
+
 class Dataset:
     """Rows wait in a private temporary file: a million take little memory, and edits to the data can't reach a run."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, on_malformed: Callable[[int, str], None] | None = None) -> None:
+        """With `on_malformed`, a malformed line is given to it with the cause, and skipped."""
         self._legacy = settings.preprocessing == "legacy"
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
         self._offsets = array("q", [0])
+        self._lines = array("q")
         content = hashlib.sha256()
         paths: list[str | None] = []
         absolute: dict[str, str] = {}
-        for text, fields in read_objects(settings.data_path):
+        for line, text, fields in read_entries(settings.data_path, on_malformed):
+            self._lines.append(line)
             self._offsets.append(self._offsets[-1] + self._spool.write(text))
             content.update(text)
             path = clip_path(fields)
             if isinstance(path, str) and path not in absolute:
-                absolute[path] = str(settings.video_root / os.path.expanduser(path))  # noqa: PTH111
+                absolute[path] = locate_clip(path, settings.video_root)
             paths.append(absolute[path] if isinstance(path, str) else None)
         self._spool.flush()
         if not paths:
@@ -63,6 +75,10 @@ class Dataset:
         number = self._selected[index]
         start, stop = self._offsets[number : number + 2]
         return parse_row(index, from_json(os.pread(self._spool.fileno(), stop - start, start)), self._legacy)
+
+    def line(self, index: int) -> int:
+        """Where the row starts in the file."""
+        return self._lines[self._selected[index]]
 
     def require_some_clip(self, settings: Settings) -> None:
         """One missing clip fails its own rows. When all are missing, it is the settings that are wrong."""

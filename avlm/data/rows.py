@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from avlm.errors import RowError
+from avlm.media.paths import is_url
 
 _VIDEO_PART_TYPES = ("video", "video-sound", "video_sound")
 # In the legacy form. Within a sentence, <video> is just text.
@@ -61,6 +62,8 @@ def _prompt(turns: list[Turn], clip: Any, legacy: bool) -> tuple[Turn, ...]:
         raise RowError("the row refers to a clip but gives no path")
     if clip is not None and not isinstance(clip, str):
         raise RowError(f"the clip's path should be one string, not a {type(clip).__name__}")
+    if clip is not None and is_url(clip):
+        raise RowError(f"{clip}: a URL, and only local files are opened; download it first")
     last = questions[-1]
     if clip is None and not turns[last].text:
         raise RowError("the row has neither a clip nor a question")

@@ -1,6 +1,6 @@
 """What goes into an engine and what comes out."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -60,6 +60,14 @@ class Feed(Protocol):
 
         An engine waits only when it has yielded the outcomes of all the requests that it took.
         """
+
+
+class ListFeed:
+    def __init__(self, jobs: Iterable[ClipJob]) -> None:
+        self._jobs = list(jobs)
+
+    def take(self, wait: bool) -> ClipJob | None:
+        return self._jobs.pop(0) if self._jobs else None
 
 
 class Engine(Protocol):

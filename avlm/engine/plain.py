@@ -6,16 +6,17 @@ from typing import Any
 import torch
 
 from avlm.engine.devices import as_model_inputs, breaks_the_device, inference
-from avlm.engine.jobs import NON_FINITE, Decoding, Feed, Outcome, Request, finish_reason
+from avlm.engine.jobs import NON_FINITE, Decoding, Feed, LogitsObserver, Outcome, Request, finish_reason
 from avlm.errors import RowError, describe
 
 
 class PlainEngine:
     description = "plain: one generate call a row"
 
-    def __init__(self, model: Any, decoding: Decoding) -> None:
+    def __init__(self, model: Any, decoding: Decoding, observer: LogitsObserver | None = None) -> None:
         self._model = model
         self._decoding = decoding
+        self._observer = observer
 
     def answer(self, feed: Feed) -> Iterator[Outcome]:
         while job := feed.take(wait=True):
@@ -38,7 +39,7 @@ class PlainEngine:
             generated.append(int(sequences[0, -1]))
             return torch.tensor([request.is_complete(generated)], device=sequences.device)
 
-        self._model.generate(
+        result = self._model.generate(
             **as_model_inputs(inputs, self._model),
             do_sample=False,
             num_beams=1,
@@ -47,7 +48,11 @@ class PlainEngine:
             no_repeat_ngram_size=self._decoding.no_repeat_ngram_size,
             logits_processor=[_require_finite],
             stopping_criteria=[note_token],
+            **({"output_logits": True, "return_dict_in_generate": True} if self._observer else {}),
         )
+        if self._observer:
+            for logits in result.logits:
+                self._observer(request.index, logits[0])
         return Outcome(request.index, generated, finish_reason(request, generated, self._decoding) or "stop")
 
 

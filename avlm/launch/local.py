@@ -19,7 +19,7 @@ def run_here(settings: Settings) -> Summary:
     display.show_settings(settings)
     if place.under_torchrun and settings.ranks not in (None, place.local_ranks):
         raise RefusedError(f"{settings.cite('ranks')}, but torchrun started {place.local_ranks} on this node")
-    ranks = 1 if place.under_torchrun else settings.ranks or _visible_gpus(settings) or asked_split(settings).size
+    ranks = 1 if place.under_torchrun else ranks_here(settings)
     if not place.under_torchrun:
         replica_size(settings, ranks)  # refuses before any rank is started
     wants_restarts = settings.is_set("max_restarts") and settings.max_restarts > 0 and not place.under_torchrun
@@ -31,6 +31,10 @@ def run_here(settings: Settings) -> Summary:
         summary = run_inference(settings)
     display.show_summary(summary)
     return summary
+
+
+def ranks_here(settings: Settings) -> int:
+    return settings.ranks or _visible_gpus(settings) or asked_split(settings).size
 
 
 def _visible_gpus(settings: Settings) -> int:

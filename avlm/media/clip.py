@@ -1,10 +1,12 @@
-"""A decoded clip, and the options that it is decoded with."""
+"""A decoded clip, its outline, and the options that it is decoded with."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import numpy.typing as npt
 
+from avlm.errors import RowError
+from avlm.limits import MAX_FRAME_PIXELS, MAX_FRAMES_BYTES
 from avlm.media.frame_rule import FrameRule
 
 Frames = npt.NDArray[np.uint8]  # (frames, height, width, RGB)
@@ -28,3 +30,35 @@ class Clip:
     frame_indices: list[int]  # in the source
     fps: float  # of the source
     sound: Sound | None = None
+    ticks: list[int] | None = None  # if the rate varies: each frame's time, in steps of 1 / fps
+
+    @property
+    def steady_indices(self) -> list[int]:
+        """The frames' indices if the rate were steady. Processors take a frame's time to be index / fps."""
+        return self.ticks or self.frame_indices
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What decides the length of a clip's prompts."""
+
+    steady_indices: tuple[int, ...]
+    fps: float
+    size: tuple[int, int]  # height and width
+    samples: int = 0  # of sound
+
+    def blank_clip(self) -> Clip:
+        shape = (len(self.steady_indices), *self.size, 3)
+        frames = np.lib.stride_tricks.as_strided(np.zeros(shape[1:], np.uint8), shape, (0, shape[2] * 3, 3, 1))
+        sound = np.zeros(self.samples, np.float32) if self.samples else None
+        return Clip(frames, list(self.steady_indices), self.fps, sound)
+
+
+def require_frames_fit(count: int, height: int, width: int) -> None:
+    if height * width > MAX_FRAME_PIXELS:
+        raise RowError(f"a frame of {width} x {height} has more than the limit of {MAX_FRAME_PIXELS:,} pixels")
+    if count * height * width * 3 > MAX_FRAMES_BYTES:
+        raise RowError(
+            f"{count:,} frames of {width} x {height} take more than the limit of {MAX_FRAMES_BYTES >> 30} GiB; "
+            "lower max_video_frames"
+        )

@@ -1,74 +1,135 @@
-"""What a video's packets tell without decoding them: its frames, their order, and which ones a frame depends on."""
+"""What a video's packets tell with little decoding: its frames, their times, and which packets each depends on."""
 
 from array import array
-from bisect import bisect_right
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import av
+import numpy as np
+import numpy.typing as npt
 
 from avlm.errors import RowError
-from avlm.media.clip import UNKNOWN_FPS
-from avlm.media.containers import open_container
+from avlm.media.clip import UNKNOWN_FPS, require_frames_fit
+
+Integers = npt.NDArray[np.int64]
 
 # These store each picture's time of display. For others, such as AVI, FFmpeg guesses it.
 _TIMED_FORMATS = ("mov", "matroska", "mpegts")
+_NO_TIME = np.iinfo(np.int64).min
+BROADCAST_JUMP_SECONDS = 10  # a longer gap in MPEG-TS is a new clock and not a pause, as FFmpeg has it too
+RATE_TOLERANCE = 0.05
 
 
-@dataclass
+class _Opening(NamedTuple):
+    """The first picture that the decoder gave."""
+
+    time: int | None
+    size: tuple[int, int]  # height and width, upright
+
+
+@dataclass(frozen=True)
 class Packets:
     """A packet's number is its place in decoding order."""
 
-    fps: float
-    has_times: bool
-    stored: int = 0
-    shown: list[tuple[int, int]] = field(default_factory=list)  # time and number, in order of display if has_times
-    key_times: "array[int]" = field(default_factory=lambda: array("q"))
-    key_numbers: "array[int]" = field(default_factory=lambda: array("q"))
+    size: tuple[int, int]
+    stated_fps: float
+    mean_fps: float
+    times: Integers | None  # each packet's time of display, if the file stores them and they are sound
+    shown: Integers  # the packets that are frames, in order of display if there are times
+    keys: Integers
+    seconds: npt.NDArray[np.float64] | None  # each frame's, from the first
 
-    def needed_for(self, frames: list[int]) -> bytearray:
-        """A flag for each packet: those from each frame's key frame up to its own."""
-        needed = bytearray(self.stored)
-        for frame in frames:
-            time, number = self.shown[frame]
-            key = bisect_right(self.key_times, time) - 1
-            first = min(number, self.key_numbers[key]) if key >= 0 else 0
-            needed[first : number + 1] = b"\1" * (number + 1 - first)
-        return needed
+    def runs_for(self, frames: list[int]) -> list[range]:
+        """The packets from each frame's key frame up to its own, joined where they touch."""
+        assert self.times is not None
+        numbers = self.shown[frames]
+        keys = self.keys[np.maximum(self.times[self.keys].searchsorted(self.times[numbers], "right") - 1, 0)]
+        runs: list[range] = []
+        for first, last in sorted(zip(np.minimum(keys, numbers).tolist(), numbers.tolist(), strict=True)):
+            if runs and first <= runs[-1].stop:
+                runs[-1] = range(runs[-1].start, max(runs[-1].stop, last + 1))
+            else:
+                runs.append(range(first, last + 1))
+        return runs
 
 
-def list_packets(path: str) -> Packets:
+def list_packets(container: av.container.InputContainer) -> Packets:
     """Headers lack the frame count or, after a cut without re-encoding, overstate it, so packets are counted."""
-    with open_container(path) as container:
-        stream = video_stream(container)
-        fps = float(stream.average_rate or stream.guessed_rate or UNKNOWN_FPS)
-        packets = Packets(fps, has_times=container.format.name.startswith(_TIMED_FORMATS))
-        for packet in container.demux(stream):
-            if not packet.size:
-                continue
-            packets.has_times &= packet.pts is not None
+    stream, form = video_stream(container), container.format.name
+    is_timed = form.startswith(_TIMED_FORMATS)
+    clock, keys, shown, opening = array("q"), array("q"), array("q"), None
+    for packet in container.demux(stream):
+        if packet.size:
             if packet.is_keyframe:
-                packets.key_times.append(packet.pts or 0)
-                packets.key_numbers.append(packets.stored)
-            if not packet.is_discard:
-                packets.shown.append((packet.pts or 0, packets.stored))
-            packets.stored += 1
-        if _is_cut_short(container, stream, packets.stored):
-            raise RowError(f"the file is truncated: it holds {packets.stored} of its {stream.frames} frames")
-    if not packets.shown:
-        raise RowError("the video stream has no frames")
+                keys.append(len(clock))
+            if keys and not packet.is_discard:  # a capture may begin with frames whose key frame it lacks
+                shown.append(len(clock))
+            time = packet.pts if is_timed else packet.dts
+            clock.append(_NO_TIME if time is None else time)
+        if keys and opening is None:
+            opening = _decode_opening(stream, packet)
+    if _is_cut_short(container, stream, len(clock)):
+        raise RowError(f"the file is truncated: it holds {len(clock)} of its {stream.frames} frames")
+    if opening is None or not shown:
+        raise RowError("the video is damaged: no frame of it can be decoded" if clock else "the video has no frames")
+
+    times, key_numbers, frames = np.array(clock), np.array(keys), np.array(shown)
     # Recordings joined end to end repeat their times or start them again.
-    packets.has_times &= len(dict(packets.shown)) == len(packets.shown)
-    packets.has_times &= list(packets.key_times) == sorted(packets.key_times)
-    if packets.has_times:
-        packets.shown.sort()
-    return packets
+    is_sound = times.min() > _NO_TIME and _rises(np.sort(times)) and _rises(times[key_numbers])
+    if is_sound and is_timed:
+        frames = frames[times[frames].argsort()]
+        if opening.time is not None:  # frames that lead the first key frame may depend on what was cut away
+            frames = frames[times[frames] >= min(opening.time, times[keys[0]])]
+    seconds = (times[frames] - times[frames[0]]) * float(stream.time_base or 0)
+    has_clock = is_sound and _rises(seconds) and not (form == "mpegts" and _jumps(seconds))
+    stated = float(stream.average_rate or stream.guessed_rate or UNKNOWN_FPS)
+    return Packets(
+        size=opening.size,
+        stated_fps=stated,
+        mean_fps=_mean_rate(seconds, stated) if has_clock and not form.startswith("mov") else stated,
+        times=times if is_sound and is_timed else None,
+        shown=frames,
+        keys=key_numbers,
+        seconds=seconds if has_clock else None,
+    )
 
 
 def video_stream(container: av.container.InputContainer) -> av.VideoStream:
     stream = container.streams.best("video")
     if not isinstance(stream, av.VideoStream):
         raise RowError("the file has no video stream")
+    if stream.codec_context is None:
+        raise RowError("there is no decoder for its video codec")
+    require_frames_fit(1, stream.codec_context.height, stream.codec_context.width)
+    stream.codec_context.thread_count = 1  # clips are decoded side by side instead
     return stream
+
+
+def quarter_turns(frame: av.VideoFrame) -> int:
+    return round(frame.rotation / 90)
+
+
+def _decode_opening(stream: av.VideoStream, packet: av.Packet) -> _Opening | None:
+    with suppress(av.InvalidDataError):
+        for frame in stream.codec_context.decode(packet):
+            size = (frame.width, frame.height) if quarter_turns(frame) % 2 else (frame.height, frame.width)
+            return _Opening(frame.pts, size)
+    return None
+
+
+def _rises(values: np.ndarray) -> bool:
+    return bool((values[1:] > values[:-1]).all())
+
+
+def _jumps(seconds: np.ndarray) -> bool:
+    return bool((np.diff(seconds) > BROADCAST_JUMP_SECONDS).any())
+
+
+def _mean_rate(seconds: np.ndarray, stated: float) -> float:
+    """Outside mp4 and mov, the header's rate is only nominal, and a variable-rate clip may be far from it."""
+    steps = len(seconds) - 1
+    return steps / float(seconds[-1]) if abs(seconds[-1] * stated - steps) > max(1, RATE_TOLERANCE * steps) else stated
 
 
 def _is_cut_short(container: av.container.InputContainer, stream: av.VideoStream, stored: int) -> bool:

@@ -5,13 +5,18 @@ import selectors
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import psutil
 
 from avlm.errors import RowError
 from avlm.media import wire
 from avlm.media.clip import Clip, MediaOptions
+from avlm.media.reader import read_clip
 from avlm.processes import child_environment, usable_cores
+
+Result = TypeVar("Result")
 
 MAX_WORKERS = 14
 BYTES_A_WORKER = 3 << 30  # 128 frames of 1080p in the worker, on their way, and waiting for the model
@@ -37,8 +42,8 @@ class _Worker:
                 start_new_session=True,  # Ctrl-C is the parent's to handle
             )
 
-    def ask(self, path: str, options: MediaOptions, timeout: float) -> Clip | RowError:
-        wire.send(self.connection, (path, options))
+    def ask(self, request: object, timeout: float) -> Any:
+        wire.send(self.connection, request)
         with selectors.PollSelector() as selector:  # epoll would sleep on when another thread closes the socket
             selector.register(self.connection, selectors.EVENT_READ)
             if not selector.select(timeout):
@@ -64,12 +69,15 @@ class DecodePool:
             self._idle.put(worker)
 
     def read(self, path: str, options: MediaOptions) -> Clip:
-        """Blocks until a worker has read the clip. Up to `size` threads may call this at once."""
+        return self.call(read_clip, path, options)
+
+    def call(self, read: Callable[[str, MediaOptions], Result], path: str, options: MediaOptions) -> Result:
+        """Blocks until a worker has run `read` on the clip. Up to `size` threads may call this at once."""
         worker = self._idle.get()
         try:
             if worker.process.poll() is not None:  # it died while idle, which is not this clip's fault
                 worker = self._replace(worker)
-            result = worker.ask(path, options, self.timeout)
+            result = worker.ask((read, path, options), self.timeout)
         except TimeoutError:
             worker = self._replace(worker)
             raise RowError(f"{path}: decoding took longer than decode_timeout_seconds ({self.timeout:g})") from None

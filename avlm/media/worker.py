@@ -7,8 +7,7 @@ import socket
 import sys
 
 from avlm.errors import RowError
-from avlm.media import wire
-from avlm.media.reader import read_clip
+from avlm.media import reader, wire  # noqa: F401 (so that the decoders load while the model does)
 
 _PR_SET_PDEATHSIG = 1
 
@@ -17,9 +16,9 @@ def serve(connection: socket.socket) -> None:
     if sys.platform == "linux":  # a hung decoder would never notice that its parent was killed
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     while True:
-        path, options = wire.receive(connection)
+        read, path, options = wire.receive(connection)
         try:
-            wire.send(connection, read_clip(path, options))
+            wire.send(connection, read(path, options))
         except RowError as error:
             wire.send(connection, error)
 

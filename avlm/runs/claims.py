@@ -1,15 +1,14 @@
 """The clips that an attempt must answer, and how ranks divide them by taking the next from one shared counter."""
 
-import os
 import statistics
 import zlib
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
 from avlm.data.dataset import ClipRows
+from avlm.media.paths import file_sizes
 
 ROWS_LIKE_A_CLIP = 20  # encoding and prefilling a typical clip costs about as much as this many of its rows
 
@@ -22,20 +21,24 @@ class WorkList(BaseModel):
     clips: list[int]  # numbers in the dataset, in the order of claiming
     answered: bytes  # one flag a row
     crashes: dict[int, int]
+    is_resumed: bool = False
 
     @classmethod
-    def plan(cls, groups: Sequence[ClipRows], answered: bytes, crashes: dict[int, int]) -> Self:
+    def plan(
+        cls, groups: Sequence[ClipRows], answered: bytes, crashes: dict[int, int], is_resumed: bool = False
+    ) -> Self:
         """Suspects first, while a crash loses the least. Then costly clips, so that the ranks end together."""
         rows_left = [sum(not answered[index] for index in group.indices) for group in groups]
         clips = [number for number, count in enumerate(rows_left) if count]
-        sizes = _file_sizes([groups[number].path for number in clips])
+        # Size stands for length: opening every clip would take minutes.
+        sizes = [size or 0 for size in file_sizes([groups[number].path for number in clips])]
         typical = statistics.median([size for size in sizes if size] or [1])
         cost = {
             number: rows_left[number] + ROWS_LIKE_A_CLIP * size / typical
             for number, size in zip(clips, sizes, strict=True)
         }
         clips.sort(key=lambda number: (number not in crashes, -cost[number]))
-        return cls(clips=clips, answered=answered, crashes=crashes)
+        return cls(clips=clips, answered=answered, crashes=crashes, is_resumed=is_resumed)
 
     def pack(self) -> bytes:
         return zlib.compress(self.model_dump_json().encode())
@@ -43,20 +46,6 @@ class WorkList(BaseModel):
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
         return cls.model_validate_json(zlib.decompress(packed))
-
-
-def _file_sizes(paths: Sequence[str | None]) -> list[int]:
-    """Size stands for length: opening every clip would take minutes. Threads hide a network file system's latency."""
-
-    def size(path: str | None) -> int:
-        try:
-            return os.stat(path).st_size if path else 0  # noqa: PTH116
-        except (OSError, ValueError):
-            return 0
-
-    batches = [paths[start : start + 64] for start in range(0, len(paths), 64)]
-    with ThreadPoolExecutor(16) as pool:
-        return [found for sizes in pool.map(lambda batch: list(map(size, batch)), batches) for found in sizes]
 
 
 class Claim(NamedTuple):

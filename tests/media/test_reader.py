@@ -139,7 +139,8 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path):
     faults = {
         "is empty": b"",
         "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n",
-        "damaged or not a video": good.read_bytes()[:3000],
+        "damaged or not a video": b"<html>Not found</html>",
+        "no index": good.read_bytes().rpartition(b"moov")[0][:-4],
         "truncated": streamable[: len(streamable) * 3 // 4],
         "not a video": b"ffconcat version 1.0\nfile good.mp4\n",
     }

@@ -9,7 +9,7 @@ from avlm.engine.hybrid.encoders import OmniEncoder
 from avlm.engine.hybrid.runner import HybridRunner
 from avlm.engine.hybrid.sizing import Sizing
 from avlm.engine.hybrid.stack import LayerStack
-from avlm.engine.jobs import ClipJob
+from avlm.engine.jobs import ClipJob, ListFeed
 from avlm.engine.planner import Capacity
 from avlm.engine.replica import Replica
 from avlm.engine.scheduler import Scheduler
@@ -17,14 +17,6 @@ from avlm.inference.common.models.omni_prompts import OmniPrompter
 from tests.support.inputs import make_settings
 
 ROOMY = Capacity(rows=16, kv_tokens=8192, pass_tokens=2048)
-
-
-class ListFeed:
-    def __init__(self, jobs):
-        self._jobs = list(jobs)
-
-    def take(self, wait):
-        return self._jobs.pop(0) if self._jobs else None
 
 
 class LogitsLog:

@@ -1,7 +1,9 @@
 """Clips, rows and settings for tests."""
 
 import json
+from fractions import Fraction
 
+import av
 import numpy as np
 
 from avlm.config.resolve import Override, resolve_settings
@@ -39,6 +41,38 @@ def write_clip(path, frames=20, fps=10, sound=True, seed=0, **encoding):
     colour = np.random.default_rng(seed).integers(0, 256, 3)
     track = tone(frames / fps, 300 + 100 * seed) if sound else None
     return write_video(path, (numbered_frame(number, colour) for number in range(frames)), fps, track, **encoding)
+
+
+def write_timed_clip(
+    path,
+    ticks,
+    rate,
+    codec="libx264",
+    options=None,
+    pix_fmt="yuv420p",
+    size=(48, 160),
+    rotation=0,
+    sound=None,
+    layout="mono",
+):
+    """A frame at each of these multiples of 1 / rate, showing that number."""
+    with av.open(str(path), "w") as container:
+        height, width = size[::-1] if rotation % 180 else size
+        video = container.add_stream(codec, rate, options, height=height, width=width, pix_fmt=pix_fmt)
+        if rotation:
+            video.set_display_rotation(rotation)
+        audio = None if sound is None else container.add_stream("aac", SAMPLING_RATE, layout=layout)
+        for tick in ticks:
+            picture = np.pad(numbered_frame(tick), [(0, 32), (0, 32), (0, 0)])[: size[0], : size[1]]
+            frame = av.VideoFrame.from_ndarray(np.rot90(picture, -rotation // 90).copy())
+            frame.pts, frame.time_base = tick, 1 / Fraction(rate)
+            container.mux(video.encode(frame))
+        container.mux(video.encode(None))
+        if audio:
+            samples = av.AudioFrame.from_ndarray(np.tile(sound, (audio.channels, 1)).astype("f4"), "fltp", layout)
+            samples.sample_rate, samples.pts = SAMPLING_RATE, 0
+            container.mux(audio.encode(samples) + audio.encode(None))
+    return path
 
 
 def question_row(index, question, before=(), has_clip=True):

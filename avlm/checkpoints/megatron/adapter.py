@@ -55,6 +55,7 @@ def read_bridge_adapter(iteration: Iteration, config: Any, weights: WeightMap) -
             f"the model has no place for these tensors of the adapter in {iteration.folder}: "
             f"{list_names(sorted(set(strays)))}. Was it trained on another model?"
         )
+    edits.warn_if_untrained(iteration.folder)
     return edits
 
 

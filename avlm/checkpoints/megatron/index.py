@@ -9,6 +9,7 @@ import yaml
 
 from avlm.checkpoints.megatron import inert_pickle
 from avlm.errors import RefusedError, list_names
+from avlm.yaml_limits import require_within_limits
 
 METADATA = ".metadata"
 RUN_CONFIG = "run_config.yaml"
@@ -123,8 +124,9 @@ def _require_whole_files(folder: Path, places: list[tuple[str, range]]) -> None:
 
 def _read_run_config(path: Path) -> dict[str, Any]:
     try:
-        config = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except (OSError, yaml.YAMLError) as error:
+        require_within_limits(text := path.read_text(encoding="utf-8"))
+        config = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except (OSError, ValueError, yaml.YAMLError) as error:
         raise RefusedError(f"can't read {path}: {error}") from None
     if not isinstance(config, dict):
         raise RefusedError(f"{path} should hold a mapping")

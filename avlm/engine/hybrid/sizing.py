@@ -1,5 +1,6 @@
 """Divides the memory that the weights leave between activations, recurrent states and the KV pool."""
 
+import math
 from dataclasses import dataclass
 
 from avlm.engine.planner import Capacity
@@ -19,6 +20,13 @@ class Sizing:
     ranks_on_device: int = 1
     pass_tokens: int = PASS_TOKENS
     max_kv_tokens: int = MAX_KV_TOKENS
+
+    def least_free(self, slot_bytes: int, token_bytes: int, tokens: int) -> int:
+        """With this much memory, `choose` makes room for the batch, or one row, and for that many tokens."""
+        slots = (self.batch_size or 1) + 2
+        return ACTIVATION_BYTES + math.ceil(
+            max((tokens + 1) * token_bytes / KV_SHARE, slots * slot_bytes / (1 - KV_SHARE))
+        )
 
     def choose(self, free: int, slot_bytes: int, token_bytes: int, device_type: str) -> Capacity:
         free //= self.ranks_on_device

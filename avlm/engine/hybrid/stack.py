@@ -6,7 +6,7 @@ import torch
 
 from avlm.engine.devices import free_bytes, inference, upload
 from avlm.engine.hybrid.batch import Batch, Layout
-from avlm.engine.hybrid.layers import LAYER_KINDS
+from avlm.engine.hybrid.layers import LAYER_KINDS, Layer
 from avlm.engine.hybrid.sizing import Sizing
 from avlm.engine.kernels import kernels_for
 from avlm.engine.replica import Replica
@@ -21,6 +21,16 @@ def why_unsupported(config: Any) -> str | None:
     return None
 
 
+def wrap_layers(backbone: Any, replica: Replica) -> list[Layer]:
+    kernels = kernels_for(backbone.norm_f.weight.device)
+    return [LAYER_KINDS[block.block_type](block.mixer, kernels, replica) for block in backbone.layers]
+
+
+def state_bytes(layers: list[Layer]) -> tuple[int, int]:
+    """For each sequence, and for each token."""
+    return sum(layer.slot_bytes for layer in layers), sum(layer.token_bytes for layer in layers)
+
+
 class LayerStack:
     """All ranks of a replica build theirs at the same time, and agree on one capacity."""
 
@@ -31,12 +41,9 @@ class LayerStack:
         self._norms = [block.norm for block in backbone.layers] + [backbone.norm_f]
         self.device = backbone.norm_f.weight.device
         self._kernels = kernels_for(self.device)
-        self._layers = [LAYER_KINDS[block.block_type](block.mixer, self._kernels, replica) for block in backbone.layers]
+        self._layers = wrap_layers(backbone, replica)
         self.capacity = sizing.choose(
-            replica.least(free_bytes(self.device)),
-            sum(layer.slot_bytes for layer in self._layers),
-            sum(layer.token_bytes for layer in self._layers),
-            self.device.type,
+            replica.least(free_bytes(self.device)), *state_bytes(self._layers), self.device.type
         )
         for layer in self._layers:  # one more slot and one more key than the planner knows of, for padding to write to
             layer.allocate(self.capacity.slots + 1, self.capacity.kv_tokens + 1)

@@ -34,7 +34,7 @@ class Leader:
         self._earlier = folder.run_to_resume(self._run_dir, info) if goes_on else None
         answered = JournalIndex(self._run_dir, info.rows).answered() if self._earlier else bytes(info.rows)
         crashes = _crashes_so_far(self._run_dir, self._earlier.attempts[-1], place.launch_id) if self._earlier else {}
-        self.work = WorkList.plan(dataset.groups, answered, crashes)
+        self.work = WorkList.plan(dataset.groups, answered, crashes, is_resumed=self._earlier is not None)
         self.rows_before = sum(answered)
         self._attempt = Attempt(
             launch_id=place.launch_id, ranks=place.ranks, crashes=self.work.crashes, rows_done_before=self.rows_before

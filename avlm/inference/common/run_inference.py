@@ -11,13 +11,15 @@ if __name__ == "__main__":
 
 from contextlib import ExitStack, closing
 from functools import partial
-from importlib.util import find_spec
 
 from avlm.config.rank_environment import RankEnvironment
 from avlm.config.settings import Settings
 from avlm.data.dataset import Dataset
 from avlm.errors import RefusedError
 from avlm.inference.common import display
+from avlm.inference.common.checks import quick
+from avlm.inference.common.checks.false_start import FalseStart
+from avlm.inference.common.checks.training import warn_of_other_frame_settings
 from avlm.inference.common.feed import ClipFeed, Record
 from avlm.inference.common.leader import Leader
 from avlm.inference.common.models import find_loader
@@ -54,13 +56,17 @@ class _Rank:
         self._phases = Phases()
         with self._phases.measure("plan"):
             self._dataset = self._keep(closing(Dataset(settings)))
-            _check_media(settings, self._dataset)
+            quick.require_decoder(settings)
+            self._dataset.require_some_clip(settings)
             self._load = loader or find_loader(settings)
             self._placement = choose_placement(settings, team.place, team.meet)
             self._keep(closing(self._placement.replica))
             self._sources = find_sources(settings)
             display.show_inputs(settings, self._sources, self._dataset)
             self._leader, self._work = self._agree_on_the_work()
+            if team.leads:
+                warn_of_other_frame_settings(settings, self._sources)
+                quick.warn_of_failing_rows(self._dataset)
 
     def run(self) -> Summary | None:
         team, leader = self._team, self._leader
@@ -97,6 +103,7 @@ class _Rank:
             self._placement.replica.size,
         )
         if team.leads:
+            quick.require_writable_output(settings)
             self._keep(lock.hold(settings.run_dir))
         elif changes := info.changes_since(RunInfo.model_validate_json(team.receive("info"))):
             raise RefusedError(f"this rank doesn't see what rank 0 sees: {'; '.join(changes)}")
@@ -138,12 +145,15 @@ class _Rank:
         replicas = team.size // self._placement.replica.size
         claims = Claims(self._work, self._dataset.groups, partial(team.add, "ticket"), replicas, settings.reproducible)
         log = display.RowLog(len(self._dataset))
+        false_start = FalseStart(self._work, self._dataset.groups, partial(team.add, "failed first rows"))
 
         def save(record: Record) -> None:
             if not self._work.answered[record["index"]]:
                 journal.append(record)
                 team.rows_saved = self._heartbeat.sign.rows = team.rows_saved + 1
                 log.show(record)
+                if record["error"] is not None:
+                    false_start.note_failure(record["index"], record["error"])
 
         self._heartbeat.announce("answering")
         team.is_answering = True
@@ -159,9 +169,3 @@ class _Rank:
                 team.leave_if_ended()
         team.is_answering = False
         return claims.count
-
-
-def _check_media(settings: Settings, dataset: Dataset) -> None:
-    if settings.video_decoder == "decord" and find_spec("decord") is None:
-        raise RefusedError(f"{settings.cite('video_decoder')}, but it isn't installed; install avlm's decord extra")
-    dataset.require_some_clip(settings)

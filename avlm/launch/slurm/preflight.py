@@ -12,11 +12,11 @@ from avlm.console import warn
 from avlm.data.dataset import Dataset
 from avlm.errors import RefusedError
 from avlm.inference.common import display
+from avlm.inference.common.checks import quick
+from avlm.inference.common.checks.training import warn_of_other_frame_settings
 from avlm.inference.common.models import BUILT_IN, ENTRY_POINT_GROUP
 from avlm.inference.common.models.sources import find_sources
 from avlm.launch.slurm.environment import NodeEnvironment
-from avlm.runs.folder import run_to_resume
-from avlm.runs.info import RUN_INFO, RunInfo
 
 _FINDS_MODELS = ("HF_HOME", "HF_HUB_OFFLINE", "LOCAL_FILES_ONLY")
 
@@ -24,8 +24,12 @@ _FINDS_MODELS = ("HF_HOME", "HF_HUB_OFFLINE", "LOCAL_FILES_ONLY")
 def check_inputs(settings: Settings, nodes: NodeEnvironment) -> None:
     os.environ.update({name: nodes.variables[name] for name in _FINDS_MODELS})  # to look where the job will
     _check_loader(settings, nodes)
+    quick.require_writable_output(settings)
+    if nodes.runs_this_python:
+        quick.require_decoder(settings)
     with closing(Dataset(settings)) as dataset:
         dataset.require_some_clip(settings)
+        quick.warn_of_failing_rows(dataset)
         paths = filter(None, (settings.model_path, settings.adapter_path))
         if not local_files_only() and not all(Path(path).is_absolute() for path in paths):
             return  # the job may download it, which is not a login node's work
@@ -35,14 +39,8 @@ def check_inputs(settings: Settings, nodes: NodeEnvironment) -> None:
             where = f" The job's is {nodes.variables['HF_HOME']}." if "HF_HOME" in str(error) else ""
             raise RefusedError(f"{error}{where}") from None
         display.show_inputs(settings, sources, dataset)
-        if settings.resume:
-            # Only the nodes know what the dtype `auto` means, and how many ranks share a replica.
-            earlier = RunInfo.read(settings.run_dir) if (settings.run_dir / RUN_INFO).exists() else None
-            dtype = earlier.dtype if earlier and settings.dtype == "auto" else settings.dtype
-            fingerprints = dataset.fingerprints | sources.fingerprints()
-            replica_size = earlier.replica_size if earlier else 1
-            info = RunInfo.describe(settings, len(dataset), len(dataset.clips), dtype, fingerprints, replica_size)
-            run_to_resume(settings.run_dir, info)
+        warn_of_other_frame_settings(settings, sources)
+        quick.require_resumable(settings, dataset, sources)
 
 
 def _check_loader(settings: Settings, nodes: NodeEnvironment) -> None:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import torch
 
 from avlm.config.parallelism import wants_split
 from avlm.config.settings import Settings
 from avlm.console import warn
-from avlm.engine.jobs import Decoding, Engine
+from avlm.engine.jobs import Decoding, Engine, LogitsObserver
 from avlm.engine.plain import PlainEngine
 from avlm.engine.replica import Replica
 from avlm.errors import RefusedError
@@ -34,13 +35,24 @@ class Placement:
     def dtype_name(self) -> str:
         return str(self.dtype).removeprefix("torch.")
 
+    @property
+    def is_dry(self) -> bool:
+        """Then a loader checks all that it would load, but reads no weights, and its engine is never started."""
+        return self.device.type == "meta"
+
+
+class EngineStarter(Protocol):
+    def __call__(self, observer: LogitsObserver | None = None) -> Engine: ...
+
 
 @dataclass(frozen=True)
 class LoadedModel:
     prompter: Prompter
-    start_engine: Callable[[], Engine]  # allocates state and compiles kernels, so it is timed apart from loading
+    start_engine: EngineStarter  # allocates state and compiles kernels, so it is timed apart from loading
     details: dict[str, str] = field(default_factory=dict)  # what was learnt from the checkpoint, to show and record
     follow: Callable[[], None] | None = None  # what a replica's other ranks run, if the model is split
+    weight_bytes: int = 0
+    working_bytes: Callable[[int], int] | None = None  # the least beside the weights, for a row of that many tokens
 
 
 Loader = Callable[[Settings, ModelSources, Placement], LoadedModel]
@@ -73,5 +85,10 @@ def runs_plain(settings: Settings, model: Any, obstacle: str | None) -> bool:
     return obstacle is not None
 
 
-def plain_engine(settings: Settings, model: Any) -> Callable[[], Engine]:
-    return lambda: PlainEngine(model, decoding_for(settings, model))
+def bytes_of(model: torch.nn.Module) -> int:
+    return sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
+
+
+def on_plain_engine(settings: Settings, model: Any, prompter: Prompter, details: dict[str, str]) -> LoadedModel:
+    start = partial(PlainEngine, model, decoding_for(settings, model))
+    return LoadedModel(prompter, start, details, weight_bytes=bytes_of(model))

@@ -1,6 +1,7 @@
 """Loads any video model of transformers, or takes one from a third party's loader."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import transformers
@@ -9,7 +10,14 @@ from avlm.checkpoints.fill import merge_into_loaded
 from avlm.config.settings import Settings
 from avlm.engine.forked import ForkedEngine, why_forking_is_inexact
 from avlm.errors import RefusedError
-from avlm.inference.common.models.base import LoadedModel, Placement, decoding_for, plain_engine, runs_plain
+from avlm.inference.common.models.base import (
+    LoadedModel,
+    Placement,
+    bytes_of,
+    decoding_for,
+    on_plain_engine,
+    runs_plain,
+)
 from avlm.inference.common.models.sources import ModelSources
 from avlm.inference.common.models.stock import load_pretrained, remote_class
 from avlm.inference.common.models.vlm_prompts import VlmPrompter
@@ -51,6 +59,7 @@ def _assemble(settings: Settings, sources: ModelSources, model: Any, processor: 
     if sources.adapter:
         details["adapter"] = f"merged into {merge_into_loaded(model, sources.adapter)} tensors"
     if runs_plain(settings, model, why_forking_is_inexact(model)):
-        return LoadedModel(prompter, plain_engine(settings, model), details)
+        return on_plain_engine(settings, model, prompter, details)
     rows = settings.batch_size or (REPRODUCIBLE_ROWS if settings.reproducible else None)
-    return LoadedModel(prompter, lambda: ForkedEngine(model, decoding_for(settings, model), rows), details)
+    start = partial(ForkedEngine, model, decoding_for(settings, model), rows)
+    return LoadedModel(prompter, start, details, weight_bytes=bytes_of(model))

@@ -13,11 +13,18 @@ from avlm.engine.hybrid.encoders import OmniEncoder
 from avlm.engine.hybrid.runner import HybridRunner
 from avlm.engine.hybrid.sharding import parts_of
 from avlm.engine.hybrid.sizing import Sizing
-from avlm.engine.hybrid.stack import LayerStack, why_unsupported
-from avlm.engine.jobs import Engine
+from avlm.engine.hybrid.stack import LayerStack, state_bytes, why_unsupported, wrap_layers
+from avlm.engine.jobs import Engine, LogitsObserver
 from avlm.engine.scheduler import Scheduler
 from avlm.inference.common.models import omni_remote_code, omni_setup
-from avlm.inference.common.models.base import LoadedModel, Placement, decoding_for, plain_engine, runs_plain
+from avlm.inference.common.models.base import (
+    LoadedModel,
+    Placement,
+    bytes_of,
+    decoding_for,
+    on_plain_engine,
+    runs_plain,
+)
 from avlm.inference.common.models.omni_model import allocate_model, empty_model, use_video_embedder
 from avlm.inference.common.models.omni_prompts import OmniPrompter
 from avlm.inference.common.models.omni_weights import plan_weights
@@ -41,6 +48,8 @@ def load(settings: Settings, sources: ModelSources, placement: Placement) -> Loa
     model.generation_config = omni_setup.build_generation_config(sources, config, processor.tokenizer)
     details |= plan.details | ({"split": str(split)} if wants_split(settings) else {})
     loaded = assemble(settings, model, processor, details, placement, split)  # it may refuse, so before the long read
+    if placement.is_dry:
+        return loaded
 
     fill(
         [
@@ -59,18 +68,24 @@ def assemble(
     settings: Settings, model: Any, processor: Any, details: dict[str, str], placement: Placement, split: Split = WHOLE
 ) -> LoadedModel:
     plain = runs_plain(settings, model, why_unsupported(model.config.text_config))
-    prompter = OmniPrompter(settings, model, processor, raw_frames=not plain)
+    prompter = OmniPrompter(settings, model, processor, raw_frames=not plain or placement.is_dry)
     if plain:
-        return LoadedModel(prompter, plain_engine(settings, model), details)
+        return on_plain_engine(settings, model, prompter, details)
+
+    backbone = model.language_model.model
+    rows = settings.batch_size or (REPRODUCIBLE_ROWS if settings.reproducible else None)
+    sizing = Sizing(rows, placement.ranks_on_device)
 
     def start_layers() -> LayerStack:
         placement.replica.connect(split)
-        rows = settings.batch_size or (REPRODUCIBLE_ROWS if settings.reproducible else None)
-        return LayerStack(model.language_model.model, placement.replica, Sizing(rows, placement.ranks_on_device))
+        return LayerStack(backbone, placement.replica, sizing)
 
-    def start_engine() -> Engine:
+    def working_bytes(tokens: int) -> int:
+        return sizing.least_free(*state_bytes(wrap_layers(backbone, placement.replica)), tokens)
+
+    def start_engine(observer: LogitsObserver | None = None) -> Engine:
         decoding = decoding_for(settings, model)
         encoder = OmniEncoder(model, processor.video_processor, prompter.frame_size)
-        return Scheduler(HybridRunner(model.language_model, start_layers(), encoder, decoding), decoding)
+        return Scheduler(HybridRunner(model.language_model, start_layers(), encoder, decoding, observer), decoding)
 
-    return LoadedModel(prompter, start_engine, details, follow=lambda: start_layers().follow())
+    return LoadedModel(prompter, start_engine, details, lambda: start_layers().follow(), bytes_of(model), working_bytes)

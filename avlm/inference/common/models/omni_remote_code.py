@@ -15,7 +15,7 @@ from avlm.config.settings import Settings
 from avlm.data.rows import Row
 from avlm.engine.jobs import Request
 from avlm.errors import RefusedError, RowError
-from avlm.inference.common.models.base import LoadedModel, Placement, plain_engine
+from avlm.inference.common.models.base import LoadedModel, Placement, on_plain_engine
 from avlm.inference.common.models.omni_setup import VideoSettings
 from avlm.inference.common.models.prompter import Prompt, Prompter
 from avlm.inference.common.models.sources import ModelSources
@@ -45,7 +45,7 @@ def load(
     for part in filter(None, [processor.image_processor, getattr(processor, "video_processor", None)]):
         part.video_target_num_patches = video.patches
     details["model code"] = str(code)
-    return LoadedModel(_RemotePrompter(settings, model, processor), plain_engine(settings, model), details)
+    return on_plain_engine(settings, model, _RemotePrompter(settings, model, processor), details)
 
 
 def _renamer(model: Any) -> Callable[[str], list[str]]:

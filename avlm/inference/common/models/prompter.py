@@ -78,5 +78,5 @@ class Prompter(ABC):
     def video_metadata(self, clip: Clip) -> dict[str, Any]:
         metadata: dict[str, Any] = {"total_num_frames": len(clip.frames)}
         if self.settings.include_video_metadata:
-            return metadata | {"fps": clip.fps, "frames_indices": clip.frame_indices}
+            return metadata | {"fps": clip.fps, "frames_indices": clip.steady_indices}
         return metadata | {"frames_indices": list(range(len(clip.frames)))}

@@ -1,0 +1,98 @@
+"""avlm check"""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from avlm.cli.options import takes_settings
+from avlm.config.settings import Settings
+from avlm.console import printable
+from avlm.errors import ExitStatus, RefusedError
+
+if TYPE_CHECKING:
+    from avlm.inference.common.checks.agreement import Agreement
+    from avlm.inference.common.checks.preflight import Report
+
+
+class Reference(StrEnum):
+    PLAIN = "plain"
+
+
+@takes_settings
+def check(
+    settings: Settings,
+    decode: Annotated[
+        bool, typer.Option("--decode", help="Decode each clip as a run would. Slow, but finds damage inside frames.")
+    ] = False,
+    against: Annotated[
+        Reference | None,
+        typer.Option(help="Instead, load the model and compare the fast engine with this one on a few rows."),
+    ] = None,
+) -> None:
+    """Find what would fail in a run with these settings. Needs no GPU, and loads no weights."""
+    from avlm.inference.common import display
+
+    if against and decode:
+        raise RefusedError("--decode has no effect with --against; give one of them")
+    display.show_settings(settings)
+    if against:
+        from avlm.inference.common.checks.trial import compare_engines
+
+        passed = _show_agreement(compare_engines(settings, against.value), against.value)
+    else:
+        from avlm.inference.common.checks.preflight import preflight
+        from avlm.launch.local import ranks_here
+
+        passed = _show_report(preflight(settings, ranks_here(settings), decode), decode)
+    if not passed:
+        raise typer.Exit(ExitStatus.REFUSED)
+
+
+def _show_report(report: "Report", decoded: bool) -> bool:
+    from avlm.inference.common.checks.findings import count
+
+    _print("", *(f"The run would be refused: {refusal}" for refusal in report.refusals), *report.findings.lines())
+    failing = report.findings.failing_rows
+    if report.refusals:
+        verdict = "the run would be refused"
+    elif failing:
+        verdict = f"{count(failing, 'row')} would fail"
+    else:
+        verdict = "no row would fail" + ", unless a frame is damaged, which --decode finds" * (not decoded)
+    _print_table(report.figures | {"verdict": verdict}, gap=bool(report.refusals or failing))
+    return not report.refusals and not failing
+
+
+def _show_agreement(agreement: "Agreement", reference: str) -> bool:
+    _print("", "line     steps  distance  answer")
+    for row in agreement.rows:
+        answer = f"same: {row.fast_text!r}"
+        if not row.same_tokens:
+            answer = f"fast: {row.fast_text!r}, {reference}: {row.reference_text!r}"
+        _print(f"{row.line:<8} {len(row.distances):>5}  {row.median:8.2g}  {answer}")
+    same = sum(row.same_tokens for row in agreement.rows)
+    if not agreement.is_conclusive:
+        verdict = "inconclusive: rounding alone moves this model's logits too far; try --set dtype=float32"
+    elif not agreement.is_within_limits:
+        verdict = f"the engines disagree; use engine: {reference}, and report this"
+    else:
+        verdict = "the engines agree" + ", and answers part only where rounding decides" * (same < len(agreement.rows))
+    figures = {
+        "same answers": f"{same} of {len(agreement.rows)}",
+        "median logit distance": f"{agreement.median:.2g}, where {agreement.limit:.2g} is allowed",
+        "worst row": f"{agreement.worst_row:.2g}, where {agreement.row_limit:.2g} is allowed",
+    }
+    if agreement.noise is not None:
+        figures["rounding alone"] = f"{agreement.noise:.2g}"
+    _print_table(figures | {"verdict": verdict})
+    return agreement.is_conclusive and agreement.is_within_limits
+
+
+def _print_table(figures: dict[str, str], gap: bool = True) -> None:
+    _print(*[""] * gap, *(f"{label:<24} {value}" for label, value in figures.items()))
+
+
+def _print(*lines: str) -> None:
+    for line in lines:
+        typer.echo(printable(line))

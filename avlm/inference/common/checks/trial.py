@@ -1,0 +1,132 @@
+"""Runs a few rows through the fast engine and a reference, and keeps the logits of every step."""
+
+import gc
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+
+import torch
+
+from avlm.config.parallelism import wants_split
+from avlm.config.rank_environment import RankEnvironment
+from avlm.config.settings import Settings
+from avlm.console import say, warn
+from avlm.data.dataset import Dataset
+from avlm.data.rows import Row
+from avlm.engine.jobs import ClipJob, ListFeed
+from avlm.engine.plain import PlainEngine
+from avlm.errors import RefusedError, describe
+from avlm.inference.common import display
+from avlm.inference.common.checks import quick
+from avlm.inference.common.checks.agreement import Agreement, RowComparison, Trace, logit_distances
+from avlm.inference.common.feed import media_options
+from avlm.inference.common.models import find_loader
+from avlm.inference.common.models.base import LoadedModel
+from avlm.inference.common.models.placement import choose_placement
+from avlm.inference.common.models.sources import find_sources
+from avlm.media.pool import DecodePool
+
+CLIPS, ROWS_A_CLIP, STEPS = 3, 4, 32
+CLIPS_TRIED = 20
+
+
+def compare_engines(settings: Settings, reference: str) -> Agreement:
+    """Each engine loads the model as a run would, and one after the other, since two copies may not fit."""
+    if key := wants_split(settings):
+        raise RefusedError(f"{settings.cite(key)}: engines are compared on one rank, so unset it")
+    quick.require_decoder(settings)
+    settings = settings.model_copy(update={"max_new_tokens": min(settings.max_new_tokens, STEPS)})
+    with closing(Dataset(settings)) as dataset:
+        dataset.require_some_clip(settings)
+        first = _Trial(settings.model_copy(update={"engine": reference}))
+        clips = first.choose_rows(dataset)
+        expected, noise, dtype = first.answer(clips), first.noise(clips), first.placement.dtype
+        del first
+        gc.collect()
+        torch.cuda.empty_cache()
+        actual = _Trial(settings.model_copy(update={"engine": "fast", "trust_remote_code": False})).answer(clips)
+        rows = [_compare(dataset.line(index), actual[index], expected[index]) for index in sorted(expected)]
+    return Agreement(rows, dtype, noise)
+
+
+def _compare(line: int, actual: Trace, expected: Trace) -> RowComparison:
+    if actual.prompt.tolist() != expected.prompt.tolist():
+        warn(f"line {line}: the prompts differ; fast's has {len(actual.prompt):,} tokens to {len(expected.prompt):,}")
+    same = list(actual.tokens) == list(expected.tokens)
+    return RowComparison(line, logit_distances(actual, expected), actual.text, expected.text, same)
+
+
+class _Trial:
+    """One engine on its own copy of the model."""
+
+    def __init__(self, settings: Settings) -> None:
+        say(f"loading the model for engine {settings.engine}")
+        self._settings = settings
+        self.placement = choose_placement(settings, RankEnvironment(), meet=lambda *_: None)
+        self._model: LoadedModel = find_loader(settings)(settings, find_sources(settings), self.placement)
+        logits: defaultdict[int, list[torch.Tensor]] = defaultdict(list)
+        self._logits, self._traces = logits, dict[int, Trace]()
+        self._engine = self._model.start_engine(lambda index, step: logits[index].append(step.float().cpu().clone()))
+        if settings.engine == "fast" and isinstance(self._engine, PlainEngine):
+            raise RefusedError("this model runs only on the plain engine, so there is nothing to compare")
+        display.show_details(self._model.details | {"engine": self._engine.description})
+
+    def choose_rows(self, dataset: Dataset) -> list[tuple[str | None, list[Row]]]:
+        """From clips spread over the file, passing over what would fail."""
+        stride, clips = -(-len(dataset.groups) // CLIPS), []
+        spread = (group for offset in range(stride) for group in dataset.groups[offset::stride])
+        for path, indices in islice(spread, CLIPS_TRIED):
+            rows = list(islice((row for row in map(dataset.row, indices) if not row.problem), ROWS_A_CLIP))
+            try:
+                clips += [(path, rows)] if rows and self._job(path, rows) else []
+            except Exception as error:
+                warn(f"passing over the clip of line {dataset.line(indices[0])}: {describe(error)}")
+            if len(clips) == CLIPS:
+                break
+        if not clips:
+            raise RefusedError("none of the rows that were tried can be asked; `avlm check` lists the causes")
+        return clips
+
+    def answer(self, clips: Iterable[tuple[str | None, list[Row]]]) -> dict[int, Trace]:
+        self._traces = self._run([self._job(path, rows) for path, rows in clips])
+        return self._traces
+
+    def noise(self, clips: Iterable[tuple[str | None, list[Row]]]) -> float | None:
+        """Asks each clip's first row again, with every value of its media moved by one step of the dtype."""
+        if self.placement.dtype == torch.float32:
+            return None
+        random, step = torch.Generator().manual_seed(0), torch.finfo(self.placement.dtype).eps
+
+        def nudged(value: torch.Tensor) -> torch.Tensor:
+            if not isinstance(value, torch.Tensor) or not value.is_floating_point():
+                return value
+            return value * (1 + step * (torch.rand(value.shape, generator=random) - 0.5).sign())
+
+        jobs = [self._job(path, rows[:1]) for path, rows in clips if path]
+        again = self._run(
+            [replace(job, media={key: nudged(value) for key, value in job.media.items()}) for job in jobs]
+        )
+        distances = [distance for index in again for distance in logit_distances(again[index], self._traces[index])]
+        return statistics.median(distances) if distances else None
+
+    def _job(self, path: str | None, rows: list[Row]) -> ClipJob:
+        prompter = self._model.prompter
+        with closing(DecodePool(1, self._settings.decode_timeout_seconds)) as pool:
+            clip = pool.read(path, media_options(self._settings, prompter.sampling_rate)) if path else None
+        prompts = prompter.for_clip(clip)
+        return ClipJob([prompts.prompt(row).request for row in rows], prompts.media)
+
+    def _run(self, jobs: list[ClipJob]) -> dict[int, Trace]:
+        prompts = {request.index: request.tokens for job in jobs for request in job.requests}
+        traces = {}
+        for outcome in list(self._engine.answer(ListFeed(jobs))):
+            if outcome.error is not None:
+                raise RefusedError(f"engine {self._settings.engine} failed row {outcome.index}: {outcome.error}")
+            logits, text = self._logits.pop(outcome.index), self._model.prompter.text(outcome.tokens)
+            if len(logits) > len(outcome.tokens) + 1:  # the fast engine takes one step more than an answer needs
+                raise RefusedError("a clip had to start again, as after running out of memory; use fewer frames")
+            traces[outcome.index] = Trace(prompts[outcome.index], outcome.tokens, text, logits)
+        return traces

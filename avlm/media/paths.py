@@ -1,0 +1,40 @@
+"""Finds clips on disk. Imports no decoder, so a login node can use it."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+
+
+def is_url(path: str) -> bool:
+    return "://" in path and _URL.match(path) is not None
+
+
+def as_spelt_on_disk(path: str) -> str:
+    """macOS writes an accent as a character of its own, and most editors don't."""
+    if path.isascii() or os.path.lexists(path):
+        return path
+    folder, name = os.path.split(path)
+    folder = as_spelt_on_disk(folder) if folder != path else folder
+    for spelling in (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))):
+        if os.path.lexists(Path(folder, spelling)):
+            return str(Path(folder, spelling))
+    return path
+
+
+def file_sizes(paths: Sequence[str | None]) -> list[int | None]:
+    """None where there is no file. Threads hide a network file system's latency."""
+
+    def size(path: str | None) -> int | None:
+        try:
+            return os.stat(path).st_size if path else None  # noqa: PTH116
+        except (OSError, ValueError):
+            return None
+
+    batches = [paths[start : start + 64] for start in range(0, len(paths), 64)]
+    with ThreadPoolExecutor(16) as pool:
+        return [found for sizes in pool.map(lambda batch: list(map(size, batch)), batches) for found in sizes]
