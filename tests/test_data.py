@@ -1,11 +1,13 @@
 import gzip
 import json
 from contextlib import closing
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from avlm.data import jsonl
 from avlm.data.dataset import Dataset
 from avlm.data.rows import Turn, clip_path, parse_row
 from avlm.data.selection import select_rows
@@ -59,6 +61,7 @@ def test_a_top_level_path_beats_the_content_part():
 @pytest.mark.parametrize(
     "fields, problem",
     [
+        (hf_row("https://example.org/a.mp4", "x"), "a URL"),
         ({"id": 1}, "neither `conversation` nor `conversations`"),
         ({"conversation": "hello"}, "list of objects"),
         ({"conversation": [{"role": "assistant", "content": "x"}]}, "no user turn"),
@@ -116,10 +119,43 @@ def test_rows_are_numbered_after_selection_and_grouped_by_clip(tmp_path):
     assert [(row.index, row.fields["id"]) for row in rows] == [(0, 3), (1, 4)]
 
 
+def test_either_spelling_of_an_accent_and_a_tilde_find_the_clip(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (clip := tmp_path / "Mu\u0308ller.mp4").touch()
+    path = write_rows(tmp_path / "rows.jsonl", [hf_row(name, "?") for name in ("M\xfcller.mp4", f"~/{clip.name}")])
+    assert load(path)[1] == [(str(clip), [0, 1])]
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=8),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@given(
+    st.lists(st.dictionaries(st.text(max_size=3), JSON, max_size=3), min_size=1, max_size=6),
+    st.sampled_from(["lines", None, 1]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]),
+    st.booleans(),
+)
+def test_any_rows_are_read_back_through_the_smallest_window(tmp_path_factory, rows, layout, encoding, escaped):
+    if layout == "lines":
+        content = "\r\n".join(json.dumps(row, ensure_ascii=escaped) for row in rows)
+    else:
+        content = json.dumps(rows, indent=layout, ensure_ascii=escaped)
+    (path := tmp_path_factory.getbasetemp() / "any-rows").write_bytes(content.encode(encoding))
+    longest = max(len(json.dumps([row], indent=1)) for row in rows)
+    with mock.patch.object(jsonl, "MAX_ROW_CHARACTERS", longest):
+        assert [fields for _, fields in jsonl.read_objects(path)] == rows
+
+
 SAVED = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
     "CRLF, blank lines, no last newline": lambda text: ("\n" + text).replace("\n", "\r\n \r\n").rstrip().encode(),
+    "UTF-16 without a mark": lambda text: text.encode("utf-16-le"),
+    "array on one line": lambda text: f"[{','.join(text.split(chr(10))[:-1])}]".encode("utf-8-sig"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "array": lambda text: json.dumps([json.loads(line) for line in text.split("\n")[:-1]], indent=1).encode(),
     "messages": lambda text: text.replace('"conversation"', '"messages"').replace('"user"', '"User"').encode(),
@@ -142,7 +178,12 @@ def test_files_as_people_save_them(tmp_path, save):
     [
         (b'{}\n\n{"id": 1,\n', "rows.jsonl, line 3: not valid JSON"),
         (b'{}\n"text"\n', "line 2: a row should be a JSON object"),
-        (b'{"id": "\xe9"}\n', "not UTF-8"),
+        (b'{}\n{"id": "\xe9"}\n', "line 2: not UTF-8"),
+        (b'{\n "id": 1\n}\n', "line 1: .* each row must be on one line"),
+        (b'[{},\n{},\n{"id": oops}]', "line 3: not valid JSON"),
+        (b"[{},\n7]", "line 2: a row should be a JSON object"),
+        (b"[{},\n{}", "line 2: .* closing bracket"),
+        (b"[{}]\n[{}]", "line 2: .* more follows"),
         (b"\n", "holds no rows"),
         (gzip.compress(b"{}\n" * 99)[:-9], "damaged gzip"),
     ],

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from avlm.errors import RowError
+from avlm.limits import MAX_FRAME_PIXELS
 from avlm.media.clip import UNKNOWN_FPS, Clip, require_frames_fit
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
@@ -21,6 +22,8 @@ def read_still(path: str) -> Clip:
         image = Image.open(path, formats=_FORMATS)
     except UnidentifiedImageError:
         raise RowError("can't be decoded, so it is damaged or not an image") from None
+    except Image.DecompressionBombError:
+        raise RowError(f"the image has more than the limit of {MAX_FRAME_PIXELS:,} pixels") from None
     with image:
         require_frames_fit(1, image.height, image.width)
         if getattr(image, "is_animated", False) and image.format != "MPO":  # a photo with its preview or depth map

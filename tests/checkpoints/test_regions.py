@@ -1,5 +1,8 @@
 """A region of a weight is that part of the whole, and costs only its own bytes."""
 
+import io
+import itertools
+
 import pytest
 import torch
 from hypothesis import given
@@ -8,6 +11,8 @@ from hypothesis import strategies as st
 from avlm.checkpoints import omni_names, stored
 from avlm.checkpoints.edits import LowRank, Weight
 from avlm.checkpoints.fill import Copy, fill
+from avlm.checkpoints.megatron.chunks import open_chunks
+from avlm.checkpoints.megatron.index import Chunk, Entry, Iteration
 from avlm.checkpoints.weight_map import WeightMap
 from avlm.errors import RefusedError
 from avlm.inference.common.models.omni_model import empty_model
@@ -71,6 +76,28 @@ def test_a_region_of_any_update_is_that_part_of_the_whole(rows, columns, transpo
     weight.copy_to(whole)
     weight.copy_to(part, region)
     torch.testing.assert_close(part, whole[region])
+
+
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=3), st.data())
+def test_any_tiling_of_chunks_assembles_the_tensor_and_a_lost_chunk_is_refused(tmp_path_factory, shape, data):
+    whole = torch.arange(torch.Size(shape).numel(), dtype=torch.float32).view(shape)
+    cuts = [sorted({0, size} | data.draw(st.sets(st.integers(0, size), max_size=2))) for size in shape]
+    path, saved, chunks = tmp_path_factory.getbasetemp() / "__0_0.distcp", b"", []
+    for spans in data.draw(st.permutations(list(itertools.product(*map(itertools.pairwise, cuts))))):
+        part = whole[tuple(slice(*span) for span in spans)]  # a view is saved with all its storage, and its strides
+        torch.save(part.clone() if data.draw(st.booleans()) else part, archive := io.BytesIO())
+        start, saved = len(saved), saved + archive.getvalue()
+        chunks.append(Chunk(tuple(first for first, _ in spans), tuple(part.shape), path, range(start, len(saved))))
+    path.write_bytes(saved)
+
+    def assemble(chunks):
+        return open_chunks(Iteration(path.parent, {"w": Entry(tuple(shape), "float32", chunks)}, {}, False))["w"]
+
+    region = tuple(slice(data.draw(st.integers(0, size - 1)), size) for size in shape)
+    assert assemble(chunks).read().equal(whole)
+    assert assemble(chunks).read(region).equal(whole[region])
+    with pytest.raises(RefusedError, match="don't cover w exactly once"):
+        assemble(chunks[1:])
 
 
 @pytest.mark.parametrize("rows", [[(0, 3), (2, 1)], [(0, 2), (3, 2)], [(-1, 2), (2, 2)], [(1, 4)], []], ids=str)

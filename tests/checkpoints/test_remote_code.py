@@ -1,12 +1,20 @@
 """`trust_remote_code`, on stand-in code: the published model's own code has never run here."""
 
+import shutil
+import time
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
 import pytest
+from transformers import dynamic_module_utils
 
 from avlm.engine.jobs import ClipJob
 from avlm.errors import RefusedError
 from tests.checkpoints.helpers import CLIP, QUESTIONS, copy_without_weights, edit_json, edit_tensors, load, run_loader
 from tests.support.engines import answer_all
-from tests.support.inputs import question_row
+from tests.support.forked_ranks import Launcher
+from tests.support.inputs import hf_row, make_settings, question_row, write_clip, write_rows
 
 STAND_IN = """
 from transformers.models import nemotron_h_omni as omni
@@ -27,9 +35,7 @@ class Processor(omni.NemotronH_Omni_Reasoning_V3Processor):
 
 
 @pytest.fixture
-def code(native, tmp_path, monkeypatch):
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
-    monkeypatch.syspath_prepend(tmp_path / "modules")
+def code(native, tmp_path):
     folder = copy_without_weights(native, tmp_path / "code")
     (folder / "stand_in.py").write_text(STAND_IN)
     classes = {"AutoConfig": "stand_in.Config", "AutoModel": "stand_in.Model"}
@@ -67,6 +73,30 @@ def test_remote_code_answers_as_the_native_model_with_an_adapter(weights, code, 
     expected = ours.start_engine()._model.state_dict()
     assert all(tensor.equal(expected[name]) for name, tensor in model.state_dict().items())
     assert prompts_and_answers(remote) == prompts_and_answers(ours)
+
+
+def copy_code_slowly(shared_cache):
+    """Widens the moment in which a rank could see half of another's copy, and notes where each copy goes."""
+
+    def copy(source, target):
+        Path(target).write_text("raise ImportError('half a copy')")
+        with (shared_cache / "targets").open("a") as targets:
+            targets.write(f"{target}\n")
+        time.sleep(0.2)
+        copy_at_once(source, target)
+
+    copy_at_once, shutil.copyfile = shutil.copyfile, copy
+    dynamic_module_utils.HF_MODULES_CACHE = str(shared_cache)
+
+
+def test_ranks_that_start_together_do_not_race_for_the_code_cache(weights, code, tmp_path):
+    data = write_rows(tmp_path / "rows.jsonl", [hf_row(write_clip(tmp_path / "clip.mp4"), "Who?")])
+    remote = {"hf_model_path": code, "trust_remote_code": True, "engine": "plain", "max_new_tokens": 1, "device": "cpu"}
+    settings = make_settings(model_path=weights, data_path=data, base_output_dir=tmp_path, **remote)
+    with closing(Launcher()) as launcher:
+        launcher.start(settings, 4, partial(copy_code_slowly, tmp_path), HF_MODULES_CACHE=tmp_path)
+        assert launcher.finish() == [0] * 4
+    assert len(set((tmp_path / "targets").read_text().splitlines())) >= 4
 
 
 def test_remote_code_does_not_excuse_a_missing_tensor(weights, code):

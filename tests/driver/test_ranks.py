@@ -65,10 +65,33 @@ def test_ranks_killed_at_random_moments_lose_and_repeat_nothing(long_job, tmp_pa
     assert Counter(journal_lines(settings.run_dir)) == Counter(undisturbed.splitlines())
 
 
-def test_more_ranks_than_clips_add_no_rows(job, launcher):
-    settings = make_settings(**job, max_inference_samples=2)
-    assert launcher.start(settings, ranks=3).finish() == [0, 0, 0]
-    assert [record["index"] for record in read_rows(settings.run_dir / "predictions.jsonl")] == [0, 1]
+def test_seven_rows_are_the_same_seven_records_on_any_number_of_ranks(job, launcher):
+    settings, alone = make_settings(**job, max_inference_samples=7), avlm.run(**job, max_inference_samples=7)
+    expected = read_rows(alone.predictions)
+    assert [record["index"] for record in expected] == list(range(7))
+    for ranks in (3, 8):
+        assert launcher.start(settings, ranks).finish() == [0] * ranks
+        assert read_rows(alone.predictions) == expected
+
+
+def stall_rank_0(run_dir):
+    """Its first pass lasts until the other rank has run out of clips, however slow the machine is."""
+    launch = HybridRunner.launch
+
+    def launch_late(runner, plan):
+        while os.environ["RANK"] == "0" and len(journal_lines(run_dir)) < 48:
+            time.sleep(0.05)
+        return launch(runner, plan)
+
+    HybridRunner.launch = launch_late
+
+
+def test_a_fast_rank_takes_over_the_share_of_a_slow_one(long_job, tmp_path, launcher):
+    job, undisturbed = long_job
+    settings = make_settings(**job, base_output_dir=tmp_path)
+    assert launcher.start(settings, 2, partial(stall_rank_0, settings.run_dir)).finish() == [0, 0]
+    assert len(read_rows(settings.run_dir / "rank_results/rank_1.jsonl")) >= 48
+    assert (settings.run_dir / "predictions.jsonl").read_bytes() == undisturbed
 
 
 def die_on_row(index):

@@ -2,8 +2,11 @@
 
 import errno
 import json
+import os
 import shutil
 import time
+from contextlib import closing
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -73,6 +76,28 @@ def test_a_journal_torn_anywhere_loses_only_its_last_record(tmp_path_factory, cu
             path.write_bytes(path.read_bytes()[:-cut])
     kept = [json.loads(line) for line in JournalIndex(folder, 3).lines()]
     assert kept == (records if cut == 1 else [records[0], records[2]])
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 4), st.booleans(), st.text(), st.integers(0, 60))))
+def test_after_any_writes_and_tears_each_row_has_an_answer_if_one_was_saved_whole(tmp_path_factory, writes):
+    folder, whole = tmp_path_factory.mktemp("journals"), []
+    for rank, index, answered, text, cut in writes:
+        record = {"index": index, "inference_status": "success" if answered else "failed", "finish_reason": None}
+        with mock.patch("os.fsync"), closing(Journal(folder, rank)) as journal:
+            journal.append(record := record | {"text": text})
+        if cut > 30:
+            path = folder / f"rank_results/rank_{rank}.jsonl"
+            os.truncate(path, path.stat().st_size - (cut - 29))
+        else:
+            whole.append(record)
+
+    kept = [json.loads(line) for line in JournalIndex(folder, 5).lines()]
+    assert [record["index"] for record in kept] == sorted({record["index"] for record in whole})
+    assert all(record in whole for record in kept)
+    answered = [
+        {record["index"] for record in some if record["inference_status"] == "success"} for some in (kept, whole)
+    ]
+    assert answered[0] == answered[1]
 
 
 def test_whatever_would_mix_two_runs_is_refused_by_name(job, tmp_path, native):

@@ -13,7 +13,7 @@ from avlm.launch.slurm.containers import mounts_for
 from avlm.runs.heartbeat import Sign
 from avlm.runs.info import Attempt, RunInfo
 from tests.launch.site import AWKWARD, Site, script
-from tests.support.inputs import make_settings
+from tests.support.inputs import hf_row, make_settings, write_rows
 
 WITHOUT_HEAVY_PACKAGES = """
 import sys
@@ -91,6 +91,14 @@ def test_a_wrong_loader_too_many_ranks_and_missing_clips_are_refused_now(site):
     assert "need as many GPUs" in refused.stderr
     (site.folder / "clip.mp4").unlink()
     assert "none of the 1 clips exists" in site.avlm("submit", "--dry-run", expect=2).stderr
+
+
+def test_rows_that_will_fail_are_a_warning_now(site):
+    write_rows(site.folder / "rows.jsonl", [hf_row("clip.mp4", "Who?"), hf_row("absent.mp4", "Who?"), {"id": 3}])
+    message = site.avlm("submit", "--dry-run").stderr
+    assert "3 rows will fail" in message
+    assert "1 row: the file is empty" in message
+    assert f"line 2: {site.folder}/absent.mp4" in message
 
 
 def test_resuming_another_run_is_refused_now(site):

@@ -1,7 +1,9 @@
 import select
+import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -53,6 +55,33 @@ def test_a_hung_or_crashed_worker_fails_its_clip_and_is_replaced(tmp_path):
         with pytest.raises(RowError, match="the decoder crashed"):
             pool.read(path, OPTIONS)
         assert len(pool.read(path, OPTIONS).frames) == 10
+
+
+def spin_on_clip_7(path, options):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    while path == "7":
+        pass
+    return path
+
+
+def test_one_decoder_of_twenty_that_spins_and_ignores_sigterm_costs_only_its_clip():
+    def read(number):
+        try:
+            return pool.call(spin_on_clip_7, str(number), OPTIONS)
+        except RowError as error:
+            return error
+
+    with ThreadPoolExecutor(1) as thread, closing(DecodePool(1, timeout=60)) as pool:
+        results = list(thread.map(read, range(7)))
+        (spinning,) = workers()
+        pool.timeout = 0.5
+        results += thread.map(read, [7])
+        pool.timeout = 60
+        results += thread.map(read, range(8, 20))
+        assert not spinning.is_running()
+    assert "longer than decode_timeout_seconds" in str(results.pop(7))
+    assert results == [str(number) for number in range(20) if number != 7]
+    assert workers() == []
 
 
 def test_a_hung_worker_dies_with_a_parent_that_is_killed(tmp_path):

@@ -44,7 +44,7 @@ def show_inputs(settings: Settings, sources: ModelSources, dataset: Dataset) -> 
     details["rows"] = f"{len(dataset):,}{selected}, on {len(dataset.clips):,} clips"
     show_details(details | {"output": settings.run_dir})
     if dataset.rows_without_clip:
-        warn(f"{len(dataset.rows_without_clip):,} rows name no clip, and are asked as text alone")
+        warn(f"rows that name no clip are asked as text alone, and the file has {len(dataset.rows_without_clip):,}")
 
 
 class RowLog:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import torch
 
@@ -27,10 +28,16 @@ from avlm.inference.common.models import find_loader
 from avlm.inference.common.models.base import LoadedModel
 from avlm.inference.common.models.placement import choose_placement
 from avlm.inference.common.models.sources import find_sources
+from avlm.media.clip import Clip
 from avlm.media.pool import DecodePool
 
 CLIPS, ROWS_A_CLIP, STEPS = 3, 4, 32
 CLIPS_TRIED = 20
+
+
+class _Sample(NamedTuple):
+    clip: Clip | None
+    rows: list[Row]
 
 
 def compare_engines(settings: Settings, reference: str) -> Agreement:
@@ -42,12 +49,12 @@ def compare_engines(settings: Settings, reference: str) -> Agreement:
     with closing(Dataset(settings)) as dataset:
         dataset.require_some_clip(settings)
         first = _Trial(settings.model_copy(update={"engine": reference}))
-        clips = first.choose_rows(dataset)
-        expected, noise, dtype = first.answer(clips), first.noise(clips), first.placement.dtype
+        samples = first.choose_samples(dataset)
+        expected, noise, dtype = first.answer(samples), first.noise(samples), first.placement.dtype
         del first
         gc.collect()
         torch.cuda.empty_cache()
-        actual = _Trial(settings.model_copy(update={"engine": "fast", "trust_remote_code": False})).answer(clips)
+        actual = _Trial(settings.model_copy(update={"engine": "fast", "trust_remote_code": False})).answer(samples)
         rows = [_compare(dataset.line(index), actual[index], expected[index]) for index in sorted(expected)]
     return Agreement(rows, dtype, noise)
 
@@ -74,27 +81,32 @@ class _Trial:
             raise RefusedError("this model runs only on the plain engine, so there is nothing to compare")
         display.show_details(self._model.details | {"engine": self._engine.description})
 
-    def choose_rows(self, dataset: Dataset) -> list[tuple[str | None, list[Row]]]:
+    def choose_samples(self, dataset: Dataset) -> list[_Sample]:
         """From clips spread over the file, passing over what would fail."""
-        stride, clips = -(-len(dataset.groups) // CLIPS), []
+        stride, samples = -(-len(dataset.groups) // CLIPS), list[_Sample]()
         spread = (group for offset in range(stride) for group in dataset.groups[offset::stride])
-        for path, indices in islice(spread, CLIPS_TRIED):
-            rows = list(islice((row for row in map(dataset.row, indices) if not row.problem), ROWS_A_CLIP))
-            try:
-                clips += [(path, rows)] if rows and self._job(path, rows) else []
-            except Exception as error:
-                warn(f"passing over the clip of line {dataset.line(indices[0])}: {describe(error)}")
-            if len(clips) == CLIPS:
-                break
-        if not clips:
+        options = media_options(self._settings, self._model.prompter.sampling_rate)
+        with closing(DecodePool(1, self._settings.decode_timeout_seconds)) as pool:
+            for path, indices in islice(spread, CLIPS_TRIED):
+                rows = list(islice((row for row in map(dataset.row, indices) if not row.problem), ROWS_A_CLIP))
+                if not rows:
+                    continue
+                try:
+                    self._job(sample := _Sample(pool.read(path, options) if path else None, rows))
+                    samples.append(sample)
+                except Exception as error:
+                    warn(f"passing over the clip of line {dataset.line(indices[0])}: {describe(error)}")
+                if len(samples) == CLIPS:
+                    break
+        if not samples:
             raise RefusedError("none of the rows that were tried can be asked; `avlm check` lists the causes")
-        return clips
+        return samples
 
-    def answer(self, clips: Iterable[tuple[str | None, list[Row]]]) -> dict[int, Trace]:
-        self._traces = self._run([self._job(path, rows) for path, rows in clips])
+    def answer(self, samples: Iterable[_Sample]) -> dict[int, Trace]:
+        self._traces = self._run(list(map(self._job, samples)))
         return self._traces
 
-    def noise(self, clips: Iterable[tuple[str | None, list[Row]]]) -> float | None:
+    def noise(self, samples: Iterable[_Sample]) -> float | None:
         """Asks each clip's first row again, with every value of its media moved by one step of the dtype."""
         if self.placement.dtype == torch.float32:
             return None
@@ -105,19 +117,16 @@ class _Trial:
                 return value
             return value * (1 + step * (torch.rand(value.shape, generator=random) - 0.5).sign())
 
-        jobs = [self._job(path, rows[:1]) for path, rows in clips if path]
+        jobs = [self._job(_Sample(clip, rows[:1])) for clip, rows in samples if clip]
         again = self._run(
             [replace(job, media={key: nudged(value) for key, value in job.media.items()}) for job in jobs]
         )
         distances = [distance for index in again for distance in logit_distances(again[index], self._traces[index])]
         return statistics.median(distances) if distances else None
 
-    def _job(self, path: str | None, rows: list[Row]) -> ClipJob:
-        prompter = self._model.prompter
-        with closing(DecodePool(1, self._settings.decode_timeout_seconds)) as pool:
-            clip = pool.read(path, media_options(self._settings, prompter.sampling_rate)) if path else None
-        prompts = prompter.for_clip(clip)
-        return ClipJob([prompts.prompt(row).request for row in rows], prompts.media)
+    def _job(self, sample: _Sample) -> ClipJob:
+        prompts = self._model.prompter.for_clip(sample.clip)
+        return ClipJob([prompts.prompt(row).request for row in sample.rows], prompts.media)
 
     def _run(self, jobs: list[ClipJob]) -> dict[int, Trace]:
         prompts = {request.index: request.tokens for job in jobs for request in job.requests}

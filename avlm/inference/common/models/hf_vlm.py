@@ -19,7 +19,7 @@ from avlm.inference.common.models.base import (
     runs_plain,
 )
 from avlm.inference.common.models.sources import ModelSources
-from avlm.inference.common.models.stock import load_pretrained, remote_class
+from avlm.inference.common.models.stock import load_pretrained, remote_class, use_own_code_cache
 from avlm.inference.common.models.vlm_prompts import VlmPrompter
 
 REPRODUCIBLE_ROWS = 8
@@ -49,6 +49,7 @@ def read_setup(settings: Settings, sources: ModelSources, trust: bool) -> tuple[
 def load_plug_in(
     plug_in: Callable[..., tuple[Any, Any]], settings: Settings, sources: ModelSources, placement: Placement
 ) -> LoadedModel:
+    use_own_code_cache()
     model, processor = plug_in(sources.checkpoint.folder, device=placement.device, dtype=placement.dtype)
     return _assemble(settings, sources, model.to(placement.device).eval(), processor)
 

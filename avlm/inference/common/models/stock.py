@@ -1,9 +1,14 @@
 """Loading through transformers' `from_pretrained`, as strictly as through our own reader."""
 
+import atexit
+import os
 import re
+import shutil
+import tempfile
+from functools import cache
 from typing import Any
 
-from transformers.dynamic_module_utils import get_class_from_dynamic_module
+from transformers import dynamic_module_utils
 from transformers.utils import logging
 
 from avlm.checkpoints.fill import require_exact_fit
@@ -35,6 +40,7 @@ def load_pretrained(
         device_map=placement.device,
         output_loading_info=True,
         ignore_mismatched_sizes=True,  # so that they are reported, and refused below by name
+        **({"use_kernels": False} if placement.is_dry else {}),  # there are none for the meta device
     )
     for name, stored, needed in report["mismatched_keys"]:
         raise RefusedError(f"{name} has the shape {list(stored)}, but the model's config needs {list(needed)}")
@@ -46,8 +52,18 @@ def load_pretrained(
     return model.eval()
 
 
+@cache
+def use_own_code_cache() -> None:
+    """transformers copies a model's code into a cache without a lock, so one rank could import another's half copy."""
+    if parent := os.environ.get("HF_MODULES_CACHE") or None:
+        os.makedirs(parent, exist_ok=True)  # noqa: PTH103
+    dynamic_module_utils.HF_MODULES_CACHE = folder = tempfile.mkdtemp(prefix="avlm-code-", dir=parent)
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+
+
 def remote_class(sources: ModelSources, *auto_names: str) -> Any:
     """The class that hf_model_path's `auto_map`, or else the checkpoint's, gives for the first of these names."""
+    use_own_code_cache()
     folder = sources.fallback or sources.checkpoint.folder
     files = ("config.json", "processor_config.json", "preprocessor_config.json")
     references = {name: where for file in files for name, where in read_json(folder / file).get("auto_map", {}).items()}
@@ -55,7 +71,7 @@ def remote_class(sources: ModelSources, *auto_names: str) -> Any:
     if reference is None:
         return None
     try:
-        return get_class_from_dynamic_module(reference, str(folder))
+        return dynamic_module_utils.get_class_from_dynamic_module(reference, str(folder))
     except (OSError, ImportError) as error:
         raise RefusedError(
             f"trust_remote_code is set, but {reference} can't be imported from {folder}: {error}"

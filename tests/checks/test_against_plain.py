@@ -1,0 +1,60 @@
+import weakref
+
+import pytest
+
+from avlm.engine.hybrid.layers import Mamba
+from avlm.errors import RefusedError
+from avlm.inference.common.models import nemotron_omni_hf
+from tests.checks.test_preflight import figure
+from tests.support import tiny_vlms
+
+
+def forget_state_while_decoding(monkeypatch):
+    call = Mamba.__call__
+
+    def call_and_forget(layer, x, batch):
+        output = call(layer, x, batch)
+        layer._conv_states.zero_()
+        return output
+
+    monkeypatch.setattr(Mamba, "__call__", call_and_forget)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_verdict_allows_for_rounding_but_not_for_lost_state(check, dtype, monkeypatch):
+    sound = check("--against=plain", dtype=dtype)
+    assert sound.exit_code == 0, sound.output
+    assert figure(sound, "verdict").startswith("the engines agree")
+    assert figure(sound, "same answers").endswith("of 9")
+    assert ("rounding alone" in sound.stdout) == (dtype == "bfloat16")
+
+    forget_state_while_decoding(monkeypatch)
+    broken = check("--against=plain", dtype=dtype)
+    assert (broken.exit_code, figure(broken, "verdict").startswith("the engines disagree")) == (2, True), broken.output
+
+
+def test_the_first_model_is_freed_before_the_second_is_loaded(check, monkeypatch):
+    weights, alive, allocate = [], [], nemotron_omni_hf.allocate_model
+
+    def allocate_and_note(*arguments):
+        alive.append(sum(weight() is not None for weight in weights))
+        model = allocate(*arguments)
+        weights.extend(map(weakref.ref, model.parameters()))
+        return model
+
+    monkeypatch.setattr(nemotron_omni_hf, "allocate_model", allocate_and_note)
+    assert check("--against=plain", max_inference_samples=1, repetition_penalty=1.5).exit_code == 0
+    assert alive == [0, 0]
+
+
+def test_a_forked_model_is_compared_and_one_that_falls_back_is_refused(check, tmp_path):
+    values = {"model_name": "hf_vlm", "max_inference_samples": 5}
+    forked = check("--against=plain", model_path=tiny_vlms.save(tmp_path / "a", *tiny_vlms.make_smolvlm()), **values)
+    assert figure(forked, "verdict") == "the engines agree"
+    with pytest.raises(RefusedError, match="nothing to compare"):
+        check("--against=plain", model_path=tiny_vlms.save(tmp_path / "b", *tiny_vlms.make_qwen2_vl()), **values)
+
+
+def test_a_split_model_is_refused(check):
+    with pytest.raises(RefusedError, match="compared on one rank"):
+        check("--against=plain", expert_model_parallel_size=2)
