@@ -18,7 +18,7 @@ PARTIAL_PACKETS = 2  # a capture may begin in the middle of one
 def read_sound(path: str, sampling_rate: int) -> Sound | None:
     """None if the clip has no track, or one too short to hear."""
     samples = bytearray()
-    with open_container(path) as container:
+    with open_container(path, for_frames=False) as container:
         if (stream := _audio_stream(container)) is None:
             return None
         # A broadcast may switch between stereo and 5.1 midway, and a resampler takes one format.

@@ -19,6 +19,7 @@ _TIMED_FORMATS = ("mov", "matroska", "mpegts")
 _NO_TIME = np.iinfo(np.int64).min
 BROADCAST_JUMP_SECONDS = 10  # a longer gap in MPEG-TS is a new clock and not a pause, as FFmpeg has it too
 RATE_TOLERANCE = 0.05
+HEAD_FRAMES = 64  # a decoder gives its first picture within these
 
 
 class _Opening(NamedTuple):
@@ -58,29 +59,32 @@ def list_packets(container: av.container.InputContainer) -> Packets:
     """Headers lack the frame count or, after a cut without re-encoding, overstate it, so packets are counted."""
     stream, form = video_stream(container), container.format.name
     is_timed = form.startswith(_TIMED_FORMATS)
-    clock, keys, shown, opening = array("q"), array("q"), array("q"), None
-    for packet in container.demux(stream):
-        if packet.size:
-            if packet.is_keyframe:
-                keys.append(len(clock))
-            if keys and not packet.is_discard:  # a capture may begin with frames whose key frame it lacks
-                shown.append(len(clock))
-            time = packet.pts if is_timed else packet.dts
-            clock.append(_NO_TIME if time is None else time)
-        if keys and opening is None:
-            opening = _decode_opening(stream, packet)
+    clock, keys, shown, head = array("q"), array("q"), array("q"), []
+    for packet in (packet for packet in container.demux(stream) if packet.size):
+        if packet.is_keyframe:
+            keys.append(len(clock))
+        if keys and not packet.is_discard:  # a capture may begin with frames whose key frame it lacks
+            shown.append(len(clock))
+        if keys and len(shown) <= HEAD_FRAMES:
+            head.append(packet)
+        time = packet.pts if is_timed else packet.dts
+        clock.append(_NO_TIME if time is None else time)
     if _is_cut_short(container, stream, len(clock)):
         raise RowError(f"the file is truncated: it holds {len(clock)} of its {stream.frames} frames")
-    if opening is None or not shown:
-        raise RowError("the video is damaged: no frame of it can be decoded" if clock else "the video has no frames")
+    if not shown:
+        raise RowError("the video is damaged: it has no key frame" if clock else "the video has no frames")
+    opening = _decode_opening(stream, head[:1]) or _decode_opening(stream, head)
+    if opening is None:
+        raise RowError("the video is damaged: its first frames can't be decoded")
 
     times, key_numbers, frames = np.array(clock), np.array(keys), np.array(shown)
     # Recordings joined end to end repeat their times or start them again.
     is_sound = times.min() > _NO_TIME and _rises(np.sort(times)) and _rises(times[key_numbers])
     if is_sound and is_timed:
         frames = frames[times[frames].argsort()]
-        if opening.time is not None:  # frames that lead the first key frame may depend on what was cut away
-            frames = frames[times[frames] >= min(opening.time, times[keys[0]])]
+        # Frames that are shown before the first key frame may depend on what was cut away.
+        if times[frames[0]] < times[keys[0]] and (first := _decode_opening(stream, head)) and first.time is not None:
+            frames = frames[times[frames] >= min(first.time, times[keys[0]])]
     seconds = (times[frames] - times[frames[0]]) * float(stream.time_base or 0)
     has_clock = is_sound and _rises(seconds) and not (form == "mpegts" and _jumps(seconds))
     stated = float(stream.average_rate or stream.guessed_rate or UNKNOWN_FPS)
@@ -110,11 +114,13 @@ def quarter_turns(frame: av.VideoFrame) -> int:
     return round(frame.rotation / 90)
 
 
-def _decode_opening(stream: av.VideoStream, packet: av.Packet) -> _Opening | None:
-    with suppress(av.InvalidDataError):
-        for frame in stream.codec_context.decode(packet):
-            size = (frame.width, frame.height) if quarter_turns(frame) % 2 else (frame.height, frame.width)
-            return _Opening(frame.pts, size)
+def _decode_opening(stream: av.VideoStream, packets: list[av.Packet]) -> _Opening | None:
+    stream.codec_context.flush_buffers()
+    for packet in (*packets, None):
+        with suppress(av.InvalidDataError):
+            for frame in stream.codec_context.decode(packet):
+                size = (frame.width, frame.height) if quarter_turns(frame) % 2 else (frame.height, frame.width)
+                return _Opening(frame.pts, size)
     return None
 
 

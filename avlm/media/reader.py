@@ -45,7 +45,7 @@ def skim_outline(path: str, options: MediaOptions) -> Outline:
     """Reads every packet but decodes only the first frame, so it misses damage inside a later one."""
     if is_still(path):
         return decode_outline(path, options)
-    with _usable_file(path) as path, open_container(path) as container:
+    with _usable_file(path) as path, open_container(path, for_frames=False) as container:
         packets = list_packets(container)
         indices, fps, ticks = choose_frames(packets, options.rule)
         samples = stated_samples(container, options.sampling_rate) if options.sampling_rate else 0

@@ -40,7 +40,7 @@ def _ticks(packets: Packets, indices: list[int], fps: float) -> list[int] | None
 
 
 def read_with_pyav(path: str, rule: FrameRule) -> Clip:
-    with open_container(path) as container:
+    with open_container(path, for_frames=False) as container:
         packets = list_packets(container)
     wanted, fps, ticks = choose_frames(packets, rule)
     frames = _to_rgb(_by_time(path, packets, wanted), len(wanted))
@@ -119,7 +119,8 @@ def _to_rgb(frames: Iterator[av.VideoFrame], count: int) -> Frames | None:
 def read_with_decord(path: str, rule: FrameRule) -> Clip:
     import decord
 
-    with open_container(path) as container:  # decord would open a playlist, and its own errors name no cause
+    # decord would open a playlist, and its own errors name no cause.
+    with open_container(path, for_frames=False) as container:
         packets = list_packets(container)
     reader = decord.VideoReader(path, num_threads=1)
     fps = float(reader.get_avg_fps()) or UNKNOWN_FPS
