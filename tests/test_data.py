@@ -54,6 +54,16 @@ def test_video_is_a_placeholder_only_at_either_end_of_a_legacy_question():
     assert parse_row(0, fields, legacy=False).turns == (Turn("user", "Is <video> a tag?", True),)
 
 
+def test_a_placeholder_on_its_own_line_a_null_key_and_a_part_without_a_type():
+    legacy = {"video": "a.mp4", "conversations": [{"from": "human", "value": "Set 1.\n<video>\nWho?"}]}
+    other = {
+        "conversation": None,
+        "messages": [{"role": "user", "content": [{"video": "a.mp4"}, text("Set 1.\nWho?")]}],
+    }
+    for fields in (legacy, other):
+        assert parse_row(0, fields, legacy=False).turns == (Turn("user", "Set 1.\nWho?", True),)
+
+
 def test_a_top_level_path_beats_the_content_part():
     assert clip_path({**DIALOGUE, "video": "top.mp4"}) == "top.mp4"
 
@@ -62,6 +72,10 @@ def test_a_top_level_path_beats_the_content_part():
     "fields, problem",
     [
         (hf_row("https://example.org/a.mp4", "x"), "a URL"),
+        ({"video": "a.mp4", "conversations": [{"from": "human", "content": "x"}]}, "lacks `value`"),
+        ({"video": "a.mp4", "messages": [{"role": "user", "text": "x"}]}, "lacks `content`"),
+        ({"messages": [{"role": "user", "content": [{"image": "a.png"}, text("x")]}]}, "lacks `text`"),
+        ({"videos": ["a.mp4"], "messages": [{"role": "user", "content": "<video>x"}]}, "has `videos` but no clip"),
         ({"id": 1}, "neither `conversation` nor `conversations`"),
         ({"conversation": "hello"}, "list of objects"),
         ({"conversation": [{"role": "assistant", "content": "x"}]}, "no user turn"),

@@ -1,5 +1,6 @@
 """The command line. A command's module parses and prints, and imports the rest only when it runs."""
 
+import errno
 import sys
 from collections.abc import Callable
 from typing import NoReturn
@@ -48,6 +49,9 @@ def _execute(commands: dict[str, Callable[..., None]]) -> NoReturn:
         say(f"error: {error}", style="red")
         sys.exit(error.status)
     except OSError as error:
+        if error.errno == errno.ENAMETOOLONG:
+            say(f"error: {error.filename}: {error.strerror}", style="red")
+            sys.exit(ExitStatus.REFUSED)
         if error.errno not in NO_ROOM:
             raise
         say(f"error: there is no room to write ({error})", style="red")

@@ -79,9 +79,10 @@ def _show_agreement(agreement: "Agreement", reference: str) -> bool:
     else:
         verdict = "the engines agree" + ", and answers part only where rounding decides" * (same < len(agreement.rows))
     figures = {
+        "clips": f"{len(agreement.clips)}, {agreement.clips_with_sound} with sound",
         "same answers": f"{same} of {len(agreement.rows)}",
-        "median logit distance": f"{agreement.median:.2g}, where {agreement.limit:.2g} is allowed",
-        "worst row": f"{agreement.worst_row:.2g}, where {agreement.row_limit:.2g} is allowed",
+        "worst clip's distance": f"{agreement.worst_median:.2g}, where {agreement.limit:.2g} is allowed",
+        "worst row's distance": f"{agreement.worst_row:.2g}, where {agreement.row_limit:.2g} is allowed",
     }
     if agreement.noise is not None:
         figures["rounding alone"] = f"{agreement.noise:.2g}"

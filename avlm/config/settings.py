@@ -1,6 +1,7 @@
 """Every setting of a run, with its type and default."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -92,6 +93,8 @@ class Settings(BaseModel):
     def _stays_inside_the_output_folder(cls, name: str) -> str:
         if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).parts or "\0" in name:
             raise ValueError("should name a folder inside base_output_dir")
+        if any(len(os.fsencode(part)) > 255 for part in Path(name).parts):
+            raise ValueError("a folder's name may have at most 255 bytes")
         return name
 
     @property

@@ -9,7 +9,8 @@ from avlm.media.paths import is_url
 
 _VIDEO_PART_TYPES = ("video", "video-sound", "video_sound")
 # In the legacy form. Within a sentence, <video> is just text.
-_PLACEHOLDER = re.compile(r"<video-sound>|\A\s*<video>|<video>\s*\Z")
+_PLACEHOLDER = re.compile(r"<video-sound>|\A\s*<video>|<video>\s*\Z|(?<=\n)<video>\n")
+_OTHER_MEDIA_KEYS = ("videos", "video_path", "video_sound", "clip", "image", "images", "audio", "audios")
 _ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "assistant", "system": "system"}
 
 
@@ -49,6 +50,9 @@ def parse_row(index: int, fields: dict[str, Any], legacy: bool) -> Row:
         conversation = _hf_conversation(fields)
         turns = _legacy_turns(fields) if conversation is None else _hf_turns(conversation, "\n" if legacy else "")
         ground_truth = next((turn.text for turn in reversed(turns) if turn.role == "assistant"), "")
+        for key in _OTHER_MEDIA_KEYS if clip is None else ():
+            if fields.get(key):  # asked as text alone, the row would get a guess for an answer
+                raise RowError(f"the row has `{key}` but no clip; give the clip's path as `video`")
         return Row(index, fields, _prompt(turns, clip, legacy), ground_truth, clip)
     except RowError as error:
         return Row(index, fields, ground_truth=ground_truth, clip=clip, problem=str(error))
@@ -75,7 +79,7 @@ def _prompt(turns: list[Turn], clip: Any, legacy: bool) -> tuple[Turn, ...]:
 
 
 def _hf_conversation(fields: dict[str, Any]) -> Any:
-    if "conversation" in fields or "conversations" in fields:
+    if fields.get("conversation") is not None or fields.get("conversations") is not None:
         return fields.get("conversation")
     return fields.get("messages")
 
@@ -87,11 +91,11 @@ def _part_path(part: dict[str, Any]) -> Any:
 def _hf_turns(conversation: Any, joiner: str) -> list[Turn]:
     turns, paths = [], set()
     for turn in _objects(conversation, "conversation"):
-        content, texts, has_clip = turn.get("content"), [], False
+        content, texts, has_clip = _required(turn, "content"), [], False
         for part in _objects(content, "content") if isinstance(content, list) else [{"text": content}]:
             kind = _kind(part)
             if kind == "text":
-                texts.append(_text(part.get("text")))
+                texts.append(_text(_required(part, "text")))
             elif kind in _VIDEO_PART_TYPES:
                 has_clip = True
                 paths.add(str(_part_path(part)))
@@ -108,7 +112,7 @@ def _legacy_turns(fields: dict[str, Any]) -> list[Turn]:
         raise RowError("the row has neither `conversation` nor `conversations`")
     turns = []
     for turn in _objects(fields["conversations"], "conversations"):
-        role, text = _role(turn.get("from")), _text(turn.get("value"))
+        role, text = _role(turn.get("from")), _text(_required(turn, "value"))
         if role == "assistant":
             turns.append(Turn(role, text))
         else:
@@ -122,8 +126,14 @@ def _objects(value: Any, name: str) -> list[dict[str, Any]]:
     return value
 
 
+def _required(item: dict[str, Any], key: str) -> Any:
+    if key not in item:
+        raise RowError(f"a turn or part lacks `{key}`; it has {', '.join(item) or 'nothing'}")
+    return item[key]
+
+
 def _kind(part: dict[str, Any]) -> str:
-    return str(part.get("type", "text")).strip().lower()
+    return str(part.get("type") or ("video" if part.get("video") else "text")).strip().lower()
 
 
 def _role(name: Any) -> str:

@@ -11,15 +11,15 @@ import numpy.typing as npt
 
 from avlm.errors import RowError
 from avlm.media.clip import UNKNOWN_FPS, require_frames_fit
+from avlm.media.orientation import Orientation
+from avlm.media.timeline import Timeline
 
 Integers = npt.NDArray[np.int64]
 
 # These store each picture's time of display. For others, such as AVI, FFmpeg guesses it.
 _TIMED_FORMATS = ("mov", "matroska", "mpegts")
 _NO_TIME = np.iinfo(np.int64).min
-BROADCAST_JUMP_SECONDS = 10  # a longer gap in MPEG-TS is a new clock and not a pause, as FFmpeg has it too
-RATE_TOLERANCE = 0.05
-HEAD_FRAMES = 64  # a decoder gives its first picture within these
+HEAD_FRAMES = 64  # a decoder holds back, or reorders, fewer than these
 
 
 class _Opening(NamedTuple):
@@ -34,12 +34,10 @@ class Packets:
     """A packet's number is its place in decoding order."""
 
     size: tuple[int, int]
-    stated_fps: float
-    mean_fps: float
-    times: Integers | None  # each packet's time of display, if the file stores them and they are sound
+    timeline: Timeline
+    times: Integers | None  # each packet's time of display, if the file stores them and each is unique
     shown: Integers  # the packets that are frames, in order of display if there are times
     keys: Integers
-    seconds: npt.NDArray[np.float64] | None  # each frame's, from the first
 
     def runs_for(self, frames: list[int]) -> list[range]:
         """The packets from each frame's key frame up to its own, joined where they touch."""
@@ -78,25 +76,24 @@ def list_packets(container: av.container.InputContainer) -> Packets:
         raise RowError("the video is damaged: its first frames can't be decoded")
 
     times, key_numbers, frames = np.array(clock), np.array(keys), np.array(shown)
-    # Recordings joined end to end repeat their times or start them again.
-    is_sound = times.min() > _NO_TIME and _rises(np.sort(times)) and _rises(times[key_numbers])
-    if is_sound and is_timed:
-        frames = frames[times[frames].argsort()]
+    has_clock = _is_one_clock(times, key_numbers)
+    if has_clock and is_timed:
+        frames = frames[times[frames].argsort(kind="stable")]
         # Frames that are shown before the first key frame may depend on what was cut away.
         if times[frames[0]] < times[keys[0]] and (first := _decode_opening(stream, head)) and first.time is not None:
             frames = frames[times[frames] >= min(first.time, times[keys[0]])]
-    seconds = (times[frames] - times[frames[0]]) * float(stream.time_base or 0)
-    has_clock = is_sound and _rises(seconds) and not (form == "mpegts" and _jumps(seconds))
-    stated = float(stream.average_rate or stream.guessed_rate or UNKNOWN_FPS)
-    return Packets(
-        size=opening.size,
-        stated_fps=stated,
-        mean_fps=_mean_rate(seconds, stated) if has_clock and not form.startswith("mov") else stated,
-        times=times if is_sound and is_timed else None,
-        shown=frames,
-        keys=key_numbers,
-        seconds=seconds if has_clock else None,
-    )
+    fps = float(stream.average_rate or stream.guessed_rate or UNKNOWN_FPS)
+    seconds = times[frames] * float(stream.time_base or 0) if has_clock else None
+    can_seek = has_clock and is_timed and len(np.unique(times)) == len(times)
+    timeline = Timeline.of(len(frames), fps, seconds, form)
+    return Packets(opening.size, timeline, times if can_seek else None, frames, key_numbers)
+
+
+def _is_one_clock(times: Integers, keys: Integers) -> bool:
+    """Recordings joined end to end start their times again."""
+    if times.min() == _NO_TIME or (times[keys[1:]] <= times[keys[:-1]]).any():
+        return False
+    return bool(np.abs(times.argsort(kind="stable") - np.arange(len(times))).max() <= HEAD_FRAMES)
 
 
 def video_stream(container: av.container.InputContainer) -> av.VideoStream:
@@ -110,32 +107,14 @@ def video_stream(container: av.container.InputContainer) -> av.VideoStream:
     return stream
 
 
-def quarter_turns(frame: av.VideoFrame) -> int:
-    return round(frame.rotation / 90)
-
-
 def _decode_opening(stream: av.VideoStream, packets: list[av.Packet]) -> _Opening | None:
     stream.codec_context.flush_buffers()
     for packet in (*packets, None):
         with suppress(av.InvalidDataError):
             for frame in stream.codec_context.decode(packet):
-                size = (frame.width, frame.height) if quarter_turns(frame) % 2 else (frame.height, frame.width)
+                size = (frame.width, frame.height) if Orientation.of(frame).transposed else (frame.height, frame.width)
                 return _Opening(frame.pts, size)
     return None
-
-
-def _rises(values: np.ndarray) -> bool:
-    return bool((values[1:] > values[:-1]).all())
-
-
-def _jumps(seconds: np.ndarray) -> bool:
-    return bool((np.diff(seconds) > BROADCAST_JUMP_SECONDS).any())
-
-
-def _mean_rate(seconds: np.ndarray, stated: float) -> float:
-    """Outside mp4 and mov, the header's rate is only nominal, and a variable-rate clip may be far from it."""
-    steps = len(seconds) - 1
-    return steps / float(seconds[-1]) if abs(seconds[-1] * stated - steps) > max(1, RATE_TOLERANCE * steps) else stated
 
 
 def _is_cut_short(container: av.container.InputContainer, stream: av.VideoStream, stored: int) -> bool:

@@ -19,7 +19,7 @@ from avlm.media.packets import list_packets
 from avlm.media.paths import as_spelt_on_disk
 from avlm.media.stills import is_still, read_still
 from avlm.media.truncation import require_whole
-from avlm.media.video import DECODERS, choose_frames
+from avlm.media.video import DECODERS
 
 SQUARE_SIZE = (512, 512)
 
@@ -47,7 +47,8 @@ def skim_outline(path: str, options: MediaOptions) -> Outline:
         return decode_outline(path, options)
     with _usable_file(path) as path, open_container(path, for_frames=False) as container:
         packets = list_packets(container)
-        indices, fps, ticks = choose_frames(packets, options.rule)
+        indices, fps, ticks = packets.timeline.choose(options.rule)
+        require_frames_fit(len(indices), *packets.size)
         samples = stated_samples(container, options.sampling_rate) if options.sampling_rate else 0
         return Outline(tuple(ticks or indices), fps, SQUARE_SIZE if options.square else packets.size, samples)
 

@@ -35,6 +35,8 @@ def _mp4_size(file: BinaryIO, size: int) -> int:
         length = long_length if length == 1 else length or size - place
         if kind in (b"mdat", b"moov", b"moof") and place + length > size:
             return place + length
+        if kind == b"sidx" and (end := place + length + _indexed_bytes(file, place)) > size:
+            return end
         kinds.add(kind)
         if length < 8:
             return 0
@@ -42,6 +44,17 @@ def _mp4_size(file: BinaryIO, size: int) -> int:
     if not kinds & {b"moov", b"meta"}:
         raise RowError("the file is truncated, or its recording was never finished: it has no index (moov atom)")
     return 0
+
+
+def _indexed_bytes(file: BinaryIO, place: int) -> int:
+    """What a segment index says that follows it."""
+    file.seek(place + 8)
+    header = struct.Struct(">11x8xQ2xH" if file.read(1) == b"\1" else ">11x4xI2xH")
+    if len(fields := file.read(header.size)) < header.size:
+        return 0
+    gap, count = header.unpack(fields)
+    entries = file.read(12 * count)
+    return gap + sum(int.from_bytes(entries[at : at + 4]) & 0x7FFF_FFFF for at in range(0, len(entries), 12))
 
 
 def _matroska_size(start: bytes) -> int:

@@ -2,11 +2,13 @@ import weakref
 
 import pytest
 
+from avlm.engine.hybrid.encoders import OmniEncoder
 from avlm.engine.hybrid.layers import Mamba
 from avlm.errors import RefusedError
 from avlm.inference.common.models import nemotron_omni_hf
 from tests.checks.test_preflight import figure
 from tests.support import tiny_vlms
+from tests.support.inputs import hf_row, write_clip, write_rows
 
 
 def forget_state_while_decoding(monkeypatch):
@@ -31,6 +33,21 @@ def test_the_verdict_allows_for_rounding_but_not_for_lost_state(check, dtype, mo
     forget_state_while_decoding(monkeypatch)
     broken = check("--against=plain", dtype=dtype)
     assert (broken.exit_code, figure(broken, "verdict").startswith("the engines disagree")) == (2, True), broken.output
+
+
+def test_a_fault_in_only_the_one_clip_with_sound_is_found(check, job, tmp_path, monkeypatch):
+    clips = [write_clip(tmp_path / f"{n}.mp4", frames=10, sound=n == 5, seed=n) for n in range(6)]
+    write_rows(job["data_path"], [hf_row(clip, "Who?" * n) for clip in clips for n in (1, 2, 3, 4)])
+    encode = OmniEncoder.encode
+
+    def encode_backwards(encoder, media, *arguments):
+        frames = media["frames"].flip(0) if "input_features" in media else media["frames"]
+        return encode(encoder, {**media, "frames": frames}, *arguments)
+
+    monkeypatch.setattr(OmniEncoder, "encode", encode_backwards)
+    result = check("--against=plain", dtype="bfloat16", max_new_tokens=2)
+    assert figure(result, "clips") == "3, 1 with sound"
+    assert figure(result, "verdict").startswith("the engines disagree"), result.stdout
 
 
 def test_the_first_model_is_freed_before_the_second_is_loaded(check, monkeypatch):

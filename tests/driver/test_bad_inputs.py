@@ -1,12 +1,15 @@
 """Nothing in one row or clip may harm another."""
 
 import random
+import threading
 from contextlib import closing
 
 import pytest
 
 import avlm
+from avlm.engine.hybrid.runner import HybridRunner
 from avlm.limits import MAX_NESTING
+from avlm.media.pool import DecodePool
 from tests.support.forked_ranks import Launcher
 from tests.support.inputs import hf_row, make_settings, read_rows, tone, write_clip, write_rows, write_timed_clip
 
@@ -31,6 +34,21 @@ def test_each_answer_in_mixed_company_and_any_order_is_that_of_its_solo_run(job,
     for seed in range(2):
         order = random.Random(seed).sample(range(len(rows)), len(rows))
         assert answers(job, [rows[number] for number in order]) == [solo[number] for number in order]
+
+
+def test_the_next_clip_is_decoded_while_the_model_works(job, monkeypatch):
+    begun, read, launch = threading.Semaphore(0), DecodePool.read, HybridRunner.launch
+
+    def launch_once_another_is_begun(runner, plan):
+        monkeypatch.setattr(HybridRunner, "launch", launch)
+        overlapped.extend(begun.acquire(timeout=30) for _ in range(2))
+        return launch(runner, plan)
+
+    overlapped = []
+    monkeypatch.setattr(DecodePool, "read", lambda *arguments: begun.release() or read(*arguments))
+    monkeypatch.setattr(HybridRunner, "launch", launch_once_another_is_begun)
+    avlm.run(**job, reproducible=True)
+    assert overlapped == [True, True]
 
 
 def test_the_oddest_row_that_is_read_reaches_both_output_files(job):

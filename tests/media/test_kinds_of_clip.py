@@ -67,10 +67,48 @@ def test_each_frames_time_is_its_pictures_under_a_cap_and_at_a_variable_rate(tmp
     assert legacy.steady_indices == legacy.frame_indices
 
 
-@pytest.mark.parametrize("degrees", [90, 180, 270])
-def test_a_rotated_clip_is_shown_upright(tmp_path, degrees):
-    clip = read(write_timed_clip(tmp_path / "phone.mov", range(20), 10, rotation=degrees))
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_rotated_or_mirrored_clip_is_shown_upright(tmp_path, degrees, mirrored):
+    clip = read(write_timed_clip(tmp_path / "phone.mov", range(20), 10, rotation=degrees, mirrored=mirrored))
     assert numbers(clip) == clip.frame_indices
+
+
+def retime(source, target, change):
+    with av.open(str(source)) as reader, av.open(str(target), "w") as writer:
+        stream = writer.add_stream_from_template(reader.streams.video[0])
+        for packet in (packet for packet in reader.demux() if packet.size):
+            packet.pts = packet.dts = change(packet.pts)
+            packet.stream = stream
+            writer.mux(packet)
+    return target
+
+
+def test_a_repeated_time_and_a_jump_of_a_broadcasts_clock_spoil_no_other_time(tmp_path):
+    ticks = [*range(30), *range(30, 200, 10)]
+    source = write_timed_clip(tmp_path / "source.mkv", ticks, 10, options={"bf": "0"})
+    repeated = retime(source, tmp_path / "repeated.mkv", lambda time: 400 if time == 500 else time)
+    jumped = retime(source, tmp_path / "jumped.ts", lambda time: time + 60_000 * (time > 500))
+    for path in (repeated, jumped):
+        clip = read(path, MediaOptions(FrameRule(2, 4)))
+        assert np.array(clip.steady_indices) / clip.fps == pytest.approx(np.array(numbers(clip)) / 10, abs=0.3)
+
+
+def test_packets_that_give_no_picture_are_not_frames(tmp_path):
+    options = {"bf": "2", "g": "12", "sc_threshold": "1000000000"}  # each group's first frames refer to the last group
+    whole = write_timed_clip(tmp_path / "whole.avi", range(60), 10, "mpeg4", options)
+    cut = remux(whole, tmp_path / "cut.avi", keep=lambda packet: packet.dts >= 10)
+    clip = read_clip(str(cut), MediaOptions(FrameRule(0, 0)))
+    assert numbers(clip) == list(range(12, 60))
+
+
+def test_fragments_that_an_index_lists_must_all_be_there(tmp_path):
+    whole = write_clip(tmp_path / "whole.mp4", frames=40, sound=False, options={"g": "10"})
+    path = remux(whole, tmp_path / "dash.mp4", movflags="frag_keyframe+dash+global_sidx")
+    assert read(path).frame_indices[-1] == 39
+    path.write_bytes(path.read_bytes().rpartition(b"moof")[0][:-4])
+    with pytest.raises(RowError, match="truncated"):
+        read(path)
 
 
 def test_of_several_streams_the_main_ones_are_used(tmp_path):

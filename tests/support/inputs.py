@@ -52,6 +52,7 @@ def write_timed_clip(
     pix_fmt="yuv420p",
     size=(48, 160),
     rotation=0,
+    mirrored=False,
     sound=None,
     layout="mono",
 ):
@@ -59,12 +60,14 @@ def write_timed_clip(
     with av.open(str(path), "w") as container:
         height, width = size[::-1] if rotation % 180 else size
         video = container.add_stream(codec, rate, options, height=height, width=width, pix_fmt=pix_fmt)
-        if rotation:
-            video.set_display_rotation(rotation)
+        if rotation or mirrored:
+            video.set_display_rotation(rotation, hflip=mirrored)
         audio = None if sound is None else container.add_stream("aac", SAMPLING_RATE, layout=layout)
         for tick in ticks:
             picture = np.pad(numbered_frame(tick), [(0, 32), (0, 32), (0, 0)])[: size[0], : size[1]]
-            frame = av.VideoFrame.from_ndarray(np.rot90(picture, -rotation // 90).copy())
+            frame = av.VideoFrame.from_ndarray(
+                np.rot90(picture[:, ::-1] if mirrored else picture, -rotation // 90).copy()
+            )
             frame.pts, frame.time_base = tick, 1 / Fraction(rate)
             container.mux(video.encode(frame))
         container.mux(video.encode(None))

@@ -12,7 +12,8 @@ from avlm.engine.jobs import Tokens
 # The median distance that always passes. Stock bf16 lies 0.011 from float32 at the real width.
 LEAST_LIMIT = {torch.float32: 1e-3, torch.float16: 5e-3, torch.bfloat16: 3e-2}
 NOISE_FACTOR = 3
-ROW_FACTOR = 10  # a single row has few steps, and one flipped expert moves a step far
+# One flipped expert moves a step far, so a row, or a clip with fewer steps than this, is allowed that factor more.
+ENOUGH_STEPS, FEW_STEPS_FACTOR = 4, 10
 USELESS_LIMIT = 0.3  # a wrong engine might pass it
 
 
@@ -37,13 +38,20 @@ class RowComparison(NamedTuple):
 
 @dataclass(frozen=True)
 class Agreement:
-    rows: list[RowComparison]
+    clips: list[list[RowComparison]]
+    clips_with_sound: int
     dtype: torch.dtype
     noise: float | None  # how far rounding alone moves the reference's logits
 
     @property
-    def median(self) -> float:
-        return statistics.median(distance for row in self.rows for distance in row.distances)
+    def rows(self) -> list[RowComparison]:
+        return [row for rows in self.clips for row in rows]
+
+    @property
+    def worst_median(self) -> float:
+        """Over all rows, and over each clip's. Rows count alike, because a wrong one parts early and has few steps."""
+        judged = [rows for rows in self.clips if sum(len(row.distances) for row in rows) >= ENOUGH_STEPS]
+        return max(statistics.median(row.median for row in rows) for rows in (self.rows, *judged))
 
     @property
     def worst_row(self) -> float:
@@ -55,7 +63,7 @@ class Agreement:
 
     @property
     def row_limit(self) -> float:
-        return ROW_FACTOR * self.limit
+        return FEW_STEPS_FACTOR * self.limit
 
     @property
     def is_conclusive(self) -> bool:
@@ -63,7 +71,7 @@ class Agreement:
 
     @property
     def is_within_limits(self) -> bool:
-        return self.median <= self.limit and self.worst_row <= self.row_limit
+        return self.worst_median <= self.limit and self.worst_row <= self.row_limit
 
 
 def logit_distances(actual: Trace, expected: Trace) -> list[float]:

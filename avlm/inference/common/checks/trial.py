@@ -39,6 +39,10 @@ class _Sample(NamedTuple):
     clip: Clip | None
     rows: list[Row]
 
+    @property
+    def has_sound(self) -> bool:
+        return self.clip is not None and self.clip.sound is not None
+
 
 def compare_engines(settings: Settings, reference: str) -> Agreement:
     """Each engine loads the model as a run would, and one after the other, since two copies may not fit."""
@@ -55,8 +59,11 @@ def compare_engines(settings: Settings, reference: str) -> Agreement:
         gc.collect()
         torch.cuda.empty_cache()
         actual = _Trial(settings.model_copy(update={"engine": "fast", "trust_remote_code": False})).answer(samples)
-        rows = [_compare(dataset.line(index), actual[index], expected[index]) for index in sorted(expected)]
-    return Agreement(rows, dtype, noise)
+        clips = [
+            [_compare(dataset.line(row.index), actual[row.index], expected[row.index]) for row in sample.rows]
+            for sample in samples
+        ]
+    return Agreement(clips, sum(sample.has_sound for sample in samples), dtype, noise)
 
 
 def _compare(line: int, actual: Trace, expected: Trace) -> RowComparison:
@@ -82,7 +89,7 @@ class _Trial:
         display.show_details(self._model.details | {"engine": self._engine.description})
 
     def choose_samples(self, dataset: Dataset) -> list[_Sample]:
-        """From clips spread over the file, passing over what would fail."""
+        """From clips spread over the file, passing over what would fail. One has sound, if any that is tried has."""
         stride, samples = -(-len(dataset.groups) // CLIPS), list[_Sample]()
         spread = (group for offset in range(stride) for group in dataset.groups[offset::stride])
         options = media_options(self._settings, self._model.prompter.sampling_rate)
@@ -93,10 +100,11 @@ class _Trial:
                     continue
                 try:
                     self._job(sample := _Sample(pool.read(path, options) if path else None, rows))
-                    samples.append(sample)
+                    if len(samples) < CLIPS or sample.has_sound:
+                        samples = [*samples[: CLIPS - 1], sample]
                 except Exception as error:
                     warn(f"passing over the clip of line {dataset.line(indices[0])}: {describe(error)}")
-                if len(samples) == CLIPS:
+                if len(samples) == CLIPS and (not options.sampling_rate or any(kept.has_sound for kept in samples)):
                     break
         if not samples:
             raise RefusedError("none of the rows that were tried can be asked; `avlm check` lists the causes")

@@ -1,0 +1,61 @@
+"""When a video's frames are shown, and so which are picked and what times the model is told."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import numpy.typing as npt
+
+from avlm.media.frame_rule import FrameRule
+
+Seconds = npt.NDArray[np.float64]
+
+BROADCAST_JUMP_SECONDS = 10  # a longer gap in MPEG-TS is a new clock and not a pause, as FFmpeg has it too
+RATE_TOLERANCE = 0.05
+
+
+class Choice(NamedTuple):
+    indices: list[int]
+    fps: float
+    ticks: list[int] | None
+
+
+@dataclass(frozen=True)
+class Timeline:
+    frames: int
+    stated_fps: float
+    seconds: Seconds | None  # each frame's, from the first, if the file tells them
+    form: str  # FFmpeg's name for the container
+
+    @classmethod
+    def of(cls, frames: int, stated_fps: float, seconds: Seconds | None, form: str) -> Self:
+        if seconds is None or not (steps := np.diff(seconds)).any() or not (steps >= 0).all():
+            return cls(frames, stated_fps, None, form)
+        if form == "mpegts":
+            steps[steps > BROADCAST_JUMP_SECONDS] = np.median(steps)
+        return cls(frames, stated_fps, np.concatenate([[0], steps.cumsum()]), form)
+
+    def as_decoded(self, seconds: Sequence[float | None]) -> Self:
+        return self.of(len(seconds), self.stated_fps, np.array(seconds, dtype=float), self.form)
+
+    @property
+    def mean_fps(self) -> float:
+        """Outside mp4 and mov, the header's rate is only nominal, and a variable-rate clip may be far from it."""
+        if self.seconds is None or not self.seconds[-1] or self.form.startswith("mov"):
+            return self.stated_fps
+        steps, length = self.frames - 1, float(self.seconds[-1])
+        is_far = abs(length * self.stated_fps - steps) > max(1, RATE_TOLERANCE * steps)
+        return steps / length if is_far else self.stated_fps
+
+    def choose(self, rule: FrameRule) -> Choice:
+        fps = self.stated_fps if rule.legacy else self.mean_fps
+        indices = rule.indices(self.frames, fps)
+        return Choice(indices, fps, None if rule.legacy else self.ticks(indices, fps))
+
+    def ticks(self, indices: list[int], fps: float) -> list[int] | None:
+        """None if the indices tell the time to within a frame: those are what training gave the model."""
+        if self.seconds is None:
+            return None
+        ticks = self.seconds[indices] * fps
+        return ticks.round().astype(int).tolist() if np.abs(ticks - indices).max() > 1 else None
