@@ -58,7 +58,7 @@ def _decode(container: av.container.InputContainer, stream: av.AudioStream) -> I
         try:
             yield from stream.codec_context.decode(packet)
         except av.FFmpegError as error:
-            if number >= PARTIAL_PACKETS or container.format.name != "mpegts":
+            if number >= PARTIAL_PACKETS or container.format.name not in ("mpegts", "mpeg"):
                 raise RowError(f"its sound is damaged ({error.strerror})") from None
 
 

@@ -37,7 +37,9 @@ class Timeline:
         return cls(frames, stated_fps, np.concatenate([[0], steps.cumsum()]), form)
 
     def as_decoded(self, seconds: Sequence[float | None]) -> Self:
-        return self.of(len(seconds), self.stated_fps, np.array(seconds, dtype=float), self.form)
+        """Frames come in order of display, though the times that FFmpeg guesses for them may not."""
+        times = None if self.seconds is None else np.sort(np.array(seconds, dtype=float))
+        return self.of(len(seconds), self.mean_fps, times, self.form)
 
     @property
     def mean_fps(self) -> float:

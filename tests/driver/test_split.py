@@ -48,7 +48,7 @@ def report_to(folder):
         held = sum(copy.target.nbytes for copy in copies)
         (folder / f"rank{os.environ['RANK']}.json").write_text(json.dumps([held, sum(bytes_read)]))
 
-    HybridRunner.__init__ = lambda *arguments: start(*arguments, observer=observe)
+    HybridRunner.__init__ = lambda *arguments: start(*arguments[:-1], observer=observe)
     nemotron_omni_hf.fill = count_held
 
 
