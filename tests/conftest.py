@@ -11,6 +11,9 @@ from avlm.config.environment import SETTING_VARIABLES
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+# Tiny models gain nothing from a second thread, and on a busy machine they wait for it many times over.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 for _name in (*SETTING_VARIABLES, "INFERENCE_CONFIG", "AVLM_BASE_REPO_ROOT", "AVLM_INFERENCE_EXPLICIT_ENV_KEYS"):

@@ -12,7 +12,7 @@ from avlm.media.clip import Sound
 from avlm.media.containers import open_container
 
 MIN_SECONDS = 0.05  # features are normalised over time, which takes a few of them
-PARTIAL_PACKETS = 2  # a capture may begin in the middle of one
+PARTIAL_PACKETS = 8  # a capture may begin in the middle of one, and the parser takes a few to find its footing
 
 
 def read_sound(path: str, sampling_rate: int) -> Sound | None:
