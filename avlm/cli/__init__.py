@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import typer
 
-from avlm.cli import demo, export, merge, run, shell, status, submit
+from avlm.cli import demo, export, judge, merge, report, run, score, shell, status, submit
 from avlm.console import say
 from avlm.errors import NO_ROOM, ExitStatus, RunError
 from avlm.processes import interrupt_on_signals
@@ -18,6 +18,9 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "shell": shell.shell,
     "status": status.status,
     "merge": merge.merge,
+    "score": score.score,
+    "judge": judge.judge,
+    "report": report.report,
     "export": export.export,
 }
 

@@ -18,6 +18,9 @@ def submit(
     settings: Settings,
     launch: Launch,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the job's end, and exit with its status.")] = False,
+    score: Annotated[
+        bool, typer.Option("--score", help="End the job with `avlm score` and `avlm report`, on its first node.")
+    ] = False,
 ) -> None:
     """Answer an eval file in a Slurm batch job, which requeues itself until it is done."""
     from avlm.inference.common import display
@@ -29,7 +32,7 @@ def submit(
 
     if not launch.dry_run:
         commands.require("sbatch")
-    job = BatchJob(with_latest_pinned(settings), launch)
+    job = BatchJob(with_latest_pinned(settings), launch, score)
     script = job.script()
     display.show_settings(job.settings)
     check_inputs(job.settings, job.nodes)
@@ -44,5 +47,7 @@ def submit(
     submitted = slurm.submit(job)
     typer.echo(f"Submitted batch job {submitted.job_id}")
     say(f"To watch it: avlm status {shlex.quote(str(settings.run_dir))}")
+    if score:
+        say(f"The scores will be in its log, and the report in {settings.run_dir}")
     if wait:
         raise typer.Exit(slurm.wait_for(job, submitted))

@@ -13,6 +13,7 @@ _RUN_ENTRIES = (
     "predictions.jsonl", "predictions.json", "predictions.partial.jsonl", "predictions.partial.json", "mcq",
     "llm_judge", "report.html", JOURNALS, RUN_INFO,
 )  # fmt: skip
+_SCORES = ("mcq/mcq_results*.json", "llm_judge/llm_judge_*", "report.html")
 
 
 def run_to_resume(run_dir: Path, wanted: RunInfo) -> RunInfo | None:
@@ -37,12 +38,21 @@ def run_to_resume(run_dir: Path, wanted: RunInfo) -> RunInfo | None:
 def move_aside(run_dir: Path) -> Path | None:
     """Returns where the earlier run went, if there was one."""
     entries = [run_dir / name for name in _RUN_ENTRIES if (run_dir / name).exists()]
-    if not entries:
-        return None
+    return set_aside(run_dir, entries) if entries else None
+
+
+def scores_in(run_dir: Path) -> list[Path]:
+    """The files that are true of one version of the predictions only."""
+    return [path for pattern in _SCORES for path in run_dir.glob(pattern)]
+
+
+def set_aside(run_dir: Path, entries: list[Path]) -> Path:
+    """Moves them to a new folder in previous/, and returns that."""
     stamp = datetime.now().strftime("%Y%m%d_%H%M%S")
     names = itertools.chain([stamp], (f"{stamp}_{number}" for number in itertools.count(2)))
     destination = next(path for name in names if not (path := run_dir / "previous" / name).exists())
-    destination.mkdir(parents=True)
     for entry in entries:
-        entry.rename(destination / entry.name)
+        target = destination / entry.relative_to(run_dir)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        entry.rename(target)
     return destination

@@ -1,10 +1,13 @@
 """Journals to predictions.jsonl and predictions.json, a record at a time."""
 
+from itertools import zip_longest
 from pathlib import Path
 
 from pydantic_core import from_json, to_json
 
+from avlm.console import say
 from avlm.runs.files import publish
+from avlm.runs.folder import scores_in, set_aside
 from avlm.runs.journal import JournalIndex, RowState
 
 PREDICTIONS = "predictions.jsonl"
@@ -24,6 +27,8 @@ def publish_predictions(index: JournalIndex, run_dir: Path) -> Path:
 
 def _write(index: JournalIndex, path: Path) -> None:
     """Writes `path`, and beside it the same records as an indented array."""
+    if (scores := scores_in(path.parent)) and not _holds(path, index):
+        say(f"the predictions change, so their scores and report were moved to {set_aside(path.parent, scores)}")
     with publish(path) as lines, publish(path.with_suffix(".json")) as array:
         array.write(b"[")
         separator = b""
@@ -32,3 +37,10 @@ def _write(index: JournalIndex, path: Path) -> None:
             array.write(separator + to_json([from_json(line, cache_strings="keys")], indent=2)[1:-2])
             separator = b","
         array.write(b"\n]\n")
+
+
+def _holds(path: Path, index: JournalIndex) -> bool:
+    if not path.exists():
+        return False
+    with path.open("rb") as file:
+        return all(old == new for old, new in zip_longest(map(bytes.rstrip, file), index.lines()))

@@ -27,8 +27,8 @@ _TEMPLATE = Path(__file__).with_name("job.sh.jinja")
 class BatchJob:
     """Making one changes nothing on disk."""
 
-    def __init__(self, settings: Settings, launch: Launch) -> None:
-        self.settings, self.launch = settings, launch
+    def __init__(self, settings: Settings, launch: Launch, score: bool = False) -> None:
+        self.settings, self.launch, self.score = settings, launch, score
         self.ranks_per_node = _ranks_per_node(settings, launch)
         self.accounts: tuple[str | None, ...] = launch.accounts or (None,)
         self._label = re.sub(r"[/\\\x00-\x1f]", "_", settings.inference_name)
@@ -79,9 +79,11 @@ class BatchJob:
             *(f"--nodes={launch.num_nodes}", f"--ntasks={launch.num_nodes}", "--ntasks-per-node=1"),
             *([f"--cpus-per-task={launch.cpus_per_node}"] if launch.cpus_per_node else []),
             *("--cpu-bind=none", "--kill-on-bad-exit=1", "--export=ALL", "--label"),
+            *["--wait=0"] * self.score,  # a site's WaitTime would kill the first node soon after the others end
             *self.nodes.srun_arguments(self.folder.environment),
             *("python", "-P", "-m", "avlm.launch.slurm.node"),
             *(f"--ranks={self.ranks_per_node}", f"--port={launch.master_port}", f"--scratch={self.nodes.scratch}"),
+            *["--score"] * self.score,
         ]
         commands = [
             " \\\n  ".join(map(shlex.quote, ["sbatch", *self.sbatch_options(account), str(self.folder.script)]))

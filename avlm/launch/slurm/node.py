@@ -7,21 +7,22 @@ makes srun kill the remaining nodes, which would otherwise wait for this one.
 import argparse
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 from avlm.config.settings import Settings
-from avlm.console import say
+from avlm.console import say, warn
 from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError
 from avlm.inference.common import display
 from avlm.launch.slurm.job_folder import AGREED_STATUS, PORT, STOP, JobFolder
 from avlm.launch.slurm.meeting import meet
 from avlm.launch.torchrun import run_ranks
-from avlm.processes import interrupt_on_signals
+from avlm.processes import child_environment, interrupt_on_signals
 from avlm.runs.result import Result
 
 
-def run_node(start: Path, ranks: int, address: str, port: int) -> None:
+def run_node(start: Path, ranks: int, address: str, port: int, score: bool) -> None:
     """`start` is the folder of this start of the job."""
     node, nodes = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
     job = JobFolder(start.parent)
@@ -35,6 +36,17 @@ def run_node(start: Path, ranks: int, address: str, port: int) -> None:
             result = Result.of_error(error)
     if node == 0:
         (start / AGREED_STATUS).write_text(f"{_report(result):d}\n")
+        if score and result.summary:
+            _score(settings.run_dir)
+
+
+def _score(run_dir: Path) -> None:
+    """After the status is written and in processes of their own, so that nothing here can fail or requeue the job."""
+    for command in ("score", "report"):
+        say(f"running avlm {command}")
+        done = subprocess.run([sys.executable, "-P", "-m", "avlm", command, run_dir], env=child_environment())
+        if done.returncode:
+            warn(f"avlm {command} ended with status {done.returncode}; the predictions are unharmed")
 
 
 def _report(result: Result) -> ExitStatus:
@@ -49,10 +61,11 @@ def main() -> ExitStatus:
     parser = argparse.ArgumentParser()
     for name, kind in {"--start": Path, "--ranks": int, "--address": str, "--port": int, "--scratch": Path}.items():
         parser.add_argument(name, type=kind, required=True)
+    parser.add_argument("--score", action="store_true")
     given = parser.parse_args()
     interrupt_on_signals()
     try:
-        run_node(given.start, given.ranks, given.address, given.port)
+        run_node(given.start, given.ranks, given.address, given.port, given.score)
     except KeyboardInterrupt:
         return ExitStatus.STOPPED
     except RunError as error:

@@ -1,0 +1,26 @@
+"""avlm report"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from avlm.cli.score import Strict
+from avlm.evals.report import DEFAULT_MAX_CLIPS
+
+
+def report(
+    folders: Annotated[list[Path], typer.Argument(help="Run folders. The first is compared with each of the others.")],
+    strict: Strict = False,
+    video_root: Annotated[
+        Path | None,
+        typer.Option(help="Where the clips are, if they moved or the run didn't record it.", exists=True, file_okay=False),
+    ] = None,
+    max_clips: Annotated[
+        int, typer.Option(help="Show frames of at most this many clips.", metavar="N", min=0)
+    ] = DEFAULT_MAX_CLIPS,
+) -> None:
+    """Write report.html in the first folder: charts, and each row's answers beside the frames that the model saw."""
+    from avlm.evals.report.page import write_report
+
+    typer.echo(write_report(folders, strict, video_root, max_clips))

@@ -1,0 +1,24 @@
+"""avlm score"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Folder = Annotated[Path, typer.Argument(help="A folder that holds predictions.jsonl.")]
+Strict = Annotated[
+    bool, typer.Option("--strict", help="Read only replies that begin like `(B) `, as the earlier tool did.")
+]
+
+
+def score(
+    folder: Folder,
+    baseline: Annotated[
+        Path | None, typer.Option(help="Another run's folder, to compare with row by row.", metavar="DIR")
+    ] = None,
+    strict: Strict = False,
+) -> None:
+    """Score the multiple-choice rows, with 95% intervals, and write mcq/mcq_results.json."""
+    from avlm.evals.mcq.score import score_folder
+
+    score_folder(folder, strict, baseline)

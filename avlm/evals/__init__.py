@@ -1,0 +1,1 @@
+"""From predictions to a decision: multiple-choice scores, the judge, and the report."""

@@ -1,0 +1,64 @@
+"""The difference between two runs, row by row. Pairing cancels what the rows' own difficulty adds to the noise."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from avlm.evals.intervals import estimate_mean
+from avlm.evals.pairing import row_keys
+from avlm.evals.predictions import Prediction, split_by
+
+
+class Scored(NamedTuple):
+    row: Prediction
+    value: float
+
+
+class _Pair(NamedTuple):
+    row: Prediction
+    ours: float
+    theirs: float
+
+
+def compare(ours: Sequence[Scored], baseline: Sequence[Scored], widest: float = 1) -> dict[str, Any]:
+    """Ours minus the baseline's, on the rows that both have. No row can differ by more than `widest`."""
+    theirs = dict(zip(row_keys(scored.row for scored in baseline), baseline, strict=True))
+    keyed = zip(row_keys(scored.row for scored in ours), ours, strict=True)
+    pairs = [_Pair(scored.row, scored.value, theirs[key].value) for key, scored in keyed if key in theirs]
+    return {
+        "same_rows": len(pairs) == len(ours) == len(baseline),
+        "num_only_here": len(ours) - len(pairs),
+        "num_only_in_baseline": len(baseline) - len(pairs),
+        **_difference(pairs, widest),
+        "per_class": {name: _difference(part, widest) for name, part in split_by("class", pairs).items()},
+    }
+
+
+def _difference(pairs: list[_Pair], widest: float) -> dict[str, Any]:
+    gains = [pair.ours - pair.theirs for pair in pairs]
+    difference = estimate_mean(gains, [pair.row.clip for pair in pairs], (-widest, widest))
+    return {
+        "num_paired": len(pairs),
+        "mean": sum(pair.ours for pair in pairs) / max(1, len(pairs)),
+        "baseline_mean": sum(pair.theirs for pair in pairs) / max(1, len(pairs)),
+        "difference": difference.mean,
+        "ci95": difference.interval,
+        "num_better": sum(gain > 0 for gain in gains),
+        "num_worse": sum(gain < 0 for gain in gains),
+    }
+
+
+def finding(difference: dict[str, Any]) -> str:
+    if difference["ci95"] is None:
+        return "too few clips"
+    low, high = difference["ci95"]
+    return "better" if low > 0 else "worse" if high < 0 else "within noise"
+
+
+def different_rows(comparison: dict[str, Any], name: object, baseline_name: object) -> str | None:
+    if comparison["same_rows"]:
+        return None
+    return (
+        f"the runs were scored on different rows: {comparison['num_only_here']:,} only in {name}, and "
+        f"{comparison['num_only_in_baseline']:,} only in {baseline_name}. "
+        f"The difference is on the {comparison['num_paired']:,} that they share"
+    )

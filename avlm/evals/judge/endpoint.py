@@ -1,0 +1,130 @@
+"""Asks an OpenAI-compatible endpoint for verdicts, within its rate limits and our time limits."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import openai
+
+from avlm.errors import RefusedError
+from avlm.evals.judge.config import KEY_VARIABLE, JudgeConfig
+from avlm.evals.judge.verdict import Cause, Failure, Verdict, read_verdict
+
+MAX_UNREADABLE_REPLIES = 3  # each is paid for, and at temperature 0 the next is seldom better
+MAX_BACKOFF_SECONDS = 30
+_PLACEHOLDER_KEY_LENGTH = 5  # `none`, `EMPTY` and the like are no secrets, and may be words of a reply
+_WORTH_RETRYING = (408, 409, 425)
+
+
+class OutageError(Exception):
+    """The endpoint can't be reached, or won't serve anyone for now."""
+
+    def __init__(self, cause: Cause, message: str, wait: float = 0, is_throttled: bool = False) -> None:
+        self.failure, self.wait, self.is_throttled = Failure(cause, message), wait, is_throttled
+
+
+class Endpoint:
+    def __init__(self, config: JudgeConfig, key: str) -> None:
+        self._config, self._key = config, key
+        # The client's own retries would hold back one request, where a rate limit is on all of them.
+        self._client = openai.AsyncOpenAI(base_url=config.base_url, api_key=key, max_retries=0, timeout=None)
+        self._turns = asyncio.Lock()
+        self._next_start = 0.0
+
+    async def aclose(self) -> None:
+        await self._client.close()
+
+    async def judge(self, request: dict[str, Any]) -> Verdict | Failure:
+        """Raises OutageError if the last attempt got no reply. Waiting for a turn costs the row none of its time."""
+        config = self._config
+        seconds_left, attempts, throttles, unreadable = config.per_entry_timeout_seconds, 0, 0, 0
+        while True:
+            await self._wait_for_a_turn()
+            started, outage = time.monotonic(), None
+            try:
+                result = await self._ask(request, min(config.request_timeout_seconds, seconds_left))
+                if isinstance(result, Verdict) or result.cause == Cause.ENDPOINT:
+                    return result
+                unreadable += 1
+            except OutageError as error:
+                outage, result = error, error.failure
+            wait = min(config.retry_delay * 2 ** min(attempts + throttles, 20), MAX_BACKOFF_SECONDS)
+            if outage and outage.is_throttled:
+                throttles += 1
+                wait = outage.wait or max(wait, 1)
+                if wait < config.per_entry_timeout_seconds:
+                    self._next_start = max(self._next_start, time.monotonic() + wait)
+            else:
+                attempts += 1
+                wait = max(wait, outage.wait if outage else 0)
+            seconds_left -= time.monotonic() - started + wait
+            if seconds_left <= 0 or attempts >= config.max_retries or unreadable >= MAX_UNREADABLE_REPLIES:
+                if outage:
+                    raise outage
+                return result
+            await asyncio.sleep(wait)
+
+    async def _wait_for_a_turn(self) -> None:
+        async with self._turns:
+            while (wait := self._next_start - time.monotonic()) > 0:
+                await asyncio.sleep(wait)
+            self._next_start = time.monotonic() + self._config.api_rate_limit
+
+    async def _ask(self, request: dict[str, Any], timeout: float) -> Verdict | Failure:
+        try:
+            async with asyncio.timeout(timeout):  # the client's timeout would let a reply trickle in for ever
+                response = await self._client.chat.completions.with_raw_response.create(**request)
+        except TimeoutError:
+            raise OutageError(Cause.TIMEOUT, f"no reply within {timeout:.3g} s") from None
+        except openai.APIStatusError as error:
+            return self._rejection(error)
+        except openai.APIError as error:
+            reason = self._brief(str(error.__cause__ or "") or str(error))
+            raise OutageError(Cause.ENDPOINT, f"can't reach {self._config.base_url}: {reason}") from None
+        try:
+            choice = json.loads(response.text)["choices"][0]
+            result = read_verdict(self._without_key(choice["message"].get("content") or ""))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise OutageError(Cause.ENDPOINT, f"not a chat completion: {self._brief(response.text)}") from None
+        if isinstance(result, Failure) and choice.get("finish_reason") == "length":
+            return replace(result, message=f"{result.message}: it was cut off, so raise max_tokens")
+        return result
+
+    def _rejection(self, error: openai.APIStatusError) -> Failure:
+        """Returns only if the fault may lie with this one request."""
+        status = error.status_code
+        detail = error.body.get("message") if isinstance(error.body, dict) else None
+        message = f"HTTP {status}: {self._brief(str(detail or error.body or ''))}"
+        if status == 401:
+            raise RefusedError(f"{self._config.base_url} refused {KEY_VARIABLE} ({message})") from None
+        if status == 404:
+            raise RefusedError(f"check base_url {self._config.base_url} and model {self._config.model} ({message})") from None
+        if status == 429 or status >= 500 or status in _WORTH_RETRYING:
+            wait = _retry_after(error.response.headers)
+            asked = f" (it asks for a wait of {wait:.3g} s)" if wait else ""
+            raise OutageError(Cause.ENDPOINT, message + asked, wait, is_throttled=status == 429) from None
+        return Failure(Cause.ENDPOINT, message)
+
+    def _without_key(self, text: str) -> str:
+        """Servers quote a key that they refuse."""
+        secret = self._key if len(self._key) > _PLACEHOLDER_KEY_LENGTH else f"${KEY_VARIABLE}"
+        return text.replace(secret, f"${KEY_VARIABLE}")
+
+    def _brief(self, text: str) -> str:
+        return " ".join(self._without_key(text).split())[:300]
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    """Seconds, or 0 if the server names none."""
+    with contextlib.suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after-ms"]) / 1000)
+    with contextlib.suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after"]))
+    with contextlib.suppress(KeyError, ValueError):
+        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return 0

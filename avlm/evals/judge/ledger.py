@@ -1,0 +1,42 @@
+"""Verdicts that were paid for. Each is filed under its whole request, so none can outlive what it judged."""
+
+import contextlib
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from avlm.evals.judge.verdict import Verdict, read_verdict
+from avlm.evals.outputs import about_to_write
+
+LEDGER = "llm_judge/verdicts.jsonl"
+
+
+def request_key(base_url: str, request: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps([base_url, request], sort_keys=True).encode()).hexdigest()
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / LEDGER
+        self._replies: dict[str, str] = {}
+        self._append(b"")  # a folder that can't be written is refused before anything is paid
+        # A new run of the same name gives many of the same answers.
+        for path in (*sorted(folder.glob(f"previous/*/{LEDGER}")), self._path):
+            for line in path.read_bytes().splitlines():
+                with contextlib.suppress(ValueError, LookupError, TypeError):  # torn by a crash
+                    entry = json.loads(line)
+                    self._replies[entry["request"]] = str(entry["reply"])
+
+    def get(self, key: str) -> Verdict | None:
+        verdict = read_verdict(self._replies.get(key, ""))
+        return verdict if isinstance(verdict, Verdict) else None
+
+    def save(self, key: str, verdict: Verdict) -> None:
+        self._append(json.dumps({"request": key, "reply": verdict.reply}).encode() + b"\n")
+
+    def _append(self, line: bytes) -> None:
+        with about_to_write(self._path), self._path.open("a+b") as file:
+            file.seek(max(0, file.tell() - 1))
+            is_torn = file.read(1) not in (b"", b"\n")
+            file.write(b"\n" * is_torn + line)

@@ -1,0 +1,115 @@
+"""The content of the judge's two files."""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from avlm.evals.comparison import Scored
+from avlm.evals.intervals import Estimate, estimate_mean
+from avlm.evals.judge.config import JudgeConfig
+from avlm.evals.judge.prompt import Prompt
+from avlm.evals.judge.verdict import HIGHEST, LOWEST, Cause, Failure, Judged, Verdict
+from avlm.evals.predictions import Predictions, split_by
+from avlm.runs.info import now
+
+DETAILS = "llm_judge/llm_judge_predictions.json"
+SUMMARY = "llm_judge/llm_judge_results.json"
+BANDS = {"excellent_9_10": (9, 10), "good_8": (8, 8), "fair_7": (7, 7), "poor_6": (6, 6), "very_poor_1_5": (1, 5)}
+_RECORDED_SETTINGS = {
+    "base_url", "max_workers", "metadata_mode", "metadata_max_chars", "metadata_compact", "api_rate_limit",
+    "max_retries", "retry_delay", "stats_only", "drop_failed", "max_llm_judge_samples", "temperature",
+    "structured_output",
+}  # fmt: skip
+
+
+def summarise(judged: Sequence[Judged]) -> dict[str, Any]:
+    return _tally(judged) | {"per_class": {name: _tally(part) for name, part in split_by("class", judged).items()}}
+
+
+def scores_with_unanswered(judged: Sequence[Judged]) -> list[Scored]:
+    """Giving no answer earns the lowest score. A row that the judge failed on says nothing about the model."""
+    return [
+        Scored(row, result.score if isinstance(result, Verdict) else LOWEST)
+        for row, result in judged
+        if isinstance(result, Verdict) or result.cause == Cause.NO_ANSWER
+    ]
+
+
+def detail(predictions: Predictions, judged: list[Judged], config: JudgeConfig, prompt: Prompt) -> dict[str, Any]:
+    tally = _tally(judged)
+    scores = [result.score for _, result in judged if isinstance(result, Verdict)]
+    failures = [(row, result) for row, result in judged if isinstance(result, Failure)]
+    causes = Counter(failure.cause for _, failure in failures)
+    invalid = causes[Cause.EMPTY_REPLY] + causes[Cause.UNREADABLE_REPLY]
+    listed = [item for item in judged if isinstance(item.result, Verdict) or not config.drop_failed]
+    return {
+        "statistics": {
+            "total_entries": tally.pop("total_judged"),
+            "successful_evaluations": tally.pop("num_success"),
+            "failed_evaluations": tally.pop("num_failed"),
+            "explicit_errors": len(failures) - invalid,
+            "invalid_responses": invalid,
+            "success_rate": 100 * len(scores) / max(1, len(judged)),
+            "std_dev": statistics.stdev(scores) if len(scores) > 1 else 0,
+            **tally,
+        },
+        "results": [] if config.stats_only else [_entry(item, config, prompt) for item in listed],
+        "failures": [{"id": row.id, "error": failure.message} for row, failure in failures],
+        "error_counts_by_category": dict(causes),
+        "metadata": {
+            "inference_dir": str(predictions.folder.absolute()),
+            "model_used": config.model,
+            "processing_timestamp": now().isoformat(),
+            **config.model_dump(include=_RECORDED_SETTINGS),
+            "dropped_failed_count": len(judged) - len(listed),
+            "prompt": prompt.provenance(),
+            "predictions": predictions.provenance(),
+        },
+    }
+
+
+def _tally(judged: Sequence[Judged]) -> dict[str, Any]:
+    scored = [Scored(row, result.score) for row, result in judged if isinstance(result, Verdict)]
+    with_unanswered = scores_with_unanswered(judged)
+    scores = [item.value for item in scored]
+    mean, harsh_mean = _estimate(scored), _estimate(with_unanswered)
+    return {
+        "total_judged": len(judged),
+        "num_success": len(scores),
+        "num_failed": len(judged) - len(scores),
+        "mean_score": mean.mean,
+        "median_score": statistics.median(scores or [0]),
+        "min_score": min(scores, default=0),
+        "max_score": max(scores, default=0),
+        "score_distribution": {
+            band: sum(low <= score <= high for score in scores) for band, (low, high) in BANDS.items()
+        },
+        "ci95": mean.interval,
+        "num_unanswered": len(with_unanswered) - len(scored),
+        "mean_score_with_unanswered": harsh_mean.mean,
+        "ci95_with_unanswered": harsh_mean.interval,
+    }
+
+
+def _estimate(scored: list[Scored]) -> Estimate:
+    return estimate_mean([item.value for item in scored], [item.row.clip for item in scored], (LOWEST, HIGHEST))
+
+
+def _entry(judged: Judged, config: JudgeConfig, prompt: Prompt) -> dict[str, Any]:
+    row, result = judged
+    verdict = result if isinstance(result, Verdict) else Verdict(0, "", [], [], "", result.reply)
+    fields = vars(verdict) | {
+        "index": row.index,
+        "id": row.id,
+        "pred": row.record.get("prediction"),
+        "gt": row.record.get("ground_truth"),
+        "conversation": row.record.get("conversations"),
+        "class": row.record.get("class"),
+        "metadata": row.record.get("metadata"),
+        "model_used": config.model,
+        "metadata_mode_used": prompt.metadata_mode(row),
+        "raw_response_text": verdict.reply,
+    }
+    entry = {name: fields[name] for name in config.result_fields}
+    return entry | {"error": result.message} if isinstance(result, Failure) else entry

@@ -1,0 +1,55 @@
+"""Works through the requests that have no verdict yet, several at a time."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import aclosing
+from typing import Any
+
+from avlm.evals.judge.config import JudgeConfig
+from avlm.evals.judge.endpoint import Endpoint, OutageError
+from avlm.evals.judge.ledger import Ledger
+from avlm.evals.judge.verdict import Failure, Verdict
+from avlm.progress import Progress
+
+FAILURES_IN_A_ROW = 20  # after so many, the rest would fail too
+
+
+class Session:
+    """`requests` and `results` are by the ledger's keys."""
+
+    def __init__(self, requests: dict[str, dict[str, Any]], ledger: Ledger) -> None:
+        self._requests, self._ledger = requests, ledger
+        self.results: dict[str, Verdict | Failure] = {key: found for key in requests if (found := ledger.get(key))}
+        self.reused = len(self.results)
+        self.has_verdicts = bool(self.results)
+        self.stopped_by: Failure | None = None
+        self._streak = 0
+
+    async def ask_for_the_rest(self, config: JudgeConfig, api_key: str) -> None:
+        keys = [key for key in self._requests if key not in self.results]
+        queue = iter(keys)
+        with Progress("judging", len(self._requests), "answers", self.reused) as progress:
+            async with aclosing(Endpoint(config, api_key)) as endpoint:
+                workers = [asyncio.create_task(self._work(queue, endpoint, progress)) for _ in keys[: config.max_workers]]
+                try:
+                    await asyncio.gather(*workers)
+                finally:
+                    for worker in workers:
+                        worker.cancel()
+                    await asyncio.gather(*workers, return_exceptions=True)
+
+    async def _work(self, queue: Iterator[str], endpoint: Endpoint, progress: Progress) -> None:
+        while not self.stopped_by and (key := next(queue, None)):
+            try:
+                result, is_outage = await endpoint.judge(self._requests[key]), False
+            except OutageError as error:
+                result, is_outage = error.failure, True
+            self.results[key] = result
+            progress.advance()
+            if isinstance(result, Verdict):
+                self._ledger.save(key, result)
+                self.has_verdicts, self._streak = True, 0
+            elif is_outage or not self.has_verdicts:  # a judge that has worked fails on single rows for their own sake
+                self._streak += 1
+                if self._streak >= FAILURES_IN_A_ROW:
+                    self.stopped_by = result

@@ -1,0 +1,97 @@
+"""What the judge is asked to reply, and how its reply is read."""
+
+import json
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from avlm.evals.predictions import Prediction
+
+LOWEST, HIGHEST = 1, 10
+REPLY_FORMAT = """Reply with one JSON object and nothing else. Its keys:
+"reasoning": one or two sentences that compare the candidate with the reference
+"strengths": a list of what the candidate has right
+"weaknesses": a list of what it has wrong or lacks
+"metadata_alignment": a few words on whether the metadata supports it, or "" if there is none
+"score": a whole number from 1 to 10"""
+_TEXT = {"type": "string"}
+_PROPERTIES = {
+    "reasoning": _TEXT,
+    "strengths": {"type": "array", "items": _TEXT},
+    "weaknesses": {"type": "array", "items": _TEXT},
+    "metadata_alignment": _TEXT,
+    "score": {"type": "integer", "enum": list(range(LOWEST, HIGHEST + 1))},
+}
+REPLY_SCHEMA = {"type": "object", "properties": _PROPERTIES, "required": list(_PROPERTIES), "additionalProperties": False}
+
+
+class Cause(StrEnum):
+    """The values are the earlier tool's categories."""
+
+    EMPTY_REPLY = "empty_response"
+    UNREADABLE_REPLY = "parse_error"
+    TIMEOUT = "timeout"
+    ENDPOINT = "api_failed"
+    NO_TRUTH = "missing_gt"
+    NO_ANSWER = "missing_pred"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    score: int
+    reasoning: str
+    strengths: list[str]
+    weaknesses: list[str]
+    metadata_alignment: str
+    reply: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: Cause
+    message: str
+    reply: str = ""
+
+
+class Judged(NamedTuple):
+    row: Prediction
+    result: Verdict | Failure
+
+
+def failure_without_asking(row: Prediction) -> Failure | None:
+    if not row.truth:
+        return Failure(Cause.NO_TRUTH, "the row has no ground_truth")
+    if row.error:
+        return Failure(Cause.NO_ANSWER, f"inference failed: {row.error}")
+    if row.is_thinking or not row.answer:
+        return Failure(Cause.NO_ANSWER, "the token limit came before the answer" if row.is_cut_off else "the prediction is empty")
+    return None
+
+
+def read_verdict(reply: str) -> Verdict | Failure:
+    """A score that is missing or off the scale is never mended into one."""
+    text = reply.rpartition("</think>")[2]
+    if not text.strip():
+        return Failure(Cause.EMPTY_REPLY, "the judge's reply is empty", reply)
+    try:
+        fields = json.loads(text[text.index("{") : text.rindex("}") + 1], strict=False)
+    except (ValueError, RecursionError):
+        fields = None
+    if fields is None or text.lstrip().startswith("<think>"):
+        return Failure(Cause.UNREADABLE_REPLY, "the judge's reply is not one JSON object", reply)
+    if (score := _score(fields.get("score"))) is None:
+        return Failure(Cause.UNREADABLE_REPLY, f"the judge's reply has no score from {LOWEST} to {HIGHEST}", reply)
+    reasoning, alignment = (str(fields.get(key) or "") for key in ("reasoning", "metadata_alignment"))
+    return Verdict(score, reasoning, _texts(fields.get("strengths")), _texts(fields.get("weaknesses")), alignment, reply)
+
+
+def _score(value: Any) -> int | None:
+    try:
+        number = float(str(value))  # by way of text, so that `true` is no 1
+    except ValueError:
+        return None
+    return round(number) if LOWEST <= number <= HIGHEST else None
+
+
+def _texts(value: Any) -> list[str]:
+    return [str(item) for item in (value if isinstance(value, list) else [value]) if item]

@@ -1,0 +1,1 @@
+"""Scores multiple-choice rows."""

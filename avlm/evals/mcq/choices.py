@@ -1,0 +1,142 @@
+"""Reads which option a reply chose. When in doubt it reads none: a guess would be right too often to be noticed."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+
+_STRICT = re.compile(r"\s*(?:\*\*)?\(([A-Za-z])\)(?:\*\*)?(?:\s|\Z)")
+_USUAL_LETTERS = "ABCDEFGH"  # for a question whose options weren't found
+
+_WRAPPED_ANSWER = re.compile(r"<answer>\s*|\\boxed\{(?=\s*\(?[A-Za-z]\)?\s*\})", re.IGNORECASE)
+_LATEX_TEXT = re.compile(r"\\(?:text|math)\w*\{([^{}]*)\}")
+_DECORATION = re.compile(r"""</answer>|\\[()\[\]]|[*_`$"“”{}#>]|(?<!\w)['\u2018]|['\u2019](?!\w)""", re.IGNORECASE)
+
+# A letter is told from a word such as "a" or "I" by its brackets, or by what follows it.
+_LETTER = re.compile(
+    r"""[\s:-]*(?:(?i:option|choice|letter)\s+)?(?:
+        [(\[]\s*(?P<bracketed>[A-Za-z])\s*[)\]]
+      | (?P<bare>[A-Za-z])(?=[ \t]*(?:$|\)|[.,:;!](?:\s|$)) | [ \t]+[-\u2013\u2014(] | \u2014)
+      | (?P<capital>[A-Z])(?=[ \t]+(?:because|since|as|is\ (?:the\ )?(?:correct|right|best|answer))\b)
+    )""",
+    re.VERBOSE | re.MULTILINE,
+)
+_STATEMENT = re.compile(
+    r"""\b(?:
+        (?:answer|(?:correct|right|best|final|my)\ (?:option|choice)|^(?:option|choice))\b
+        (?:\ (?:here|to\ (?:the|this)\ question))?
+        (?:\s*[:=-] | \ (?:is|was|(?:would|should|must|has\ to|seems\ to|appears\ to)\ be|looks\ like)\b)
+      | I(?:['\u2019](?:d|ll)|\ would|\ will)?\ (?:choose|pick|select|say|go\ with)\b
+      | it(?:['\u2019]s|\ is|\ must\ be)\b
+    )(?:\ (?:most\ likely|likely|probably|clearly|definitely|therefore|actually)\b)?""",
+    re.VERBOSE | re.IGNORECASE | re.MULTILINE,
+)
+_CALLED_CORRECT = re.compile(
+    r"(?:\(|(?i:option|choice) |(?<![^.,:!\n]) ?)[A-Z]\)? is (?:the )?(?:correct|right|best|answer)\b"
+)
+_BRACKETED = re.compile(r"(?<![\w)])\(([A-Z])\)")
+_LISTED = re.compile(r"^[ \t-]*\(?([A-Z])[).:](?:\s|$)", re.MULTILINE)
+_RIVAL = re.compile(
+    r"[\s).]*(?:[,;/&]|\b(?:or|and|maybe|perhaps|possibly|(?i:option))\b|\s)*+"
+    r"(?:\([A-Za-z]\)|[A-Z](?=[ \t]*(?:$|[.,;)/?]|(?:or|and)\b)))(?! (?:is|was|are)\b)",
+    re.MULTILINE,
+)
+_ALTERNATIVE = re.compile(r"\bor(?: maybe| perhaps| possibly)?(?: option)? \(?([A-Z])\b")
+_DISMISSED = re.compile(
+    r"\)?(?:\?|[ ,:-]*(?:(?:is|was|seems|looks) )?(?:(?:incorrect|wrong|unlikely)(?: because|[.,;]|$))"
+    r"| (?:(?:is|was|does|can) ?(?:not|n.t)|can.t)\b)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_SUPPOSED = re.compile(r"\b(?:if|whether|unless|either|maybe|perhaps|might|could|unsure|suppose)\b", re.IGNORECASE)
+_DENIED = re.compile(r"(?:\b(?:not|cannot|never|neither|nor|wrong|incorrect|doubt|rules? out)|n.t)\b", re.IGNORECASE)
+_SECOND_THOUGHTS = re.compile(
+    r"(?:^|[.,!] |\bbut )(?:wait|hmm|on second thought|let me (?:re|check|think|look))", re.IGNORECASE | re.MULTILINE
+)
+_CONCLUSION = re.compile(r"(?:\b(?:so|thus|hence|therefore|is|be|matches),?|[:.\n])\s*(?:option )?\Z", re.IGNORECASE)
+
+
+def read_strictly(reply: str) -> str | None:
+    """The earlier tool's rule: the reply begins with a letter in round brackets."""
+    match = _STRICT.match(reply)
+    return match[1].upper() if match else None
+
+
+def read_choice(reply: str, options: Mapping[str, str], is_cut_off: bool = False) -> str | None:
+    """The option's capital letter. `reply` is without its thinking."""
+    if (letter := read_strictly(reply)) and reply[3:].strip() in ("", options.get(letter)):
+        return letter  # as fine-tuned models answer
+    text = _undecorated(reply)
+    texts = {letter: _undecorated(option).rstrip(".") for letter, option in options.items()}
+    if text.strip("().").upper() not in options and (letter := _option_spelt_out(text, texts)):
+        return letter
+    for letter, option in texts.items():  # an option's own words must not be taken for doubts or letters
+        text = _without_option_text(text, letter, option)
+    for start, letter, end in _candidates(text, texts, is_cut_off):
+        if _is_denied(text[:start]) or _DISMISSED.match(text, end):
+            continue
+        return None if _is_undecided(text[end:], letter) else letter
+    return None
+
+
+def same_words(one: str, other: str) -> bool:
+    return one.casefold().rstrip(".! ").split() == other.casefold().rstrip(".! ").split()
+
+
+def _undecorated(text: str) -> str:
+    text = _LATEX_TEXT.sub(r"\1", unicodedata.normalize("NFKC", text).replace("\r\n", "\n"))
+    return _DECORATION.sub("", _WRAPPED_ANSWER.sub("\nAnswer: ", text)).strip()
+
+
+def _option_spelt_out(text: str, texts: Mapping[str, str]) -> str | None:
+    letters = [letter for letter, option in texts.items() if option and same_words(text, option)]
+    return letters[0] if len(letters) == 1 else None
+
+
+def _without_option_text(text: str, letter: str, option: str) -> str:
+    if not option or option.casefold() not in text.casefold():
+        return text
+    # Without a mark after it, "A" may be the article, unless the option is all that follows.
+    marker = rf"(?<!\w)(?:\(?{letter}[).:]+[ -]*|\A{letter} +(?=(?i:{re.escape(option)})\.?\Z))"
+    return re.sub(rf"{marker}(?i:{re.escape(option)})(?!\w)", f"({letter})", text)
+
+
+def _candidates(text: str, texts: Mapping[str, str], is_cut_off: bool) -> Iterator[tuple[int, str, int]]:
+    """Places where a choice may stand, the weightiest first: the last statement, the opening, the closing words."""
+    stated = [(match.start(), match.end(), match[0].lower().startswith("it")) for match in _STATEMENT.finditer(text)]
+    stated += [(match.start(), match.start(), False) for match in _CALLED_CORRECT.finditer(text)]
+    for start, end, is_casual in sorted(stated, reverse=True):
+        line = text[end:].lstrip(" :\n").partition("\n")[0]
+        if not is_casual and len(line) > 2 and (letter := _option_spelt_out(line, texts)):
+            yield start, letter, text.index(line, end) + len(line)
+        elif found := _letter_at(text, end, texts):
+            yield start, *found
+
+    if len(set(_LISTED.findall(text))) > 1:
+        return  # it goes through the options
+    if found := _letter_at(text, 0, texts):
+        yield 0, *found
+    elif not is_cut_off:
+        closing = text.rstrip(". ")
+        start = len(closing) - 3 if _BRACKETED.fullmatch(closing[-3:]) else closing.rfind("\n") + 1
+        if _CONCLUSION.search(closing[:start][-40:]) and (found := _letter_at(closing, start, texts)):
+            yield start, *found
+
+
+def _letter_at(text: str, position: int, options: Mapping[str, str]) -> tuple[str, int] | None:
+    match = _LETTER.match(text, position)
+    if not match:
+        return None
+    letter = (match["bracketed"] or match["bare"] or match["capital"]).upper()
+    return (letter, match.end()) if match["bracketed"] or letter in (options or _USUAL_LETTERS) else None
+
+
+def _is_denied(before: str) -> bool:
+    sentence = re.split(r"[.!?]\s|\n", before[-300:])[-1]
+    clause = re.split(r"[,;:]|\b(?:so|thus|hence|therefore|but)\b", sentence)[-1]
+    return bool(_SUPPOSED.search(sentence) or _DENIED.search(clause))
+
+
+def _is_undecided(after: str, letter: str) -> bool:
+    line = after.partition("\n")[0]
+    if (rival := _RIVAL.match(line)) and rival[0].rstrip(")")[-1].upper() != letter:
+        return True
+    return bool(set(_ALTERNATIVE.findall(line)) - {letter} or _SECOND_THOUGHTS.search(after))

@@ -1,0 +1,3 @@
+"""One self-contained page about one or more runs."""
+
+DEFAULT_MAX_CLIPS = 100
