@@ -1,6 +1,6 @@
 """The difference between two runs, row by row. Pairing cancels what the rows' own difficulty adds to the noise."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from avlm.evals.intervals import estimate_mean
@@ -47,7 +47,7 @@ def _difference(pairs: list[_Pair], widest: float) -> dict[str, Any]:
     }
 
 
-def finding(difference: dict[str, Any]) -> str:
+def finding(difference: Mapping[str, Any]) -> str:
     if difference["ci95"] is None:
         return "too few clips"
     low, high = difference["ci95"]

@@ -18,7 +18,7 @@ MCQ = "mcq"
 OPEN_ENDED = "open_ended"
 GROUPINGS = ("class", "super_category", "fine_category")
 _NEEDED_KEYS = {"ground_truth", "prediction", "inference_status"}
-_MEDIA_PLACEHOLDERS = re.compile(r"\A(?:\s*<(?:video|video-sound|image|so_embedding)>)+")
+_MEDIA_PLACEHOLDERS = re.compile(r"\A(?:\s*<(?:video|video-sound|image|so_embedding|\|\w+\|)>)+")
 
 
 @dataclass(frozen=True, slots=True)

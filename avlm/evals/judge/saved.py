@@ -1,0 +1,90 @@
+"""Reads a judge's file back, ours or the earlier tool's, and keeps only the verdicts on today's predictions."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from avlm.evals.judge.results import DETAILS
+from avlm.evals.judge.verdict import HIGHEST, LOWEST, Cause, Failure, Judged, Verdict, failure_without_asking
+from avlm.evals.outputs import json_path
+from avlm.evals.predictions import OPEN_ENDED, Prediction, Predictions
+
+
+class _Statistics(BaseModel):
+    total_entries: int
+    mean_score: float
+
+
+class _Prompt(BaseModel):
+    source: str
+    sha256: str
+
+
+class _Metadata(BaseModel):
+    model_used: str = "unknown"
+    metadata_mode: str = "unknown"
+    prompt: _Prompt | None = None
+    predictions: dict[str, Any] = {}
+
+
+class _File(BaseModel):
+    statistics: _Statistics
+    results: list[dict[str, Any]]
+    metadata: _Metadata = _Metadata()
+
+
+@dataclass
+class SavedVerdicts:
+    judged: list[Judged] = field(default_factory=list)
+    judge: str | None = None  # in words; scores are comparable only if it is equal
+    caveats: list[str] = field(default_factory=list)
+
+
+def read_saved(predictions: Predictions) -> SavedVerdicts:
+    path, rows = json_path(predictions, DETAILS), predictions.of_kind(OPEN_ENDED)
+    if not rows or not path.exists():
+        return SavedVerdicts()
+    try:
+        file = _File.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return SavedVerdicts(caveats=[f"{path.name} can't be read, so no verdict is shown; run `avlm judge` again"])
+    is_current = file.metadata.predictions.get("sha256") == predictions.digest
+    key = "index" if all("index" in entry for entry in file.results) else "id"
+    entries = {str(entry.get(key)): entry for entry in file.results if "score" in entry}
+    if not entries or (key == "id" and len({str(row.id) for row in rows}) < len(rows)):
+        mean = f" Its mean score is {file.statistics.mean_score:.2f}" * is_current
+        return SavedVerdicts(caveats=[f"{path.name} has no scores that can be matched to rows.{mean}".rstrip(".")])
+
+    saved, stale = SavedVerdicts(judge=_describe(file.metadata)), 0
+    for row in rows[: file.statistics.total_entries]:
+        entry = entries.get(str(getattr(row, key)), {})
+        if failure := failure_without_asking(row):
+            saved.judged.append(Judged(row, failure))
+        elif is_current or not entry or _is_about(entry, row):
+            saved.judged.append(Judged(row, _result(entry)))
+        else:
+            stale += 1
+    if stale:
+        saved.caveats.append(f"{stale:,} verdicts are left out, as they may be on earlier answers; run `avlm judge` again")
+    if file.statistics.total_entries < len(rows):
+        saved.caveats.append(f"only the first {file.statistics.total_entries:,} of {len(rows):,} open-ended rows were judged")
+    return saved
+
+
+def _describe(metadata: _Metadata) -> str:
+    prompt = metadata.prompt
+    words = f"prompt {prompt.sha256[:8]} ({prompt.source})" if prompt else "the earlier tool's prompt"
+    return f"{metadata.model_used}, {words}, metadata_mode {metadata.metadata_mode}"
+
+
+def _is_about(entry: dict[str, Any], row: Prediction) -> bool:
+    texts = str(entry.get("pred")).strip(), str(entry.get("gt", row.truth)).strip()
+    return texts == (row.answer, row.truth) and entry.get("id", row.id) == row.id
+
+
+def _result(entry: dict[str, Any]) -> Verdict | Failure:
+    score = entry.get("score")
+    if entry.get("error") or not isinstance(score, int | float) or not LOWEST <= score <= HIGHEST:
+        return Failure(Cause.ENDPOINT, str(entry.get("error") or "the file has no verdict for this row"))
+    return Verdict(round(score), str(entry.get("reasoning") or ""), [], [], "", "")

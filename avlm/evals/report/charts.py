@@ -1,0 +1,103 @@
+"""The charts' data: a line for each category, and on it a mark for each run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from avlm.evals import figures
+from avlm.evals.comparison import compare, different_rows, finding
+from avlm.evals.judge import results as judge_results
+from avlm.evals.judge.verdict import HIGHEST, LOWEST
+from avlm.evals.mcq.grading import as_scores
+from avlm.evals.predictions import GROUPINGS
+from avlm.evals.report.runs import Run
+
+MAX_LINES = 60
+_Tally = Mapping[str, Any]
+
+
+class Mark(NamedTuple):
+    run: int
+    value: float
+    interval: Sequence[float] | None
+    rows: int
+    reference: float | None = None  # chance, or no difference
+    finding: str = ""
+
+
+class Chart(NamedTuple):
+    title: str
+    lines: list[tuple[str, list[Mark]]]
+    ticks: Sequence[float]  # the first and last are the axis's ends
+    spell: Callable[[float], str]
+
+    def place(self, value: float) -> str:
+        low, high = self.ticks[0], self.ticks[-1]
+        return f"{100 * min(max((value - low) / (high - low), 0), 1):.2f}%"
+
+
+class Difference(NamedTuple):
+    """The first run against another."""
+
+    run: int
+    subject: str
+    overall: Mark
+    chart: Chart
+    caveat: str | None
+
+
+def accuracy_charts(runs: list[Run]) -> list[Chart]:
+    def mark(run: int, tally: _Tally) -> Mark:
+        return Mark(run, tally["pct_correct"], tally["ci95"], tally["total_mcq_questions"], tally["chance"])
+
+    charts = []
+    for grouping in GROUPINGS:
+        lines = _lines([run.mcq[f"per_{grouping}"] for run in runs], mark)
+        if [name for name, _ in lines] not in ([], ["null"]):
+            charts.append(Chart(f"Accuracy by {grouping.replace('_', ' ')}", lines, (0, 0.5, 1), figures.percent))
+    return charts
+
+
+def judge_chart(summaries: list[dict[str, Any]]) -> Chart | None:
+    def mark(run: int, tally: _Tally) -> Mark:
+        rows = tally["num_success"] + tally["num_unanswered"]
+        return Mark(run, tally["mean_score_with_unanswered"], tally["ci95_with_unanswered"], rows)
+
+    lines = _lines([summary["per_class"] for summary in summaries], mark)
+    return Chart("Judge's score by class", lines, (LOWEST, 4, 7, HIGHEST), figures.score) if lines else None
+
+
+def differences(runs: list[Run]) -> list[Difference]:
+    first, found = runs[0], []
+    for number, other in enumerate(runs[1:], start=1):
+        accuracy = compare(as_scores(first.grades), as_scores(other.grades))
+        judged = [judge_results.scores_with_unanswered(run.verdicts.judged) for run in (first, other)]
+        comparisons = [("accuracy", accuracy, figures.points)] * bool(first.grades or other.grades)
+        if all(judged) and first.verdicts.judge == other.verdicts.judge:
+            comparisons.append(("judge's score", compare(judged[0], judged[1], HIGHEST - LOWEST), "{:+z.2f}".format))
+        for subject, comparison, spell in comparisons:
+            chart = _difference_chart(f"{first.name} minus {other.name}: {subject}", comparison, spell)
+            caveat = different_rows(comparison, first.name, other.name)
+            found.append(Difference(number, subject, _difference_mark(0, comparison), chart, caveat))
+    return found
+
+
+def _difference_chart(title: str, comparison: _Tally, spell: Callable[[float], str]) -> Chart:
+    lines = [("all", [_difference_mark(0, comparison)]), *_lines([comparison["per_class"]], _difference_mark)]
+    widest = max(abs(end) for _, marks in lines for mark in marks for end in mark.interval or [mark.value])
+    reach = next(step for step in (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1, 2, 3, 5, HIGHEST) if step >= widest)
+    return Chart(title, lines, (-reach, 0, reach), spell)
+
+
+def _difference_mark(run: int, part: _Tally) -> Mark:
+    return Mark(run, part["difference"], part["ci95"], part["num_paired"], 0, finding(part))
+
+
+def _lines(tables: Sequence[Mapping[str, _Tally]], mark: Callable[[int, _Tally], Mark]) -> list[tuple[str, list[Mark]]]:
+    lines: dict[str, list[Mark]] = {}
+    for run, table in enumerate(tables):
+        for name, tally in table.items():
+            if (made := mark(run, tally)).rows:
+                lines.setdefault(name, []).append(made)
+    largest = sorted(lines, key=lambda name: -lines[name][0].rows)[:MAX_LINES]
+    left_out: list[tuple[str, list[Mark]]] = [(f"{len(lines) - MAX_LINES:,} smaller ones aren't shown", [])]
+    return [(name, lines[name]) for name in sorted(largest)] + left_out * (len(lines) > MAX_LINES)

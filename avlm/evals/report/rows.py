@@ -1,0 +1,97 @@
+"""The rows that the page's browser lists: each question once, with every run's answer to it."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from avlm.evals.judge.verdict import Failure, Verdict
+from avlm.evals.mcq.grading import Grade, Outcome
+from avlm.evals.pairing import row_keys
+from avlm.evals.predictions import OPEN_ENDED, Prediction
+from avlm.evals.report.runs import Run
+
+PASS_MARK = 7  # the judge's "has the main point right"
+UNGRADED = "not graded"
+MAX_TEXT = 4000
+
+
+class Answer(NamedTuple):
+    row: Prediction
+    outcome: str
+    reading: str = ""  # the letter that was read, or the judge's score
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Case:
+    answers: list[Answer | None]  # by run
+
+    @property
+    def given(self) -> list[Answer]:
+        return [answer for answer in self.answers if answer]
+
+    @property
+    def runs_disagree(self) -> bool:
+        """On the option that they chose or, for an open-ended row, on being right."""
+        graded = [answer for answer in self.given if answer.outcome != UNGRADED]
+        letters = {answer.reading for answer in graded if answer.row.kind != OPEN_ENDED}
+        return len(letters) > 1 or len({answer.outcome == Outcome.RIGHT for answer in graded}) > 1
+
+    @property
+    def interest(self) -> int:
+        return 3 * self.runs_disagree + any(answer.outcome == Outcome.WRONG for answer in self.given)
+
+    def as_json(self) -> dict[str, Any]:
+        row = self.given[0].row
+        return {
+            "label": row.label,
+            "class": row.groups["class"],
+            "clip": row.clip,
+            "question": _bounded(row.question),
+            "truth": _bounded(row.truth),
+            "disagree": self.runs_disagree,
+            "answers": [
+                answer and [answer.outcome, answer.reading, _bounded(answer.row.answer), _bounded(answer.remark)]
+                for answer in self.answers
+            ],
+        }
+
+
+def gather_cases(runs: list[Run]) -> list[Case]:
+    cases: dict[Hashable, Case] = {}
+    for number, run in enumerate(runs):
+        for key, answer in zip(row_keys(run.predictions.rows), _answers(run), strict=True):
+            cases.setdefault(key, Case([None] * len(runs))).answers[number] = answer
+    return list(cases.values())
+
+
+def _answers(run: Run) -> Iterator[Answer]:
+    grades = {id(grade.row): grade for grade in run.grades}
+    results = {id(row): result for row, result in run.verdicts.judged}
+    for row in run.predictions.rows:
+        if row.error:
+            yield Answer(row, Outcome.FAILED, remark=row.error)
+        elif grade := grades.get(id(row)):
+            yield _chosen(grade)
+        else:
+            yield _judged(row, results.get(id(row)))
+
+
+def _chosen(grade: Grade) -> Answer:
+    outcome = UNGRADED if grade.outcome == Outcome.SKIPPED else grade.outcome
+    return Answer(grade.row, outcome, grade.choice or "", "" if grade.truth else "The ground truth names no option.")
+
+
+def _judged(row: Prediction, result: Verdict | Failure | None) -> Answer:
+    if isinstance(result, Verdict):
+        outcome = Outcome.RIGHT if result.score >= PASS_MARK else Outcome.WRONG
+        return Answer(row, outcome, f"{result.score}/10", result.reasoning and f"Judge: {result.reasoning}")
+    if row.is_thinking or not row.answer:
+        return Answer(row, Outcome.CUT_OFF if row.is_cut_off else Outcome.UNREAD)
+    return Answer(row, UNGRADED, remark=result.message if result else "")
+
+
+def _bounded(text: str) -> str:
+    if len(text) <= MAX_TEXT:
+        return text
+    return f"{text[: MAX_TEXT // 2]}\n[{len(text) - MAX_TEXT:,} characters left out]\n{text[-MAX_TEXT // 2 :]}"

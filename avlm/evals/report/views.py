@@ -1,0 +1,31 @@
+"""The frames of a clip that a run saw, and those of them that the page shows. Decode workers import this."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from avlm.errors import RowError
+from avlm.media.frame_rule import FrameRule
+
+FRAMES_A_STRIP = 12
+
+
+class View(NamedTuple):
+    path: str
+    indices: tuple[int, ...] | None  # None if the run didn't record them
+    decoder: str = "pyav"
+    square: bool = False
+
+
+@dataclass(frozen=True)
+class FramesToShow(FrameRule):
+    """Evenly spaced among the frames that were seen or, if those aren't known, over the whole clip."""
+
+    fps: float = 0
+    max_frames: int = FRAMES_A_STRIP
+    seen: tuple[int, ...] | None = None
+
+    def indices(self, frame_count: int, source_fps: float) -> list[int]:
+        seen = sorted(set(self.seen)) if self.seen else range(frame_count)
+        if seen[-1] >= frame_count:
+            raise RowError(f"the model saw frame {seen[-1]}, but the clip now has only {frame_count}")
+        return [seen[place] for place in super().indices(len(seen), source_fps)]
