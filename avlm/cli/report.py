@@ -14,7 +14,9 @@ def report(
     strict: Strict = False,
     video_root: Annotated[
         Path | None,
-        typer.Option(help="Where the clips are, if they moved or the run didn't record it.", exists=True, file_okay=False),
+        typer.Option(
+            help="Where the clips are, if they moved or the run didn't record it.", exists=True, file_okay=False
+        ),
     ] = None,
     max_clips: Annotated[
         int, typer.Option(help="Show frames of at most this many clips.", metavar="N", min=0)

@@ -145,7 +145,9 @@ def _text(value: Any, absent: str = "") -> str:
 
 def _turns(conversation: Any) -> list[tuple[str, str]]:
     turns = [turn for turn in conversation if isinstance(turn, dict)] if isinstance(conversation, list) else []
-    return [(_text(turn.get("role")), _MEDIA_PLACEHOLDERS.sub("", _text(turn.get("content"))).strip()) for turn in turns]
+    return [
+        (_text(turn.get("role")), _MEDIA_PLACEHOLDERS.sub("", _text(turn.get("content"))).strip()) for turn in turns
+    ]
 
 
 def _mark_unfinished_thoughts(rows: list[Prediction]) -> list[Prediction]:

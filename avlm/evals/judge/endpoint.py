@@ -103,7 +103,9 @@ class Endpoint:
         if status == 401:
             raise RefusedError(f"{self._config.base_url} refused {KEY_VARIABLE} ({message})") from None
         if status == 404:
-            raise RefusedError(f"check base_url {self._config.base_url} and model {self._config.model} ({message})") from None
+            raise RefusedError(
+                f"check base_url {self._config.base_url} and model {self._config.model} ({message})"
+            ) from None
         if status == 429 or status >= 500 or status in _WORTH_RETRYING:
             wait = _retry_after(error.response.headers)
             asked = f" (it asks for a wait of {wait:.3g} s)" if wait else ""

@@ -50,7 +50,10 @@ class Prompt:
             system = _paragraphs(system, metadata)
         elif mode == "user":
             user = _paragraphs(user, metadata)
-        messages = [{"role": "system", "content": system}, {"role": "user", "content": _paragraphs(user, self._guidance)}]
+        messages = [
+            {"role": "system", "content": system},
+            {"role": "user", "content": _paragraphs(user, self._guidance)},
+        ]
 
         request = {"model": config.model, "messages": messages, "temperature": config.temperature}
         limit = "max_completion_tokens" if config.max_completion_tokens else "max_tokens"
@@ -69,7 +72,10 @@ class Prompt:
 
     def _metadata(self, row: Prediction) -> str:
         layout: dict[str, Any] = {"separators": (",", ":")} if self._config.metadata_compact else {"indent": 2}
-        text, limit = json.dumps(row.record.get("metadata"), ensure_ascii=False, **layout), self._config.metadata_max_chars
+        text, limit = (
+            json.dumps(row.record.get("metadata"), ensure_ascii=False, **layout),
+            self._config.metadata_max_chars,
+        )
         return f"{text[:limit]} [cut]" if 0 < limit < len(text) else text
 
 

@@ -66,9 +66,13 @@ def read_saved(predictions: Predictions) -> SavedVerdicts:
         else:
             stale += 1
     if stale:
-        saved.caveats.append(f"{stale:,} verdicts are left out, as they may be on earlier answers; run `avlm judge` again")
+        saved.caveats.append(
+            f"{stale:,} verdicts are left out, as they may be on earlier answers; run `avlm judge` again"
+        )
     if file.statistics.total_entries < len(rows):
-        saved.caveats.append(f"only the first {file.statistics.total_entries:,} of {len(rows):,} open-ended rows were judged")
+        saved.caveats.append(
+            f"only the first {file.statistics.total_entries:,} of {len(rows):,} open-ended rows were judged"
+        )
     return saved
 
 

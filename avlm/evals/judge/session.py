@@ -30,7 +30,9 @@ class Session:
         queue = iter(keys)
         with Progress("judging", len(self._requests), "answers", self.reused) as progress:
             async with aclosing(Endpoint(config, api_key)) as endpoint:
-                workers = [asyncio.create_task(self._work(queue, endpoint, progress)) for _ in keys[: config.max_workers]]
+                workers = [
+                    asyncio.create_task(self._work(queue, endpoint, progress)) for _ in keys[: config.max_workers]
+                ]
                 try:
                     await asyncio.gather(*workers)
                 finally:

@@ -22,7 +22,12 @@ _PROPERTIES = {
     "metadata_alignment": _TEXT,
     "score": {"type": "integer", "enum": list(range(LOWEST, HIGHEST + 1))},
 }
-REPLY_SCHEMA = {"type": "object", "properties": _PROPERTIES, "required": list(_PROPERTIES), "additionalProperties": False}
+REPLY_SCHEMA = {
+    "type": "object",
+    "properties": _PROPERTIES,
+    "required": list(_PROPERTIES),
+    "additionalProperties": False,
+}
 
 
 class Cause(StrEnum):
@@ -64,7 +69,9 @@ def failure_without_asking(row: Prediction) -> Failure | None:
     if row.error:
         return Failure(Cause.NO_ANSWER, f"inference failed: {row.error}")
     if row.is_thinking or not row.answer:
-        return Failure(Cause.NO_ANSWER, "the token limit came before the answer" if row.is_cut_off else "the prediction is empty")
+        return Failure(
+            Cause.NO_ANSWER, "the token limit came before the answer" if row.is_cut_off else "the prediction is empty"
+        )
     return None
 
 
@@ -82,7 +89,9 @@ def read_verdict(reply: str) -> Verdict | Failure:
     if (score := _score(fields.get("score"))) is None:
         return Failure(Cause.UNREADABLE_REPLY, f"the judge's reply has no score from {LOWEST} to {HIGHEST}", reply)
     reasoning, alignment = (str(fields.get(key) or "") for key in ("reasoning", "metadata_alignment"))
-    return Verdict(score, reasoning, _texts(fields.get("strengths")), _texts(fields.get("weaknesses")), alignment, reply)
+    return Verdict(
+        score, reasoning, _texts(fields.get("strengths")), _texts(fields.get("weaknesses")), alignment, reply
+    )
 
 
 def _score(value: Any) -> int | None:

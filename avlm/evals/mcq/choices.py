@@ -20,6 +20,7 @@ _LETTER = re.compile(
     )""",
     re.VERBOSE | re.MULTILINE,
 )
+_NO_WORD = re.compile(r"[\s:-]*([B-H])(?= )")  # enough after "the answer is"
 _STATEMENT = re.compile(
     r"""\b(?:
         (?:answer|(?:correct|right|best|final|my)\ (?:option|choice)|^(?:option|choice))\b
@@ -34,7 +35,8 @@ _CALLED_CORRECT = re.compile(
     r"(?:\(|(?i:option|choice) |(?<![^.,:!\n]) ?)[A-Z]\)? is (?:the )?(?:correct|right|best|answer)\b"
 )
 _BRACKETED = re.compile(r"(?<![\w)])\(([A-Z])\)")
-_LISTED = re.compile(r"^[ \t-]*\(?([A-Z])[).:](?:\s|$)", re.MULTILINE)
+_LISTED = re.compile(r"^[ \t-]*\(?([A-Z])(?:[).:]\s|[).:]?$)", re.MULTILINE)
+_EXPLANATION = re.compile(r"^(?:explanation|reason|why|(?:the )?other)", re.IGNORECASE | re.MULTILINE)
 _RIVAL = re.compile(
     r"[\s).]*(?:[,;/&]|\b(?:or|and|maybe|perhaps|possibly|(?i:option))\b|\s)*+"
     r"(?:\([A-Za-z]\)|[A-Z](?=[ \t]*(?:$|[.,;)/?]|(?:or|and)\b)))(?! (?:is|was|are)\b)",
@@ -47,7 +49,9 @@ _DISMISSED = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _SUPPOSED = re.compile(r"\b(?:if|whether|unless|either|maybe|perhaps|might|could|unsure|suppose)\b", re.IGNORECASE)
-_DENIED = re.compile(r"(?:\b(?:not|cannot|never|neither|nor|wrong|incorrect|doubt|rules? out)|n.t)\b", re.IGNORECASE)
+_DENIED = re.compile(
+    r"(?:\b(?:not|cannot|never|neither|nor|both|wrong|incorrect|doubt|rules? out)|n.t)\b", re.IGNORECASE
+)
 _SECOND_THOUGHTS = re.compile(
     r"(?:^|[.,!] |\bbut )(?:wait|hmm|on second thought|let me (?:re|check|think|look))", re.IGNORECASE | re.MULTILINE
 )
@@ -64,7 +68,7 @@ def read_choice(reply: str, options: Mapping[str, str], is_cut_off: bool = False
     """The option's capital letter. `reply` is without its thinking."""
     if (letter := read_strictly(reply)) and reply[3:].strip() in ("", options.get(letter)):
         return letter  # as fine-tuned models answer
-    text = _undecorated(reply)
+    text = _undecorated(reply).removesuffix(" A" * is_cut_off)  # that may have been an article
     texts = {letter: _undecorated(option).rstrip(".") for letter, option in options.items()}
     if text.strip("().").upper() not in options and (letter := _option_spelt_out(text, texts)):
         return letter
@@ -109,8 +113,10 @@ def _candidates(text: str, texts: Mapping[str, str], is_cut_off: bool) -> Iterat
             yield start, letter, text.index(line, end) + len(line)
         elif found := _letter_at(text, end, texts):
             yield start, *found
+        elif not is_casual and (match := _NO_WORD.match(text, end)):
+            yield start, match[1], match.end()
 
-    if len(set(_LISTED.findall(text))) > 1:
+    if len(set(_LISTED.findall(_EXPLANATION.split(text)[0]))) > 1:
         return  # it goes through the options
     if found := _letter_at(text, 0, texts):
         yield 0, *found

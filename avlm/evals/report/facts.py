@@ -80,4 +80,7 @@ def _describe(run: Run) -> dict[str, str]:
     if info.attempts:
         values["ranks"] = info.attempts[-1].ranks
         values |= {f"version of {name}": version for name, version in info.attempts[-1].versions.items()}
-    return {key: str(value).lower() if value is None or isinstance(value, bool) else str(value) for key, value in values.items()}
+    return {
+        key: str(value).lower() if value is None or isinstance(value, bool) else str(value)
+        for key, value in values.items()
+    }

@@ -74,7 +74,11 @@ def _pack(data: dict[str, Any]) -> str:
 def _render(**content: Any) -> str:
     script, style = ((_HERE / name).read_text(encoding="utf-8") for name in ("browser.js", "page.css"))
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FileSystemLoader(_HERE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     templates.globals |= {"figures": figures, "BANDS": judge_results.BANDS, "PASS_MARK": PASS_MARK}
     templates.filters["count"] = "{:,}".format

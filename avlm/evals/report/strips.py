@@ -35,7 +35,9 @@ def make_strips(cases: list[Case], runs: list[Run], video_root: Path | None, max
     ranks = {path: rank for rank, (path, _) in enumerate(interest.most_common(max_clips))}
     wanted = list(dict.fromkeys(view for seen in views for view in seen if view.path in ranks))
     wanted.sort(key=lambda view: ranks[view.path])
-    strips = draw_strips(wanted, min(MAX_DECODE_SECONDS, runs[0].settings.get("decode_timeout_seconds", MAX_DECODE_SECONDS)))
+    strips = draw_strips(
+        wanted, min(MAX_DECODE_SECONDS, runs[0].settings.get("decode_timeout_seconds", MAX_DECODE_SECONDS))
+    )
 
     numbers = {view: number for number, view in enumerate(wanted)}
     of_cases = [[(numbers[view], seen_by) for view, seen_by in seen.items() if view in numbers] for seen in views]
@@ -44,7 +46,9 @@ def make_strips(cases: list[Case], runs: list[Run], video_root: Path | None, max
     if len(ranks) < len(interest):
         note += " To keep the page small, --max-clips chose those with the most disagreements and wrong answers."
     if unread:
-        note += f" {len(unread):,} couldn't be read ({next(iter(unread.values()))}); --video-root says where the clips are."
+        note += (
+            f" {len(unread):,} couldn't be read ({next(iter(unread.values()))}); --video-root says where the clips are."
+        )
     return Strips(strips, of_cases, note)
 
 

@@ -1,0 +1,56 @@
+"""Run folders for tests, and the commands that read them."""
+
+import json
+import subprocess
+import sys
+
+from avlm.processes import child_environment
+from avlm.runs.info import Attempt, RunInfo
+from tests.support.inputs import write_rows
+
+QUESTION = "Who won?\n(A) the server\n(B) the receiver\n(C) nobody\n(D) A let was called"
+
+
+def old_record(number, prediction="(A) the server", truth="(A) the server", question=QUESTION, **fields):
+    """With the earlier tool's keys only. Two rows share a clip."""
+    return {
+        "index": number, "id": f"q{number}", "class": "winner", "super_category": None, "fine_category": None,
+        "evaluation_type": "mcq", "video-sound": f"{number // 2}.mp4", "start_time": None, "end_time": None,
+        "ground_truth": truth, "prediction": prediction, "inference_status": "success",
+        "conversations": [{"role": "user", "content": f"<video>\n<so_embedding>\n{question}"}],
+        "reasoning_trace": prediction, "metadata": None, **fields,
+    }  # fmt: skip
+
+
+def record(number, *texts, **fields):
+    return old_record(number, *texts, **{"finish_reason": "stop", "error": None, "frame_indices": [0, 9], **fields})
+
+
+def failed_record(number, error="gone", **fields):
+    return record(number, "", inference_status="failed", error=error, finish_reason=None, frame_indices=None, **fields)
+
+
+def open_record(number, prediction, truth="A lob.", **fields):
+    return record(number, prediction, truth, f"What happens in rally {number}?", evaluation_type="open_ended", **fields)
+
+
+def write_run(folder, records, name="predictions.jsonl", rows=None, **settings):
+    """Without `rows` or settings there is no run_info.json, as from the earlier tool."""
+    folder.mkdir(parents=True, exist_ok=True)
+    write_rows(folder / name, records)
+    if rows or settings:
+        attempts = [Attempt(outcome="finished", seconds={"load": 2.5, "answer": 10})] * 2
+        sources = dict.fromkeys(settings, "my.yaml")
+        about = {"rows": rows or len(records), "clips": 1, "dtype": "float32", "fingerprints": {}}
+        RunInfo(**about, settings=settings, sources=sources, attempts=attempts).write(folder)
+    return folder
+
+
+def read_json(path):
+    return json.loads(path.read_bytes())
+
+
+def start(*words, **variables):
+    command = [sys.executable, "-m", "avlm", *map(str, words)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=child_environment(**variables), **pipes)

@@ -1,0 +1,67 @@
+"""An OpenAI-compatible server on loopback, whose behaviour a test writes."""
+
+import contextlib
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Call(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.case = json.JSONDecoder().raw_decode(self.body["messages"][-1]["content"])[0]
+        self.candidate = self.case["candidate"]
+        with self.server.lock:
+            self.arrived = time.monotonic()
+            self.server.calls.append(self)
+            self.number, self.attempt = len(self.server.calls), self.server.candidates().count(self.candidate)
+        with contextlib.suppress(ConnectionError):
+            self.server.behave(self)
+
+    def grade(self):
+        """The candidate's last word is its score."""
+        self.say(json.dumps({"score": int(self.candidate.split()[-1]), "reasoning": f"On {self.candidate}"}))
+
+    def say(self, content, finish_reason="stop"):
+        choice = {"message": {"role": "assistant", "content": content}, "finish_reason": finish_reason}
+        self.reply(200, json.dumps({"choices": [choice]}))
+
+    def refuse(self, status, message="no", **headers):
+        self.reply(status, json.dumps({"error": {"message": message}}), **headers)
+
+    def reply(self, status, text, **headers):
+        self.send_response(status)
+        for name, value in {"Content_Type": "application/json", "Content_Length": len(text), **headers}.items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def trickle(self):
+        """Never silent for long, and never done."""
+        self.send_response(200)
+        self.end_headers()
+        while not self.server.closing.wait(0.05):
+            self.wfile.write(b" ")
+
+    def log_message(self, *_):
+        pass
+
+
+class JudgeServer(ThreadingHTTPServer):
+    request_queue_size = 64
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Call)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.calls, self.behave = [], Call.grade
+        self.lock, self.closing = threading.Lock(), threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def candidates(self):
+        return [call.candidate for call in self.calls]
+
+    def close(self):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()

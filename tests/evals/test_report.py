@@ -1,0 +1,167 @@
+"""avlm report: what it draws from the folders, and the page in a real browser."""
+
+import base64
+import io
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from avlm.errors import RefusedError
+from avlm.evals.judge.saved import read_saved
+from avlm.evals.predictions import Predictions
+from avlm.evals.report import facts
+from avlm.evals.report.page import write_report
+from avlm.evals.report.rows import gather_cases
+from avlm.evals.report.runs import read_runs
+from avlm.evals.report.strips import make_strips
+from tests.evals.folders import failed_record, old_record, open_record, record, start, write_run
+from tests.evals.test_judge import judge
+from tests.launch.site import finish
+from tests.support.inputs import frame_number, write_clip
+
+MARKUP = """</script><img src=x onerror="document.title='run'"> {{ 1 + 1 }} &amp; <!--"""
+# In a decode worker, opening 1.mp4 kills the process, and opening 2.mp4 never returns.
+BAD_DISK = """
+import os, sys, time
+
+def fail(event, arguments):
+    if event == "open" and str(arguments[0]).endswith("1.mp4"):
+        os._exit(9)
+    if event == "open" and str(arguments[0]).endswith("2.mp4"):
+        time.sleep(600)
+
+sys.addaudithook(fail)
+"""
+
+
+def shown_number(source):
+    return frame_number(np.array(Image.open(io.BytesIO(base64.b64decode(source.partition(",")[2])))))
+
+
+def strips_of(*folders, video_root=None, max_clips=10):
+    runs = read_runs(folders, strict=False)
+    return make_strips(gather_cases(runs), runs, video_root, max_clips)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium (apt-get install chromium)")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """Offline. It must ask for nothing but its own file, and log no error."""
+    opened, problems = browser.new_page(offline=True), []
+    opened.set_default_timeout(60_000)
+    opened.on("pageerror", lambda error: problems.append(error))
+    opened.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    opened.on(
+        "request",
+        lambda request: (
+            request.is_navigation_request() or request.url.startswith("data:") or problems.append(request.url)
+        ),
+    )
+    yield opened
+    opened.close()
+    assert problems == []
+
+
+def test_two_runs_in_a_browser(tmp_path, server, page):
+    write_clip(tmp_path / "0.mp4", frames=40, sound=False)
+    seen = {"frame_indices": [3, 17, 38]}
+    odd = record(44, MARKUP, f"(A) {MARKUP}", MARKUP, id=MARKUP, **{"class": MARKUP})
+    ours = [
+        *(record(number, **seen) for number in range(44)),
+        odd,
+        open_record(45, f"{MARKUP} 9"),
+        failed_record(46, MARKUP),
+    ]
+    theirs = [*(record(number, "BA"[number % 2]) for number in range(44)), odd, open_record(45, "2")]
+    first = write_run(tmp_path / "a/<b>step", ours, video_root=str(tmp_path), video_fps=2, model_path=MARKUP)
+    second = write_run(
+        tmp_path / "b/<b>step", theirs, rows=99, video_root=str(tmp_path), video_fps=2, model_path="base"
+    )
+    judge(first, server)
+    assert finish(start("report", first, second)).stdout == f"{first}/report.html\n"
+    page.goto((first / "report.html").as_uri())
+
+    expect(page.locator("#count")).to_have_text("1 to 20 of 47")
+    expect(page.locator("#findings")).to_contain_text("a/<b>step is better than b/<b>step")
+    expect(page.locator("#summary tbody tr").first).to_contain_text("95.7%")
+    expect(page.locator("#summary tbody tr").first).to_contain_text("9.00")
+    expect(page.locator("#caveats li")).to_contain_text(["partial: 46 of 99 rows", "different rows: 1 only in a/"])
+    expect(page.locator("#settings tbody tr")).to_have_text([f"model_path{MARKUP}base"])
+    expect(page.locator("#phases tbody tr")).to_have_text(["load5.05.0", "answer20.020.0"])
+    expect(page.locator("#failures")).to_contain_text(f"Inference failed: {MARKUP}")
+    row = page.locator("article").first
+    sources = row.locator("img").evaluate_all("pictures => pictures.map(picture => picture.src)")
+    assert [shown_number(source) for source in sources] == [3, 17, 38, 0, 9]
+    expect(row.locator("figcaption").first).to_have_text("The 3 frames that a/<b>step saw")
+    expect(row.locator(".badge")).to_have_text(["right: A", "wrong: B"])
+
+    page.get_by_label("Runs disagree").check()
+    page.get_by_role("button", name="Next").click()
+    expect(page.locator("#count")).to_have_text("21 to 22 of 22")
+    page.get_by_label("Runs disagree").uncheck()
+    page.select_option("[name=outcome]", "not right")
+    page.select_option("[name=run]", label="a/<b>step")
+    expect(page.locator("article .label")).to_have_text([f"{MARKUP} · {MARKUP}", "winner · q46"])
+    page.select_option("[name=group]", label=MARKUP)
+    expect(page.locator("article .question")).to_have_text(MARKUP)
+    expect(page.locator("article .pictures")).to_contain_text("22.mp4: No such file")
+    page.get_by_label("Search").fill("nowhere")
+    expect(page.locator("#count")).to_have_text("No row matches")
+    assert page.locator("img, h1 b").count() == 0
+
+
+def test_an_earlier_tools_folder_says_that_its_frames_are_a_guess(tmp_path, page):
+    write_clip(tmp_path / "0.mp4", frames=23, sound=False)
+    page.goto(write_report([write_run(tmp_path / "old", [old_record(0)])], video_root=tmp_path).as_uri())
+    expect(page.locator("figcaption")).to_contain_text("12 evenly spaced frames. The run didn't record")
+    expect(page.locator(".frame")).to_have_text([str(index) for index in range(0, 23, 2)])
+    expect(page.locator("#settings")).to_contain_text("Not recorded")
+
+
+def test_frames_are_bounded_and_go_to_the_clips_with_mistakes(tmp_path):
+    write_clip(tmp_path / "1.mp4", frames=70, sound=False)
+    rows = [record(0), record(2, "B", frame_indices=list(range(1, 70, 3))), record(3, frame_indices=[0, 70])]
+    made = strips_of(write_run(tmp_path, rows, video_root="/moved"), video_root=tmp_path, max_clips=1)
+    assert made.of_cases == [[], [(0, [0])], [(1, [0])]]
+    assert [shown_number(source) for _, source in made.strips[0]["frames"]] == list(range(1, 70, 6))
+    assert "the model saw frame 70, but the clip now has only 70" in made.strips[1]["error"]
+    assert "of 2 clips, at most 12 of each. --max-clips" in made.note
+
+
+@pytest.mark.parametrize(("row", "timeout", "error"), [(2, 60, "crashed"), (4, 1, "took longer")])
+def test_a_clip_that_crashes_or_hangs_its_decoder_costs_only_its_frames(tmp_path, monkeypatch, row, timeout, error):
+    (tmp_path / "sitecustomize.py").write_text(BAD_DISK)
+    (tmp_path / f"{row // 2}.mp4").touch()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    made = strips_of(write_run(tmp_path, [record(row)], video_root=str(tmp_path), decode_timeout_seconds=timeout))
+    assert error in made.strips[0]["error"]
+
+
+def test_verdicts_on_other_answers_are_left_out_and_said_to_be(tmp_path):
+    (write_run(tmp_path, [open_record(0, "same"), open_record(1, "new")]) / "llm_judge").mkdir()
+    results = [{"index": 1, "score": 9, "pred": "old"}, {"index": 0, "score": 4, "pred": "same"}]
+    old_file = {"statistics": {"total_entries": 2, "mean_score": 6.5}, "results": results}
+    (tmp_path / "llm_judge/llm_judge_predictions.json").write_text(json.dumps(old_file))
+    saved = read_saved(Predictions.read(tmp_path))
+    assert [(row.answer, verdict.score) for row, verdict in saved.judged] == [("same", 4)]
+    assert "1 verdicts are left out" in saved.caveats[0]
+
+
+def test_failures_are_grouped_by_cause_and_not_by_clip(tmp_path):
+    rows = [failed_record(2 * number, f"/clips/{number}.mp4: frame {number}0 is damaged") for number in (1, 2)]
+    runs = read_runs([write_run(tmp_path, [*rows, record(9, "", finish_reason="length")])], strict=False)
+    assert facts.failures(runs) == [("Inference failed: frame 10 is damaged", [2]), ("Cut off before an answer", [1])]
+    with pytest.raises(RefusedError, match="named twice"):
+        write_report([tmp_path, tmp_path / "."])
