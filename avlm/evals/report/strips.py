@@ -41,15 +41,19 @@ def make_strips(cases: list[Case], runs: list[Run], video_root: Path | None, max
 
     numbers = {view: number for number, view in enumerate(wanted)}
     of_cases = [[(numbers[view], seen_by) for view, seen_by in seen.items() if view in numbers] for seen in views]
-    unread = {view.path: strip["error"] for view, strip in zip(wanted, strips, strict=True) if "error" in strip}
-    note = f"Frames are shown for {len(ranks) - len(unread):,} of {len(interest):,} clips, at most {FRAMES_A_STRIP} of each."
-    if len(ranks) < len(interest):
-        note += " To keep the page small, --max-clips chose those with the most disagreements and wrong answers."
-    if unread:
-        note += (
-            f" {len(unread):,} couldn't be read ({next(iter(unread.values()))}); --video-root says where the clips are."
-        )
-    return Strips(strips, of_cases, note)
+    return Strips(strips, of_cases, _note(dict(zip(wanted, strips, strict=True)), len(interest)))
+
+
+def _note(strips: dict[View, dict[str, Any]], clips: int) -> str:
+    shown = {view.path for view, strip in strips.items() if "frames" in strip}
+    errors = {view.path: strip["error"] for view, strip in strips.items() if "error" in strip}
+    note = f"Frames are shown for {len(shown):,} of {clips:,} clips, at most {FRAMES_A_STRIP} of each."
+    if len(shown | errors.keys()) < clips:
+        note += " --max-clips keeps the page small, and prefers clips with disagreements and wrong answers."
+    if errors:
+        example = next(iter(errors.values()))
+        note += f" {len(errors):,} couldn't be read ({example}). If the clips have moved, pass --video-root."
+    return note
 
 
 def _roots(runs: list[Run], video_root: Path | None) -> list[Path]:

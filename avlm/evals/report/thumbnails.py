@@ -1,4 +1,4 @@
-"""Small pictures of clips. They are decoded in worker processes, which a clip may hang or crash at no cost to the page."""
+"""Small pictures of clips. They are decoded in worker processes, so a bad clip can't hang or crash the report."""
 
 import base64
 import io
