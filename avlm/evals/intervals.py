@@ -43,9 +43,9 @@ def _resample(totals: _Floats, mean: float, limits: tuple[float, float]) -> _Flo
     kinds, counts = np.unique(totals, axis=0, return_counts=True)
     batches = [random.multinomial(clips, counts / clips, _AT_ONCE) @ kinds for _ in range(RESAMPLES // _AT_ONCE)]
     sums, rows = np.concatenate(batches).T
+    # Few clips understate their own spread. This is the widening of Student's t.
+    means = mean + (sums / rows - mean) * np.sqrt(clips / random.chisquare(clips - 1, RESAMPLES))
     # No resample holds a kind of clip that the sample missed. A few imagined rows at each limit stand in for those,
     # and keep "all 12 right" from looking certain. Their number was chosen by the simulations in the tests.
     imagined = random.exponential(np.sqrt(totals[:, 1].mean()), size=(RESAMPLES, 2))
-    means = (sums + imagined @ limits) / (rows + imagined.sum(axis=1))
-    # Few clips understate their own spread. This is the widening of Student's t.
-    return mean + (means - mean) * np.sqrt(clips / random.chisquare(clips - 1, RESAMPLES))
+    return (means * rows + imagined @ limits) / (rows + imagined.sum(axis=1))

@@ -28,6 +28,7 @@ MEANS_B = [
     "I think it's B.", "The answer is B given the count.", "The answer is 2 shots.", "Answer: 2 shots",
     r"The area is \boxed{A = x^2}. **Answer: B**", "A player serves. The answer is B.",
     "The ball was not returned, so the answer is B.", "It is not A. The answer is B.", "The answer is B, not A.",
+    "By my count the answer is B",
     "The answer is A. Wait, no. Final answer: B", "(A) is wrong. (B) is correct.", "I count two, so (B).",
     "(A) A forehand winner\n(B) 2 shots\n(D) red\nAnswer: B", "I counted the shots.\n\nB", "I count two.\n(B) 2 shots",
     # Wholly the option's text

@@ -5,7 +5,7 @@ import pytest
 
 from avlm.evals.intervals import estimate_mean
 
-TRIALS = 300
+TRIALS = 300  # a standard error of 1.3 points
 
 
 def draw_clips(random, count, accuracy):
@@ -51,7 +51,7 @@ def coverage(trial, count, accuracy, trials=TRIALS):
     [(accuracy_trial, 10, 0.7), (accuracy_trial, 50, 0.9), (macro_trial, 20, 0.7), (difference_trial, 30, 0.7)],
 )
 def test_intervals_hold_the_truth_about_95_times_in_100(trial, clips, accuracy):
-    assert 0.92 <= coverage(trial, clips, accuracy) <= 0.985
+    assert 0.91 <= coverage(trial, clips, accuracy) <= 0.99
 
 
 def test_resampling_rows_would_not():
@@ -63,3 +63,10 @@ def test_a_few_rows_that_are_all_right_prove_little_and_one_clip_nothing():
     assert (mean, high) == (1, 1)
     assert 0.6 < low < 0.8  # the exact binomial bound is 0.735
     assert estimate_mean([1, 0], ["a", "a"]) == (0.5, None)
+
+
+if __name__ == "__main__":
+    for simulation in (accuracy_trial, macro_trial, difference_trial, rows_alone_trial):
+        for true_accuracy in (0.7, 0.95):
+            shares = {count: f"{coverage(simulation, count, true_accuracy, 1000):.1%}" for count in (10, 30, 100)}
+            print(f"{simulation.__name__} at accuracy {true_accuracy}, by the number of clips: {shares}")

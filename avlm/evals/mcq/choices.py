@@ -50,7 +50,7 @@ _DISMISSED = re.compile(
 )
 _SUPPOSED = re.compile(r"\b(?:if|whether|unless|either|maybe|perhaps|might|could|unsure|suppose)\b", re.IGNORECASE)
 _DENIED = re.compile(
-    r"(?:\b(?:not|cannot|never|neither|nor|both|wrong|incorrect|doubt|rules? out)|n.t)\b", re.IGNORECASE
+    r"(?:\b(?:not|cannot|never|neither|nor|both|wrong|incorrect|doubt|rules? out)|n['\u2019]t)\b", re.IGNORECASE
 )
 _SECOND_THOUGHTS = re.compile(
     r"(?:^|[.,!] |\bbut )(?:wait|hmm|on second thought|let me (?:re|check|think|look))", re.IGNORECASE | re.MULTILINE
