@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
 RESAMPLES = 2000
 _AT_ONCE = 100  # bounds the memory
-_Floats = npt.NDArray[np.float64]
 
 
 class Estimate(NamedTuple):
@@ -36,7 +34,7 @@ def estimate_mean(
     return Estimate(mean, (min(float(low), mean), max(float(high), mean)))
 
 
-def _resample(totals: _Floats, mean: float, limits: tuple[float, float]) -> _Floats:
+def _resample(totals: np.ndarray, mean: float, limits: tuple[float, float]) -> np.ndarray:
     """`totals` has each clip's sum and count."""
     random, clips = np.random.default_rng(0), len(totals)
     # Clips with equal totals are interchangeable, so it is enough to draw how many of each kind a resample has.

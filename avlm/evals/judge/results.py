@@ -111,5 +111,5 @@ def _entry(judged: Judged, config: JudgeConfig, prompt: Prompt) -> dict[str, Any
         "metadata_mode_used": prompt.metadata_mode(row),
         "raw_response_text": verdict.reply,
     }
-    entry = {name: fields[name] for name in config.result_fields}
+    entry: dict[str, Any] = {name: fields[name] for name in config.result_fields}
     return entry | {"error": result.message} if isinstance(result, Failure) else entry

@@ -34,6 +34,7 @@ _STATEMENT = re.compile(
 _CALLED_CORRECT = re.compile(
     r"(?:\(|(?i:option|choice) |(?<![^.,:!\n]) ?)[A-Z]\)? is (?:the )?(?:correct|right|best|answer)\b"
 )
+_MARKER = re.compile(r"(?<!\w)\(?([A-Z])[).:]+ *(?:- +)?")
 _BRACKETED = re.compile(r"(?<![\w)])\(([A-Z])\)")
 _LISTED = re.compile(r"^[ \t-]*\(?([A-Z])(?:[).:]\s|[).:]?$)", re.MULTILINE)
 _EXPLANATION = re.compile(r"^(?:explanation|reason|why|(?:the )?other)", re.IGNORECASE | re.MULTILINE)
@@ -69,11 +70,12 @@ def read_choice(reply: str, options: Mapping[str, str], is_cut_off: bool = False
     if (letter := read_strictly(reply)) and reply[3:].strip() in ("", options.get(letter)):
         return letter  # as fine-tuned models answer
     text = _undecorated(reply).removesuffix(" A" * is_cut_off)  # that may have been an article
+    if len(text) <= 2 and text.rstrip(".") in options:
+        return text[0]
     texts = {letter: _undecorated(option).rstrip(".") for letter, option in options.items()}
     if text.strip("().").upper() not in options and (letter := _option_spelt_out(text, texts)):
         return letter
-    for letter, option in texts.items():  # an option's own words must not be taken for doubts or letters
-        text = _without_option_text(text, letter, option)
+    text = _without_option_texts(text, texts)
     for start, letter, end in _candidates(text, texts, is_cut_off):
         if _is_denied(text[:start]) or _DISMISSED.match(text, end):
             continue
@@ -95,12 +97,16 @@ def _option_spelt_out(text: str, texts: Mapping[str, str]) -> str | None:
     return letters[0] if len(letters) == 1 else None
 
 
-def _without_option_text(text: str, letter: str, option: str) -> str:
-    if not option or option.casefold() not in text.casefold():
-        return text
-    # Without a mark after it, "A" may be the article, unless the option is all that follows.
-    marker = rf"(?<!\w)(?:\(?{letter}[).:]+[ -]*|\A{letter} +(?=(?i:{re.escape(option)})\.?\Z))"
-    return re.sub(rf"{marker}(?i:{re.escape(option)})(?!\w)", f"({letter})", text)
+def _without_option_texts(text: str, texts: Mapping[str, str]) -> str:
+    """`B. two shots` becomes `(B)`, so that an option's own words aren't taken for doubts or letters."""
+    if (option := texts.get(text[:1])) and text[1:2] == " " and same_words(text[2:], option):
+        return f"({text[0]})"
+    for marker in reversed(list(_MARKER.finditer(text))):
+        option = texts.get(marker[1], "")
+        end = marker.end() + len(option)
+        if option and same_words(text[marker.end() : end], option) and not text[end : end + 1].isalnum():
+            text = f"{text[: marker.start()]}({marker[1]}){text[end:]}"
+    return text
 
 
 def _candidates(text: str, texts: Mapping[str, str], is_cut_off: bool) -> Iterator[tuple[int, str, int]]:
