@@ -18,7 +18,7 @@ MCQ = "mcq"
 OPEN_ENDED = "open_ended"
 GROUPINGS = ("class", "super_category", "fine_category")
 _NEEDED_KEYS = {"ground_truth", "prediction", "inference_status"}
-_MEDIA_PLACEHOLDERS = re.compile(r"\A(?:\s*<(?:video|video-sound|image|so_embedding|\|\w+\|)>)+")
+_MEDIA_PLACEHOLDERS = re.compile(r"(?:\s*<(?:video|video-sound|image|so_embedding|\|\w+\|)>)+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,9 +145,12 @@ def _text(value: Any, absent: str = "") -> str:
 
 def _turns(conversation: Any) -> list[tuple[str, str]]:
     turns = [turn for turn in conversation if isinstance(turn, dict)] if isinstance(conversation, list) else []
-    return [
-        (_text(turn.get("role")), _MEDIA_PLACEHOLDERS.sub("", _text(turn.get("content"))).strip()) for turn in turns
-    ]
+    return [(_text(turn.get("role")), _without_placeholders(_text(turn.get("content")))) for turn in turns]
+
+
+def _without_placeholders(text: str) -> str:
+    match = _MEDIA_PLACEHOLDERS.match(text)
+    return text[match.end() if match else 0 :].strip()
 
 
 def _mark_unfinished_thoughts(rows: list[Prediction]) -> list[Prediction]:

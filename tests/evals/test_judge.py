@@ -92,6 +92,7 @@ def test_a_reply_that_never_ends_is_given_up(tmp_path, server, limit):
     server.behave = Call.trickle
     details = judge(answers(tmp_path, "5"), server, max_retries=2, **{limit: 0.2})
     assert details["error_counts_by_category"] == {"timeout": 1}
+    assert details["failures"] == [{"id": "q0", "error": f"no reply within {limit} (0.2)"}]
 
 
 def test_rubbish_fails_its_own_row_and_is_asked_for_again_next_time(tmp_path, server):

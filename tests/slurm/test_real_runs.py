@@ -1,6 +1,7 @@
 """The tiny Omni model, answering under a real Slurm."""
 
 import contextlib
+import json
 import shlex
 import socket
 import subprocess
@@ -34,7 +35,9 @@ if "avlm.media.worker" in sys.orig_argv:
 def site(site, native):
     for seed in range(5):
         write_clip(site.folder / f"{seed}.mp4", frames=10, seed=seed)
-    write_rows(site.data, [hf_row(f"{row // 2}.mp4", f"Question {row}?", id=row) for row in range(ROWS)])
+    write_rows(
+        site.data, [hf_row(f"{row // 2}.mp4", f"Question {row}?", id=row, evaluation_type="mcq") for row in range(ROWS)]
+    )
     site.settings |= {"model_path": str(native), "max_new_tokens": 4}
     return site
 
@@ -97,6 +100,15 @@ def test_two_nodes_outlast_a_taken_port_a_killed_rank_and_a_time_limit(site, clu
     assert [(attempt.ranks, attempt.rows_done_before) for attempt in attempts] == [(2, 0), (2, 8), (2, 8)]
     assert "Traceback" not in site.log()
     assert f"job {job_id} COMPLETED on n[1-2], exit status 0" in site.avlm("status", site.run_dir).stdout
+
+
+def test_a_job_ends_with_scores_and_a_report(site):
+    site.launch["num_nodes"] = 1
+    site.avlm("submit", "--score", "--wait", MAX_INFERENCE_SAMPLES="2")
+
+    assert json.loads((site.run_dir / "mcq/mcq_results.json").read_text())["total_mcq_questions"] == 2
+    assert "Frames are shown for 1 of 1 clips" in (site.run_dir / "report.html").read_text()
+    assert "95% interval" in site.log()
 
 
 def test_a_smoke_test_in_an_interactive_shell(site):

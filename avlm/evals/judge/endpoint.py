@@ -47,7 +47,7 @@ class Endpoint:
             await self._wait_for_a_turn()
             started, outage = time.monotonic(), None
             try:
-                result = await self._ask(request, min(config.request_timeout_seconds, seconds_left))
+                result = await self._ask(request, seconds_left)
                 if isinstance(result, Verdict) or result.cause == Cause.ENDPOINT:
                     return result
                 unreadable += 1
@@ -75,12 +75,14 @@ class Endpoint:
                 await asyncio.sleep(wait)
             self._next_start = time.monotonic() + self._config.api_rate_limit
 
-    async def _ask(self, request: dict[str, Any], timeout: float) -> Verdict | Failure:
+    async def _ask(self, request: dict[str, Any], seconds_left: float) -> Verdict | Failure:
+        timeout = min(self._config.request_timeout_seconds, seconds_left)
         try:
             async with asyncio.timeout(timeout):  # the client's timeout would let a reply trickle in for ever
                 response = await self._client.chat.completions.with_raw_response.create(**request)
         except TimeoutError:
-            raise OutageError(Cause.TIMEOUT, f"no reply within {timeout:.3g} s") from None
+            limit = "per_entry_timeout_seconds" if timeout == seconds_left else "request_timeout_seconds"
+            raise OutageError(Cause.TIMEOUT, f"no reply within {limit} ({getattr(self._config, limit):g})") from None
         except openai.APIStatusError as error:
             return self._rejection(error)
         except openai.APIError as error:

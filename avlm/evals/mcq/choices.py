@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 _STRICT = re.compile(r"\s*(?:\*\*)?\(([A-Za-z])\)(?:\*\*)?(?:\s|\Z)")
 _USUAL_LETTERS = "ABCDEFGH"  # for a question whose options weren't found
 
+_PLAIN = re.compile(r"[A-Za-z0-9 .,:;()-]*")
 _WRAPPED_ANSWER = re.compile(r"<answer>\s*|\\boxed\{(?=\s*\(?[A-Za-z]\)?\s*\})", re.IGNORECASE)
 _LATEX_TEXT = re.compile(r"\\(?:text|math)\w*\{([^{}]*)\}")
 _DECORATION = re.compile(r"""</answer>|\\[()\[\]]|[*_`$"“”{}#>]|(?<!\w)['\u2018]|['\u2019](?!\w)""", re.IGNORECASE)
@@ -88,6 +89,8 @@ def same_words(one: str, other: str) -> bool:
 
 
 def _undecorated(text: str) -> str:
+    if _PLAIN.fullmatch(text):
+        return text.strip()
     text = _LATEX_TEXT.sub(r"\1", unicodedata.normalize("NFKC", text).replace("\r\n", "\n"))
     return _DECORATION.sub("", _WRAPPED_ANSWER.sub("\nAnswer: ", text)).strip()
 
