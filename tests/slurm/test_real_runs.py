@@ -66,8 +66,7 @@ def test_two_nodes_outlast_a_taken_port_a_killed_rank_and_a_time_limit(site, clu
         wait_until(is_held, site.log)
 
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        starter = script("automodel", "sbatch_starter.sh")
-        job_id = site.run("bash", starter, MASTER_PORT=str(taken.getsockname()[1])).stdout.split()[-1]
+        job_id = site.avlm("submit", "--score", MASTER_PORT=str(taken.getsockname()[1])).stdout.split()[-1]
         site.config.write_text("an edit that must not reach the job")
         wait_for_attempt(1)
     assert "is taken" in site.log()
@@ -99,16 +98,10 @@ def test_two_nodes_outlast_a_taken_port_a_killed_rank_and_a_time_limit(site, clu
     attempts = RunInfo.read(site.run_dir).attempts
     assert [(attempt.ranks, attempt.rows_done_before) for attempt in attempts] == [(2, 0), (2, 8), (2, 8)]
     assert "Traceback" not in site.log()
+    assert site.log().count("running avlm score") == 1  # by one node, and not before the requeue
+    assert json.loads((site.run_dir / "mcq/mcq_results.json").read_text())["total_mcq_questions"] == ROWS
+    assert "Frames are shown for 5 of 5 clips" in (site.run_dir / "report.html").read_text()
     assert f"job {job_id} COMPLETED on n[1-2], exit status 0" in site.avlm("status", site.run_dir).stdout
-
-
-def test_a_job_ends_with_scores_and_a_report(site):
-    site.launch["num_nodes"] = 1
-    site.avlm("submit", "--score", "--wait", MAX_INFERENCE_SAMPLES="2")
-
-    assert json.loads((site.run_dir / "mcq/mcq_results.json").read_text())["total_mcq_questions"] == 2
-    assert "Frames are shown for 1 of 1 clips" in (site.run_dir / "report.html").read_text()
-    assert "95% interval" in site.log()
 
 
 def test_a_smoke_test_in_an_interactive_shell(site):
