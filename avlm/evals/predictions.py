@@ -12,7 +12,7 @@ from avlm.data.jsonl import read_objects
 from avlm.errors import RefusedError
 from avlm.runs.info import RUN_INFO, RunInfo
 from avlm.runs.merge import PARTIAL_PREDICTIONS, PREDICTIONS
-from avlm.runs.records import SUCCESS
+from avlm.runs.records import FAILED, SUCCESS
 
 MCQ = "mcq"
 OPEN_ENDED = "open_ended"
@@ -99,6 +99,9 @@ class Predictions:
             caveats.append(
                 f"{others.total():,} rows aren't scored: their evaluation_type is {kinds}, not {MCQ} or {OPEN_ENDED}"
             )
+        statuses = (row.record.get("inference_status") for row in self.rows)
+        if odd := [status for status in statuses if status not in (SUCCESS, FAILED)]:
+            caveats.append(f"{len(odd):,} rows count as failed: their inference_status is {odd[0]!r}, not {SUCCESS}")
         return caveats
 
 

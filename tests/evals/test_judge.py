@@ -81,6 +81,13 @@ def test_a_throttled_judge_is_left_alone_for_as_long_as_it_asks(tmp_path, server
     assert min(second - first, third - second) >= 0.3
 
 
+def test_a_quota_that_is_used_up_stops_the_judge(tmp_path, server):
+    server.behave = lambda call: call.refuse(429, Retry_After="Fri, 01 Jan 2100 00:00:00 GMT")
+    with pytest.raises(StoppedError, match="asks for a longer wait"):
+        judge(answers(tmp_path, *"123"), server, max_workers=1)
+    assert len(server.calls) == 1
+
+
 def test_requests_keep_their_distance(tmp_path, server):
     started = time.monotonic()
     judge(answers(tmp_path, *"1234"), server, api_rate_limit=0.2)
@@ -162,5 +169,5 @@ def test_the_command_survives_ctrl_c_and_reports_failed_rows(tmp_path, server):
 
     server.behave = lambda call: call.refuse(400)
     variables = {"CLIENT_API_KEY": KEY, "VLM_SCORER_CONFIG": str(config), "MAX_LLM_JUDGE_SAMPLES": "2"}
-    assert "1 rows have no verdict: HTTP 400" in finish(start("judge", tmp_path, **variables), expect=3).stderr
+    assert "no verdict for 1 of the rows: HTTP 400" in finish(start("judge", tmp_path, **variables), expect=3).stderr
     assert server.candidates() == ["1", "2", "2"]

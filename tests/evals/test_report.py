@@ -4,7 +4,6 @@ import base64
 import io
 import json
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -90,8 +89,7 @@ def test_two_runs_in_a_browser(tmp_path, server, page):
     second = write_run(
         tmp_path / "b/<b>step", theirs, rows=99, video_root=str(tmp_path), video_fps=2, model_path="base"
     )
-    with ThreadPoolExecutor() as thread:  # Playwright's event loop occupies this one
-        thread.submit(judge, first, server).result()
+    judge(first, server)
     assert finish(start("report", first, second)).stdout == f"{first}/report.html\n"
     page.goto((first / "report.html").as_uri())
 

@@ -100,6 +100,11 @@ def test_scores_leave_when_a_resume_changes_the_predictions_and_only_then(tmp_pa
     assert not (tmp_path / "mcq/mcq_results.json").exists()
 
 
+def test_a_status_that_is_nearly_success_fails_its_row_aloud(tmp_path, capsys):
+    assert scores(write_run(tmp_path, [record(0, inference_status="Success")]))["num_infer_failed"] == 1
+    assert "their inference_status is 'Success', not success" in capsys.readouterr().err
+
+
 def test_nothing_to_score_is_an_error_unless_the_rows_are_for_the_judge(tmp_path, capsys):
     assert scores(write_run(tmp_path / "open", [open_record(0, "A lob.")]))["pct_correct"] == 0
     with pytest.raises(RunError, match="no multiple-choice row"):

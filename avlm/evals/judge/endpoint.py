@@ -30,7 +30,7 @@ class OutageError(Exception):
 
 class Endpoint:
     def __init__(self, config: JudgeConfig, key: str) -> None:
-        self._config, self._key = config, key
+        self.config, self._key = config, key
         # The client's own retries would hold back one request, where a rate limit is on all of them.
         self._client = openai.AsyncOpenAI(base_url=config.base_url, api_key=key, max_retries=0, timeout=None)
         self._turns = asyncio.Lock()
@@ -41,7 +41,7 @@ class Endpoint:
 
     async def judge(self, request: dict[str, Any]) -> Verdict | Failure:
         """Raises OutageError if the last attempt got no reply. Waiting for a turn costs the row none of its time."""
-        config = self._config
+        config = self.config
         seconds_left, attempts, throttles, unreadable = config.per_entry_timeout_seconds, 0, 0, 0
         while True:
             await self._wait_for_a_turn()
@@ -73,21 +73,21 @@ class Endpoint:
         async with self._turns:
             while (wait := self._next_start - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
-            self._next_start = time.monotonic() + self._config.api_rate_limit
+            self._next_start = time.monotonic() + self.config.api_rate_limit
 
     async def _ask(self, request: dict[str, Any], seconds_left: float) -> Verdict | Failure:
-        timeout = min(self._config.request_timeout_seconds, seconds_left)
+        timeout = min(self.config.request_timeout_seconds, seconds_left)
         try:
             async with asyncio.timeout(timeout):  # the client's timeout would let a reply trickle in for ever
                 response = await self._client.chat.completions.with_raw_response.create(**request)
         except TimeoutError:
             limit = "per_entry_timeout_seconds" if timeout == seconds_left else "request_timeout_seconds"
-            raise OutageError(Cause.TIMEOUT, f"no reply within {limit} ({getattr(self._config, limit):g})") from None
+            raise OutageError(Cause.TIMEOUT, f"no reply within {limit} ({getattr(self.config, limit):g})") from None
         except openai.APIStatusError as error:
             return self._rejection(error)
         except openai.APIError as error:
             reason = self._brief(str(error.__cause__ or "") or str(error))
-            raise OutageError(Cause.ENDPOINT, f"can't reach {self._config.base_url}: {reason}") from None
+            raise OutageError(Cause.ENDPOINT, f"can't reach {self.config.base_url}: {reason}") from None
         try:
             choice = json.loads(response.text)["choices"][0]
             result = read_verdict(self._without_key(choice["message"].get("content") or ""))
@@ -103,10 +103,10 @@ class Endpoint:
         detail = error.body.get("message") if isinstance(error.body, dict) else None
         message = f"HTTP {status}: {self._brief(str(detail or error.body or ''))}"
         if status == 401:
-            raise RefusedError(f"{self._config.base_url} refused {KEY_VARIABLE} ({message})") from None
+            raise RefusedError(f"{self.config.base_url} refused {KEY_VARIABLE} ({message})") from None
         if status == 404:
             raise RefusedError(
-                f"check base_url {self._config.base_url} and model {self._config.model} ({message})"
+                f"check base_url {self.config.base_url} and model {self.config.model} ({message})"
             ) from None
         if status == 429 or status >= 500 or status in _WORTH_RETRYING:
             wait = _retry_after(error.response.headers)

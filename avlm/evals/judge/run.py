@@ -1,6 +1,5 @@
 """Judges a folder: asks for the missing verdicts, writes both files and prints the scores."""
 
-import asyncio
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,14 @@ from avlm.evals.judge.config import JudgeConfig
 from avlm.evals.judge.ledger import LEDGER, Ledger, request_key
 from avlm.evals.judge.prompt import Prompt
 from avlm.evals.judge.results import DETAILS, SUMMARY, detail, summarise
-from avlm.evals.judge.session import FAILURES_IN_A_ROW, Session
+from avlm.evals.judge.session import Session
 from avlm.evals.judge.verdict import Cause, Failure, Judged, failure_without_asking
 from avlm.evals.outputs import write_json
 from avlm.evals.predictions import OPEN_ENDED, Predictions
 from avlm.evals.tables import print_table
 from avlm.runs.folder import set_aside
 
-_NOT_ASKED = Failure(Cause.ENDPOINT, "not asked, because the requests before it kept failing")
+_NOT_ASKED = Failure(Cause.ENDPOINT, "not asked, because the judge stopped early")
 _GOES_ON = "The verdicts so far are saved, and the same command asks only for the rest."
 _CAUSES_SHOWN = 5
 
@@ -38,19 +37,19 @@ def judge_folder(folder: Path, config: JudgeConfig, api_key: str) -> int:
         f"{len(set(keys.values())) - session.reused:,} verdicts to ask for, {session.reused:,} saved earlier"
     )
     try:
-        asyncio.run(session.ask_for_the_rest(config, api_key))
+        session.ask_for_the_rest(config, api_key)
     except KeyboardInterrupt:
         raise StoppedError(f"interrupted. {_GOES_ON}") from None
 
     results = {place: session.results.get(key, _NOT_ASKED) for place, key in keys.items()}
     judged = [Judged(row, failure_without_asking(row) or results[place]) for place, row in enumerate(rows)]
     failures = Counter(result.message for result in results.values() if isinstance(result, Failure))
-    if session.has_verdicts or not session.stopped_by:
+    if session.has_verdicts or not session.stop_reason:
         _publish(predictions, judged, config, prompt)
     for message, count in failures.most_common(_CAUSES_SHOWN):
-        say(f"{count:,} rows have no verdict: {message}", style="red")
-    if session.stopped_by:
-        raise StoppedError(f"gave up after {FAILURES_IN_A_ROW} failures in a row. {_GOES_ON}")
+        say(f"no verdict for {count:,} of the rows: {message}", style="red")
+    if session.stop_reason:
+        raise StoppedError(f"stopped early: {session.stop_reason}. {_GOES_ON}")
     if failures:
         say(_GOES_ON)
     return failures.total()
@@ -59,7 +58,7 @@ def judge_folder(folder: Path, config: JudgeConfig, api_key: str) -> int:
 def _keep_the_earlier_tools_verdicts(folder: Path) -> None:
     """They were paid for, and no ledger has them."""
     if not (folder / LEDGER).exists() and (files := sorted(folder.glob("llm_judge/llm_judge_*"))):
-        say(f"another judge's files were moved to {set_aside(folder, files)}")
+        say(f"earlier verdicts were moved to {set_aside(folder, files)}")
 
 
 def _publish(predictions: Predictions, judged: list[Judged], config: JudgeConfig, prompt: Prompt) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import aclosing
 from typing import Any
 
+from anyio.from_thread import start_blocking_portal
+
 from avlm.evals.judge.config import JudgeConfig
 from avlm.evals.judge.endpoint import Endpoint, OutageError
 from avlm.evals.judge.ledger import Ledger
@@ -22,10 +24,15 @@ class Session:
         self.results: dict[str, Verdict | Failure] = {key: found for key in requests if (found := ledger.get(key))}
         self.reused = len(self.results)
         self.has_verdicts = bool(self.results)
-        self.stopped_by: Failure | None = None
+        self.stop_reason: str | None = None
         self._streak = 0
 
-    async def ask_for_the_rest(self, config: JudgeConfig, api_key: str) -> None:
+    def ask_for_the_rest(self, config: JudgeConfig, api_key: str) -> None:
+        """The event loop gets a thread of its own, so that Ctrl-C never lands in the middle of it."""
+        with start_blocking_portal() as portal:
+            portal.call(self._ask_side_by_side, config, api_key)
+
+    async def _ask_side_by_side(self, config: JudgeConfig, api_key: str) -> None:
         keys = [key for key in self._requests if key not in self.results]
         queue = iter(keys)
         with Progress("judging", len(self._requests), "answers", self.reused) as progress:
@@ -41,11 +48,13 @@ class Session:
                     await asyncio.gather(*workers, return_exceptions=True)
 
     async def _work(self, queue: Iterator[str], endpoint: Endpoint, progress: Progress) -> None:
-        while not self.stopped_by and (key := next(queue, None)):
+        while not self.stop_reason and (key := next(queue, None)):
             try:
                 result, is_outage = await endpoint.judge(self._requests[key]), False
             except OutageError as error:
                 result, is_outage = error.failure, True
+                if error.wait >= endpoint.config.per_entry_timeout_seconds:
+                    self.stop_reason = "the endpoint asks for a longer wait than per_entry_timeout_seconds"
             self.results[key] = result
             progress.advance()
             if isinstance(result, Verdict):
@@ -54,4 +63,4 @@ class Session:
             elif is_outage or not self.has_verdicts:  # a judge that has worked fails on single rows for their own sake
                 self._streak += 1
                 if self._streak >= FAILURES_IN_A_ROW:
-                    self.stopped_by = result
+                    self.stop_reason = f"{FAILURES_IN_A_ROW} failures in a row"
