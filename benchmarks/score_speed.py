@@ -38,8 +38,8 @@ def write_run(folder: Path, rows: int, skill: float) -> None:
             choice = truth if model.random() < skill - group / 40 else model.choice("ABCD")
             answer = model.choice(SPELLINGS).format(choice, options[choice])
             record = {
-                "index": index, "id": f"q{index}", "class": f"class_{group:02}", "super_category": f"super_{group // 4}",
-                "fine_category": f"fine_{group // 2}", "evaluation_type": "mcq",
+                "index": index, "id": f"q{index}", "class": f"class_{group:02}", "evaluation_type": "mcq",
+                "super_category": f"super_{group // 4}", "fine_category": f"fine_{group // 2}",
                 "video-sound": f"{index // ROWS_A_CLIP}.mp4", "ground_truth": f"({truth}) {options[truth]}",
                 "prediction": answer, "inference_status": "success", "reasoning_trace": answer,
                 "conversations": [{"role": "user", "content": "<video>\n" + "\n".join(lines)}],
