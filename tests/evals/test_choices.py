@@ -28,7 +28,8 @@ MEANS_B = [
     "I think it's B.", "The answer is B given the count.", "The answer is 2 shots.", "Answer: 2 shots",
     r"The area is \boxed{A = x^2}. **Answer: B**", "A player serves. The answer is B.",
     "The ball was not returned, so the answer is B.", "It is not A. The answer is B.", "The answer is B, not A.",
-    "By my count the answer is B",
+    "By my count the answer is B", "The rally had **(B) 2 shots**.", "Sure! B.", "Assistant: B",
+    "The answer is B 2 shots", "B\u3002",
     "The answer is A. Wait, no. Final answer: B", "(A) is wrong. (B) is correct.", "I count two, so (B).",
     "(A) A forehand winner\n(B) 2 shots\n(D) red\nAnswer: B", "I counted the shots.\n\nB", "I count two.\n(B) 2 shots",
     # Wholly the option's text
@@ -46,6 +47,8 @@ MEANS_NOTHING = [
     "The answer is not B.", "I don't think the answer is B.", "(A) is wrong.", "Option A is incorrect",
     "If it landed in, the answer is B.", "(A) A forehand winner\n(B) 2 shots\n(D) red", "A\nB", "A. lob\nB. smash",
     "I can't tell from the clip.", "It could be (A), or it could be (B).", "Both (A) and (B) is correct",
+    "(A) is tempting, but (B) fits better", "(A) would need a winner. (B) would need a return.",
+    "It lies between (A) and (B).", "The player's name is B",
     # Unfinished
     "The answer is B. Wait, let me look again", "The answer is",
 ]  # fmt: skip

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 _STRICT = re.compile(r"\s*(?:\*\*)?\(([A-Za-z])\)(?:\*\*)?(?:\s|\Z)")
 _USUAL_LETTERS = "ABCDEFGH"  # for a question whose options weren't found
+_MAX_STATEMENTS = 20  # a model that loops makes thousands
 
 _PLAIN = re.compile(r"[A-Za-z0-9 .,:;()-]*")
 _WRAPPED_ANSWER = re.compile(r"<answer>\s*|\\boxed\{(?=\s*\(?[A-Za-z]\)?\s*\})", re.IGNORECASE)
@@ -44,10 +45,10 @@ _RIVAL = re.compile(
     r"(?:\([A-Za-z]\)|[A-Z](?=[ \t]*(?:$|[.,;)/?]|(?:or|and)\b)))(?! (?:is|was|are)\b)",
     re.MULTILINE,
 )
-_ALTERNATIVE = re.compile(r"\bor(?: maybe| perhaps| possibly)?(?: option)? \(?([A-Z])\b")
+_ALTERNATIVE = re.compile(r"\b(?:or(?: maybe| perhaps| possibly)?(?: option)? \(?|but (?:option |\())([A-Z])\b")
 _DISMISSED = re.compile(
     r"\)?(?:\?|[ ,:-]*(?:(?:is|was|seems|looks) )?(?:(?:incorrect|wrong|unlikely)(?: because|[.,;]|$))"
-    r"| (?:(?:is|was|does|can) ?(?:not|n.t)|can.t)\b)",
+    r"| (?:(?:is|was|does|can) ?(?:not|n.t)|can.t|could|might|says|means|would(?! be (?:the|correct)))\b)",
     re.IGNORECASE | re.MULTILINE,
 )
 _SUPPOSED = re.compile(r"\b(?:if|whether|unless|either|maybe|perhaps|might|could|unsure|suppose)\b", re.IGNORECASE)
@@ -57,7 +58,7 @@ _DENIED = re.compile(
 _SECOND_THOUGHTS = re.compile(
     r"(?:^|[.,!] |\bbut )(?:wait|hmm|on second thought|let me (?:re|check|think|look))", re.IGNORECASE | re.MULTILINE
 )
-_CONCLUSION = re.compile(r"(?:\b(?:so|thus|hence|therefore|is|be|matches),?|[:.\n])\s*(?:option )?\Z", re.IGNORECASE)
+_CONCLUSION = re.compile(r"(?:\b(?:so|thus|hence|therefore|matches),? |[.!] |[:\n])\s*(?:option )?\Z", re.IGNORECASE)
 
 
 def read_strictly(reply: str) -> str | None:
@@ -91,19 +92,19 @@ def same_words(one: str, other: str) -> bool:
 def _undecorated(text: str) -> str:
     if _PLAIN.fullmatch(text):
         return text.strip()
-    text = _LATEX_TEXT.sub(r"\1", unicodedata.normalize("NFKC", text).replace("\r\n", "\n"))
+    text = _LATEX_TEXT.sub(r"\1", unicodedata.normalize("NFKC", text).replace("\r\n", "\n").replace("\u3002", "."))
     return _DECORATION.sub("", _WRAPPED_ANSWER.sub("\nAnswer: ", text)).strip()
 
 
 def _option_spelt_out(text: str, texts: Mapping[str, str]) -> str | None:
     letters = [letter for letter, option in texts.items() if option and same_words(text, option)]
+    if not letters and text[1:2] == " " and text[0] in texts and same_words(text[2:], texts[text[0]]):
+        return text[0]
     return letters[0] if len(letters) == 1 else None
 
 
 def _without_option_texts(text: str, texts: Mapping[str, str]) -> str:
     """`B. two shots` becomes `(B)`, so that an option's own words aren't taken for doubts or letters."""
-    if (option := texts.get(text[:1])) and text[1:2] == " " and same_words(text[2:], option):
-        return f"({text[0]})"
     for marker in reversed(list(_MARKER.finditer(text))):
         option = texts.get(marker[1], "")
         end = marker.end() + len(option)
@@ -116,7 +117,7 @@ def _candidates(text: str, texts: Mapping[str, str], is_cut_off: bool) -> Iterat
     """Places where a choice may stand, the weightiest first: the last statement, the opening, the closing words."""
     stated = [(match.start(), match.end(), match[0].lower().startswith("it")) for match in _STATEMENT.finditer(text)]
     stated += [(match.start(), match.start(), False) for match in _CALLED_CORRECT.finditer(text)]
-    for start, end, is_casual in sorted(stated, reverse=True):
+    for start, end, is_casual in sorted(stated, reverse=True)[:_MAX_STATEMENTS]:
         line = text[end:].lstrip(" :\n").partition("\n")[0]
         if not is_casual and len(line) > 2 and (letter := _option_spelt_out(line, texts)):
             yield start, letter, text.index(line, end) + len(line)
@@ -130,10 +131,17 @@ def _candidates(text: str, texts: Mapping[str, str], is_cut_off: bool) -> Iterat
     if found := _letter_at(text, 0, texts):
         yield 0, *found
     elif not is_cut_off:
-        closing = text.rstrip(". ")
-        start = len(closing) - 3 if _BRACKETED.fullmatch(closing[-3:]) else closing.rfind("\n") + 1
-        if _CONCLUSION.search(closing[:start][-40:]) and (found := _letter_at(closing, start, texts)):
-            yield start, *found
+        yield from _closing_letter(text.rstrip(".! "), texts)
+
+
+def _closing_letter(text: str, texts: Mapping[str, str]) -> Iterator[tuple[int, str, int]]:
+    """A letter that ends the reply: after a conclusion, or as the only one in brackets."""
+    is_bracketed = bool(_BRACKETED.fullmatch(text[-3:]))
+    start = max(0, len(text) - (3 if is_bracketed else 1))
+    is_the_only_one = is_bracketed and len(set(_BRACKETED.findall(text))) == 1
+    concludes = (is_bracketed or text[-1:].isupper()) and _CONCLUSION.search(text[:start][-40:])
+    if (is_the_only_one or concludes) and (found := _letter_at(text, start, texts)):
+        yield start, *found
 
 
 def _letter_at(text: str, position: int, options: Mapping[str, str]) -> tuple[str, int] | None:
