@@ -1,27 +1,29 @@
 """Tables on standard output. Their cells are text, never markup."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from rich import box
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
-from rich.table import Column, Table
 
 from avlm.console import printable
 
-_WIDTH_IN_A_LOG = 200
+_Line = Sequence[str]
 
 
-def print_table(headings: Sequence[str], sections: Iterable[Sequence[Sequence[str]]]) -> None:
-    """The first column names a line, and the others hold its figures."""
-    figures = [Column(heading, justify="right", overflow="fold") for heading in headings[1:]]
-    table = Table(
-        Column(headings[0], overflow="fold"), *figures, box=box.HORIZONTALS, pad_edge=False, padding=(0, 0, 0, 1)
-    )
-    for section in sections:
-        for line in section:
-            table.add_row(*map(printable, line))
-        table.add_section()
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = _WIDTH_IN_A_LOG
-    console.print(table)
+def print_table(headings: _Line, sections: Sequence[Sequence[_Line]]) -> None:
+    """The first column names a line. Class names run to 60 letters, so one that doesn't fit goes above its figures."""
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    lines = [headings, *(line for section in sections for line in section)]
+    widths = [max(cell_len(line[column]) for line in lines if column < len(line)) for column in range(len(headings))]
+    figures_width = sum(width + 2 for width in widths[1:])
+    name_width = max(0, min(widths[0], console.width - figures_width)) if console.is_terminal else widths[0]
+    for section in ([headings], *sections):
+        for name, *figures in section:
+            label = printable(name)
+            if cell_len(label) > name_width:
+                console.print(label)
+                label = ""
+            cells = "".join(text.rjust(width + 2) for text, width in zip(figures, widths[1:], strict=False))
+            if text := (set_cell_size(label, name_width) + cells).rstrip():
+                console.print(text)
+        console.print("-" * (name_width + figures_width), style="dim")
