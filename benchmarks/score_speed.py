@@ -7,6 +7,7 @@ With Chromium and Playwright, it also times the page.
 
 import argparse
 import json
+import os
 import random
 import shutil
 import statistics
@@ -49,13 +50,15 @@ def write_run(folder: Path, rows: int, skill: float) -> None:
 
 
 def time_command(label: str, *words: object, repeats: int = 3) -> None:
-    seconds = []
+    seconds, cpu_before = [], sum(os.times()[2:4])
     for _ in range(repeats):
         started = time.monotonic()
         command = [sys.executable, "-m", "avlm", *map(str, words)]
         subprocess.run(command, env=child_environment(), check=True, capture_output=True)
         seconds.append(time.monotonic() - started)
-    print(f"{label}: {statistics.median(seconds):.1f} s (of {', '.join(f'{value:.1f}' for value in seconds)})")
+    cpu = (sum(os.times()[2:4]) - cpu_before) / repeats
+    each = ", ".join(f"{value:.1f}" for value in seconds)
+    print(f"{label}: {statistics.median(seconds):.1f} s (of {each}), {cpu:.1f} s of CPU; load {os.getloadavg()[0]:.1f}")
 
 
 def time_page(report: Path, chromium: str) -> None:
