@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.launch.site import AWKWARD, CHECKOUT, finish
+from tests.launch.site import AWKWARD, CHECKOUT, finish, script
 from tests.slurm.cluster import wait_until
 
 
@@ -53,6 +53,13 @@ def test_a_job_from_inside_an_allocation_gets_text_as_text_and_nothing_of_that_a
     assert "starts on n[1-2]" in next(site.logs.glob(f"avlm-infer-*_{job_id}_*.log")).read_text()
     assert yaml.safe_load((site.logs / "submitted_config/inference.yaml").read_text()) == site.settings
     assert (site.logs / "submitted_config/launch_local.yaml").read_text() == site.launch_file.read_text()
+
+
+def test_the_starter_script_submits_a_job(site, cluster):
+    site.launch["STAND_IN_STATUS"] = 0
+    job_id = site.run("bash", script("automodel", "sbatch_starter.sh")).stdout.split()[-1]
+    assert [node["variables"]["SLURM_JOB_ID"] for node in seen_by_nodes(site)] == [job_id, job_id]
+    wait_for_the_end(site, cluster)
 
 
 def test_scancel_ends_a_job_for_good_even_after_a_warning(site, cluster):
