@@ -94,3 +94,9 @@ def test_the_end_of_a_turn_ends_an_answer_whatever_the_generation_config_says(pr
 def test_other_models_cannot_go_without_frame_times():
     with pytest.raises(RefusedError, match="would invent times"):
         VlmPrompter(make_settings(include_video_metadata=False), *make_smolvlm())
+
+
+def test_at_a_variable_rate_the_model_is_told_each_pictures_own_time(model, processor):
+    clip = replace(SILENT, frames=SILENT.frames[:2], frame_indices=[0, 1], fps=10.0, ticks=[0, 425])
+    prompt = omni_prompter(model, processor).for_clip(clip).prompt(question_row(0, "When?"))
+    assert "42.50 seconds" in processor.tokenizer.decode(prompt.request.tokens)
