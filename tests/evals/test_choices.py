@@ -32,6 +32,14 @@ MEANS_B = [
     "The answer is B 2 shots", "B\u3002",
     "The answer is A. Wait, no. Final answer: B", "(A) is wrong. (B) is correct.", "I count two, so (B).",
     "(A) A forehand winner\n(B) 2 shots\n(D) red\nAnswer: B", "I counted the shots.\n\nB", "I count two.\n(B) 2 shots",
+    "My pick is B", "Probably B", "This corresponds to option B.", "There is no doubt the answer is B.",
+    "It does not clear the net and the answer is B.", "B<|im_end|>", "B</s>", "<b>B</b>", "→ B",
+    "B. Actually, it is short.",
+    # Beside a letter that isn't the choice
+    "The answer is B. The second best answer is A.", "The answer is B. The least likely answer is D.",
+    "The answer is B. Option A is the best answer only if it was in.", "B. (A) would be correct if it was in.",
+    "At first I thought the answer was A, but it is out, so B.", '{"answer": "B", "why": "some say the answer is A"}',
+    "Answer: B\n\nQuestion: Who served?\n(A) x\n(B) y\nAnswer: A", "I repeat it.\nQuestion: How many?\nAnswer: B",
     # Wholly the option's text
     "2 shots", "2 Shots.", "**2 shots**",
 ]  # fmt: skip
@@ -40,7 +48,8 @@ MEANS_NOTHING = [
     "", "A player wins the point.", "I think the server won", "I", "Because of the wind", "A.J. Smith won",
     "The answer is a long rally.", "Answer: A long rally", "B's serve", "Plan B", "e.g. a lob", "f(A) = 2", "X",
     "The player in lane B. He won.", "It is a winner", "12 shots", "2 shots or so, in red", "C-shaped swing",
-    "Player (A) serves first.",
+    "Player (A) serves first.", "It was won by player (A).", "A (very) long rally.", "The answer is a (forced) error",
+    "It's a, uh, long rally", "Answer with a letter, e.g. (A).",
     # Undecided, or denied
     "A or C", "(A) or (C)", "A/B", "A, B", "A and B", "(A), (B)", "Either A or B", "The answer is A or B.",
     "(B) 2 shots or (D) red", "Answer: B, or maybe D", "Maybe the answer is B", "Is it B?", "B?", "Not A", "not (B)",
@@ -49,6 +58,11 @@ MEANS_NOTHING = [
     "I can't tell from the clip.", "It could be (A), or it could be (B).", "Both (A) and (B) is correct",
     "(A) is tempting, but (B) fits better", "(A) would need a winner. (B) would need a return.",
     "It lies between (A) and (B).", "The player's name is B",
+    "We can eliminate option (A).", "(A) can be ruled out.", "Anything but (A).", "It is unlikely to be (A).", "A - B",
+    "All are plausible except (D).", "The answer is A, but it could also be B.", '{"answer": "A or B"}',
+    "Choose the best answer:\n(A) A forehand winner\n(B) 2 shots", "Initially I thought the answer is A. It is out.",
+    # Taken back
+    "A. No wait, B.", "(A) Sorry, I meant (B).", "The answer is A. Correction: B.", "A.\nActually, it is out: (B).",
     # Unfinished
     "The answer is B. Wait, let me look again", "The answer is",
 ]  # fmt: skip
@@ -67,6 +81,10 @@ def test_spellings(replies, letter):
         ("Answer: A forehand winner", OPTIONS, "A"),
         ("A", {"A": "B", "B": "A"}, "A"),
         ("C. Alcaraz", {"A": "C. Alcaraz", "B": "J. Draper", "C": "nobody"}, "A"),
+        ("C. Alcaraz wins it.", {"A": "Carlos Alcaraz", "B": "Jack Draper", "C": "nobody"}, None),
+        ("B. Draper wins it.", {"A": "Carlos Alcaraz", "B": "Jack Draper", "C": "nobody"}, "B"),
+        ("Answer:\n(A) A forehand winner\n(B) is wrong.", OPTIONS, "A"),
+        ("A (the winner) is my answer", OPTIONS, "A"),
         ("same", {"A": "same", "B": "same"}, None),
         ("-1", {"A": "1", "B": "-1"}, "B"),
         ("(E) none of these", OPTIONS, "E"),
