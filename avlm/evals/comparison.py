@@ -21,8 +21,9 @@ class _Pair(NamedTuple):
 
 def compare(ours: Sequence[Scored], baseline: Sequence[Scored], widest: float = 1) -> dict[str, Any]:
     """Ours minus the baseline's, on the rows that both have. No row can differ by more than `widest`."""
-    theirs = dict(zip(row_keys(scored.row for scored in baseline), baseline, strict=True))
-    keyed = zip(row_keys(scored.row for scored in ours), ours, strict=True)
+    our_keys, their_keys = row_keys([[scored.row for scored in run] for run in (ours, baseline)])
+    theirs = dict(zip(their_keys, baseline, strict=True))
+    keyed = zip(our_keys, ours, strict=True)
     pairs = [_Pair(scored.row, scored.value, theirs[key].value) for key, scored in keyed if key in theirs]
     return {
         "same_rows": len(pairs) == len(ours) == len(baseline),

@@ -6,7 +6,7 @@ from avlm.errors import RefusedError, RunError
 from avlm.evals.mcq.score import score_folder
 from avlm.runs.journal import Journal, JournalIndex
 from avlm.runs.merge import publish_predictions
-from tests.evals.folders import failed_record, old_record, open_record, read_json, record, start, write_run
+from tests.evals.folders import QUESTION, failed_record, old_record, open_record, read_json, record, start, write_run
 from tests.launch.site import finish
 
 COUNTS = ("total_mcq_questions", "num_infer_failed", "num_parse_failed", "num_correct", "num_incorrect")
@@ -70,6 +70,16 @@ def test_a_baseline_is_paired_by_question_whatever_its_order_and_origin(tmp_path
     assert "within noise" in printed.out
     with pytest.raises(RefusedError, match="on different rows"):
         score_folder(tmp_path / "ours", baseline=write_run(tmp_path / "other", [record(99)]))
+
+
+def test_rows_with_one_id_are_told_apart_by_their_clips_folders(tmp_path):
+    ours = [record(0, "AB"[match % 2], **{"video-sound": f"m{match}/1.mp4"}) for match in range(6)]
+    theirs = [
+        old_record(0, "AB"[match % 2], question=f"{QUESTION}\n<video>", **{"video-sound": f"/old/m{match}/1.mp4"})
+        for match in reversed(range(6))
+    ]
+    difference = scores(write_run(tmp_path / "ours", ours), baseline=write_run(tmp_path / "theirs", theirs))["baseline"]
+    assert [difference[key] for key in ("num_paired", "num_better", "num_worse")] == [6, 0, 0]
 
 
 def test_partial_predictions_are_said_to_be_and_get_another_file(tmp_path, capsys):

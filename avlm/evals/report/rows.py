@@ -59,8 +59,9 @@ class Case:
 
 def gather_cases(runs: list[Run]) -> list[Case]:
     cases: dict[Hashable, Case] = {}
+    keys = row_keys([run.predictions.rows for run in runs])
     for number, run in enumerate(runs):
-        for key, answer in zip(row_keys(run.predictions.rows), _answers(run), strict=True):
+        for key, answer in zip(keys[number], _answers(run), strict=True):
             cases.setdefault(key, Case([None] * len(runs))).answers[number] = answer
     return list(cases.values())
 
