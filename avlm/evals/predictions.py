@@ -102,6 +102,12 @@ class Predictions:
         statuses = (row.record.get("inference_status") for row in self.rows)
         if odd := [status for status in statuses if status not in (SUCCESS, FAILED)]:
             caveats.append(f"{len(odd):,} rows count as failed: their inference_status is {odd[0]!r}, not {SUCCESS}")
+        unsure = [row for row in self.rows if "finish_reason" not in row.record and not row.is_thinking]
+        if 0 < (ended := sum(map(_has_ended_a_thought, unsure))) < len(unsure):
+            caveats.append(
+                f"only {ended:,} replies end a thought with </think>. If the run had reasoning on, the other "
+                f"{len(unsure) - ended:,} were cut off, and their unfinished thoughts are scored as answers"
+            )
         return caveats
 
 
@@ -156,9 +162,13 @@ def _without_placeholders(text: str) -> str:
     return text[match.end() if match else 0 :].strip()
 
 
+def _has_ended_a_thought(row: Prediction) -> bool:
+    return "</think>" in _text(row.record.get("reasoning_trace"))
+
+
 def _mark_unfinished_thoughts(rows: list[Prediction]) -> list[Prediction]:
     """The earlier tool records no finish_reason. Where most of a run's thoughts end, one without an end was cut."""
-    ended = ["</think>" in _text(row.record.get("reasoning_trace")) for row in rows]
+    ended = [_has_ended_a_thought(row) for row in rows]
     if 2 * sum(ended) <= len(rows):
         return rows
     return [

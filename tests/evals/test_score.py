@@ -49,10 +49,13 @@ def test_the_strict_rule_reads_less_and_drops_rows_without_a_truth(tmp_path):
     assert [results[key] for key in (*COUNTS, "rule")] == [9, 1, 5, 2, 1, "strict"]
 
 
-def test_an_earlier_tools_thought_that_never_ended_is_no_answer(tmp_path):
+def test_an_earlier_tools_thought_that_never_ended_is_no_answer(tmp_path, capsys):
     ended = [old_record(number, reasoning_trace="Hm.</think>(A) the server") for number in range(2)]
     results = scores(write_run(tmp_path, [*ended, old_record(2, "So far the answer is A. Next I")]))
     assert (results["num_correct"], results["num_cut_off"]) == (2, 1)
+    assert "</think>" not in capsys.readouterr().err
+    scores(write_run(tmp_path, [ended[0], old_record(1), old_record(2)]))
+    assert "If the run had reasoning on, the other 2 were cut off" in capsys.readouterr().err
 
 
 def test_a_baseline_is_paired_by_question_whatever_its_order_and_origin(tmp_path, capsys):
