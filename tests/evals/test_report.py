@@ -159,6 +159,14 @@ def test_verdicts_on_other_answers_are_left_out_and_said_to_be(tmp_path):
     assert "1 verdicts are left out" in saved.caveats[0]
 
 
+def test_verdicts_stay_with_their_rows_where_indices_repeat_and_gaps_are_announced(tmp_path, server):
+    server.behave = lambda call: call.refuse(400) if call.candidate == "5" else call.grade()
+    judge(write_run(tmp_path, [open_record(number, text, index=0) for number, text in enumerate("295")]), server)
+    saved = read_saved(Predictions.read(tmp_path))
+    assert [getattr(result, "score", None) for _, result in saved.judged] == [2, 9, None]
+    assert saved.caveats == ["the judge failed on 1 of 3 rows, which its scores leave out"]
+
+
 def test_failures_are_grouped_by_cause_and_not_by_clip(tmp_path):
     rows = [failed_record(2 * number, f"/clips/{number}.mp4: frame {number}0 is damaged") for number in (1, 2)]
     runs = read_runs([write_run(tmp_path, [*rows, record(9, "", finish_reason="length")])], strict=False)

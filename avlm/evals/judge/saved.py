@@ -50,15 +50,15 @@ def read_saved(predictions: Predictions) -> SavedVerdicts:
     except (OSError, ValidationError):
         return SavedVerdicts(caveats=[f"{path.name} can't be read, so no verdict is shown; run `avlm judge` again"])
     is_current = file.metadata.predictions.get("sha256") == predictions.digest
-    key = "index" if all("index" in entry for entry in file.results) else "id"
-    entries = {str(entry.get(key)): entry for entry in file.results if "score" in entry}
-    if not entries or (key == "id" and len({str(row.id) for row in rows}) < len(rows)):
+    names = _telling_keys(file.results, rows)
+    entries = {tuple(str(entry[name]) for name in names): entry for entry in file.results if "score" in entry}
+    if not entries or not names:
         mean = f" Its mean score is {file.statistics.mean_score:.2f}" * is_current
         return SavedVerdicts(caveats=[f"{path.name} has no scores that can be matched to rows.{mean}".rstrip(".")])
 
     saved, stale = SavedVerdicts(judge=_describe(file.metadata)), 0
     for row in rows[: file.statistics.total_entries]:
-        entry = entries.get(str(getattr(row, key)), {})
+        entry = entries.get(_key(row, names), {})
         if failure := failure_without_asking(row):
             saved.judged.append(Judged(row, failure))
         elif is_current or not entry or _is_about(entry, row):
@@ -69,11 +69,29 @@ def read_saved(predictions: Predictions) -> SavedVerdicts:
         saved.caveats.append(
             f"{stale:,} verdicts are left out, as they may be on earlier answers; run `avlm judge` again"
         )
+    unjudged = sum(isinstance(result, Failure) and not failure_without_asking(row) for row, result in saved.judged)
+    if unjudged:
+        saved.caveats.append(
+            f"the judge failed on {unjudged:,} of {len(saved.judged):,} rows, which its scores leave out"
+        )
     if file.statistics.total_entries < len(rows):
         saved.caveats.append(
             f"only the first {file.statistics.total_entries:,} of {len(rows):,} open-ended rows were judged"
         )
     return saved
+
+
+def _telling_keys(entries: list[dict[str, Any]], rows: list[Prediction]) -> tuple[str, ...]:
+    """Ids may repeat, and so do indices in predictions that were joined from several runs."""
+    for names in (("index",), ("id",), ("index", "id")):
+        are_unique = len({_key(row, names) for row in rows}) == len(rows)
+        if are_unique and all(name in entry for entry in entries for name in names):
+            return names
+    return ()
+
+
+def _key(row: Prediction, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(str(getattr(row, name)) for name in names)
 
 
 def _describe(metadata: _Metadata) -> str:
