@@ -153,7 +153,13 @@ def test_verdicts_on_predictions_that_changed_meanwhile_are_not_published(tmp_pa
 def test_the_earlier_tools_verdicts_are_kept(tmp_path, server):
     (answers(tmp_path, "1") / "llm_judge").mkdir()
     (tmp_path / DETAILS).write_text("paid for")
-    assert scores(judge(tmp_path, server)) == [1]
+    server.behave = lambda call: call.refuse(401)
+    with pytest.raises(RefusedError):
+        judge(tmp_path, server)
+    assert (tmp_path / DETAILS).read_text() == "paid for"
+
+    server.behave = Call.grade
+    assert scores(judge(tmp_path, server)) == scores(judge(tmp_path, server)) == [1]
     assert [path.read_text() for path in tmp_path.glob(f"previous/*/{DETAILS}")] == ["paid for"]
 
 

@@ -8,9 +8,10 @@ from avlm.console import say, warn
 from avlm.errors import StoppedError
 from avlm.evals import figures
 from avlm.evals.judge.config import JudgeConfig
-from avlm.evals.judge.ledger import LEDGER, Ledger, request_key
+from avlm.evals.judge.ledger import Ledger, request_key
 from avlm.evals.judge.prompt import Prompt
 from avlm.evals.judge.results import DETAILS, SUMMARY, detail, summarise
+from avlm.evals.judge.saved import is_ours
 from avlm.evals.judge.session import Session
 from avlm.evals.judge.verdict import Cause, Failure, Judged, failure_without_asking
 from avlm.evals.outputs import write_json
@@ -30,7 +31,6 @@ def judge_folder(folder: Path, config: JudgeConfig, api_key: str) -> int:
     rows = open_ended[: config.max_llm_judge_samples]
     requests = {place: prompt.request(row) for place, row in enumerate(rows) if not failure_without_asking(row)}
     keys = {place: request_key(config.base_url, request) for place, request in requests.items()}
-    _keep_the_earlier_tools_verdicts(folder)
     session = Session({keys[place]: request for place, request in requests.items()}, Ledger(folder))
     say(
         f"{config.model} at {config.base_url} judges {len(rows):,} of {len(open_ended):,} open-ended rows: "
@@ -57,13 +57,14 @@ def judge_folder(folder: Path, config: JudgeConfig, api_key: str) -> int:
 
 def _keep_the_earlier_tools_verdicts(folder: Path) -> None:
     """They were paid for, and no ledger has them."""
-    if not (folder / LEDGER).exists() and (files := sorted(folder.glob("llm_judge/llm_judge_*"))):
-        say(f"earlier verdicts were moved to {set_aside(folder, files)}")
+    if (folder / DETAILS).exists() and not is_ours(folder / DETAILS):
+        say(f"earlier verdicts were moved to {set_aside(folder, sorted(folder.glob('llm_judge/llm_judge_*')))}")
 
 
 def _publish(predictions: Predictions, judged: list[Judged], config: JudgeConfig, prompt: Prompt) -> None:
     details, summary = detail(predictions, judged, config, prompt), summarise(judged)
     about = {key: details["metadata"][key] for key in ("model_used", "max_llm_judge_samples", "prompt", "predictions")}
+    _keep_the_earlier_tools_verdicts(predictions.folder)
     paths = [write_json(predictions, DETAILS, details), write_json(predictions, SUMMARY, summary | about)]
     if judged:
         classes = [_line(f"  {name}", tally) for name, tally in summary["per_class"].items()]

@@ -1,6 +1,7 @@
 """Reads a judge's file back, ours or the earlier tool's, and keeps only the verdicts on today's predictions."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -39,6 +40,13 @@ class SavedVerdicts:
     judged: list[Judged] = field(default_factory=list)
     judge: str | None = None  # in words; scores are comparable only if it is equal
     caveats: list[str] = field(default_factory=list)
+
+
+def is_ours(path: Path) -> bool:
+    try:
+        return _File.model_validate_json(path.read_bytes()).metadata.prompt is not None
+    except (OSError, ValidationError):
+        return False
 
 
 def read_saved(predictions: Predictions) -> SavedVerdicts:
