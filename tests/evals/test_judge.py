@@ -136,6 +136,15 @@ def test_a_server_that_dies_midway_stops_the_judge_and_loses_no_verdict(tmp_path
     assert len(server.calls) == 35
 
 
+def test_rows_that_always_fail_do_not_keep_a_rerun_from_the_rest(tmp_path, server):
+    server.behave = lambda call: call.refuse(500) if call.candidate.endswith("1") else call.grade()
+    answers(tmp_path, *(f"rally {number} {1 + number % 2}" for number in range(44)))
+    judge(tmp_path, server, max_workers=1, max_retries=1, max_llm_judge_samples=40)
+    with pytest.raises(StoppedError, match="20 failures in a row"):
+        judge(tmp_path, server, max_workers=1, max_retries=1)
+    assert read_json(tmp_path / SUMMARY)["num_success"] == 22
+
+
 def test_a_refused_key_ends_it_at_once_and_is_not_repeated(tmp_path, server):
     server.behave = lambda call: call.refuse(401, f"Incorrect key: {KEY}")
     with pytest.raises(RefusedError, match=r"Incorrect key: \$CLIENT_API_KEY"):

@@ -32,8 +32,14 @@ class Session:
         with start_blocking_portal() as portal:
             portal.call(self._ask_side_by_side, config, api_key)
 
+    def _missing(self) -> list[str]:
+        """Gaps between verdicts failed before. They go last, or they could stop every rerun before it gets on."""
+        keys = list(self._requests)
+        reached = max((place for place, key in enumerate(keys) if key in self.results), default=0)
+        return [key for key in keys[reached:] + keys[:reached] if key not in self.results]
+
     async def _ask_side_by_side(self, config: JudgeConfig, api_key: str) -> None:
-        keys = [key for key in self._requests if key not in self.results]
+        keys = self._missing()
         queue = iter(keys)
         with Progress("judging", len(self._requests), "answers", self.reused) as progress:
             async with aclosing(Endpoint(config, api_key)) as endpoint:
