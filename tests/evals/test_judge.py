@@ -56,6 +56,11 @@ def test_both_files_and_both_means(tmp_path, server):
     assert (brief["results"], brief["statistics"]["mean_score"], len(server.calls)) == ([], 8.5, 3)
 
 
+def test_a_reply_may_come_in_parts(tmp_path, server):
+    server.behave = lambda call: call.say([{"type": "thinking"}, {"type": "text", "text": '{"score": 7}'}])
+    assert scores(judge(answers(tmp_path, "1"), server)) == [7]
+
+
 def test_requests_run_side_by_side(tmp_path, server):
     together = threading.Barrier(4, timeout=60)
     server.behave = lambda call: (together.wait(), call.grade())

@@ -90,7 +90,7 @@ class Endpoint:
             raise OutageError(Cause.ENDPOINT, f"can't reach {self.config.base_url}: {reason}") from None
         try:
             choice = json.loads(response.text)["choices"][0]
-            result = read_verdict(self._without_key(choice["message"].get("content") or ""))
+            result = read_verdict(self._without_key(_text_of(choice["message"].get("content"))))
         except (ValueError, LookupError, TypeError, AttributeError):
             raise OutageError(Cause.ENDPOINT, f"not a chat completion: {self._brief(response.text)}") from None
         if isinstance(result, Failure) and choice.get("finish_reason") == "length":
@@ -121,6 +121,13 @@ class Endpoint:
 
     def _brief(self, text: str) -> str:
         return " ".join(self._without_key(text).split())[:300]
+
+
+def _text_of(content: Any) -> Any:
+    """Some servers send a list of parts, with the thinking in one of its own."""
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if part["type"] == "text")
+    return content or ""
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:
