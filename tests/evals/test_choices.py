@@ -40,6 +40,7 @@ MEANS_B = [
     "The answer is B. Option A is the best answer only if it was in.", "B. (A) would be correct if it was in.",
     "At first I thought the answer was A, but it is out, so B.", '{"answer": "B", "why": "some say the answer is A"}',
     "Answer: B\n\nQuestion: Who served?\n(A) x\n(B) y\nAnswer: A", "I repeat it.\nQuestion: How many?\nAnswer: B",
+    'Like {"answer": "A"}? Then: {"answer": "B"}', '{"answer": "A"} Wait, no. Final answer: B',
     # Wholly the option's text
     "2 shots", "2 Shots.", "**2 shots**",
 ]  # fmt: skip

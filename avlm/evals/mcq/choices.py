@@ -15,7 +15,7 @@ _DECORATION = re.compile(
     r"""</(?:answer|s|b)>|<b>(?=.*</b>)|<\|\w+\|>|\\[()\[\]]|[*_`$"“”«»{}#>→✅]|(?<!\w)['\u2018]|['\u2019](?!\w)""",
     re.IGNORECASE,
 )
-_JSON_ANSWER = re.compile(r'[{,]\s*"answer"\s*:\s*"([^"]*)"', re.IGNORECASE)
+_JSON_ANSWER = re.compile(r'(?:```\w*\s*)?\{[^{}]*?"answer"\s*:\s*"([^"]*)"[^{}]*\}[\s`]*', re.IGNORECASE)
 _NEXT_QUESTION = re.compile(r"\n(?:Question|Q) ?\d*:")  # a base model goes on to set itself another
 
 # A letter is told from a word such as "a" or "I" by its brackets, or by what follows it.
@@ -91,7 +91,7 @@ def read_choice(reply: str, options: Mapping[str, str], is_cut_off: bool = False
     """The option's capital letter. `reply` is without its thinking."""
     if (letter := read_strictly(reply)) and reply[3:].strip() in ("", options.get(letter)):
         return letter  # as fine-tuned models answer
-    if field := _JSON_ANSWER.search(reply):
+    if field := _JSON_ANSWER.fullmatch(reply):
         reply, is_cut_off = f"Answer: {field[1]}", False
     elif (more := _NEXT_QUESTION.search(reply)) and (letter := read_choice(reply[: more.start()], options)):
         return letter
