@@ -56,6 +56,11 @@ def test_both_files_and_both_means(tmp_path, server):
     assert (brief["results"], brief["statistics"]["mean_score"], len(server.calls)) == ([], 8.5, 3)
 
 
+def test_a_reply_may_come_in_parts(tmp_path, server):
+    server.behave = lambda call: call.say([{"type": "thinking"}, {"type": "text", "text": '{"score": 7}'}])
+    assert scores(judge(answers(tmp_path, "1"), server)) == [7]
+
+
 def test_requests_run_side_by_side(tmp_path, server):
     together = threading.Barrier(4, timeout=60)
     server.behave = lambda call: (together.wait(), call.grade())
@@ -136,6 +141,15 @@ def test_a_server_that_dies_midway_stops_the_judge_and_loses_no_verdict(tmp_path
     assert len(server.calls) == 35
 
 
+def test_rows_that_always_fail_do_not_keep_a_rerun_from_the_rest(tmp_path, server):
+    server.behave = lambda call: call.refuse(500) if call.candidate.endswith("1") else call.grade()
+    answers(tmp_path, *(f"rally {number} {1 + number % 2}" for number in range(44)))
+    judge(tmp_path, server, max_workers=1, max_retries=1, max_llm_judge_samples=40)
+    with pytest.raises(StoppedError, match="20 failures in a row"):
+        judge(tmp_path, server, max_workers=1, max_retries=1)
+    assert read_json(tmp_path / SUMMARY)["num_success"] == 22
+
+
 def test_a_refused_key_ends_it_at_once_and_is_not_repeated(tmp_path, server):
     server.behave = lambda call: call.refuse(401, f"Incorrect key: {KEY}")
     with pytest.raises(RefusedError, match=r"Incorrect key: \$CLIENT_API_KEY"):
@@ -153,7 +167,13 @@ def test_verdicts_on_predictions_that_changed_meanwhile_are_not_published(tmp_pa
 def test_the_earlier_tools_verdicts_are_kept(tmp_path, server):
     (answers(tmp_path, "1") / "llm_judge").mkdir()
     (tmp_path / DETAILS).write_text("paid for")
-    assert scores(judge(tmp_path, server)) == [1]
+    server.behave = lambda call: call.refuse(401)
+    with pytest.raises(RefusedError):
+        judge(tmp_path, server)
+    assert (tmp_path / DETAILS).read_text() == "paid for"
+
+    server.behave = Call.grade
+    assert scores(judge(tmp_path, server)) == scores(judge(tmp_path, server)) == [1]
     assert [path.read_text() for path in tmp_path.glob(f"previous/*/{DETAILS}")] == ["paid for"]
 
 

@@ -6,7 +6,7 @@ from avlm.errors import RefusedError, RunError
 from avlm.evals.mcq.score import score_folder
 from avlm.runs.journal import Journal, JournalIndex
 from avlm.runs.merge import publish_predictions
-from tests.evals.folders import failed_record, old_record, open_record, read_json, record, start, write_run
+from tests.evals.folders import QUESTION, failed_record, old_record, open_record, read_json, record, start, write_run
 from tests.launch.site import finish
 
 COUNTS = ("total_mcq_questions", "num_infer_failed", "num_parse_failed", "num_correct", "num_incorrect")
@@ -49,10 +49,13 @@ def test_the_strict_rule_reads_less_and_drops_rows_without_a_truth(tmp_path):
     assert [results[key] for key in (*COUNTS, "rule")] == [9, 1, 5, 2, 1, "strict"]
 
 
-def test_an_earlier_tools_thought_that_never_ended_is_no_answer(tmp_path):
+def test_an_earlier_tools_thought_that_never_ended_is_no_answer(tmp_path, capsys):
     ended = [old_record(number, reasoning_trace="Hm.</think>(A) the server") for number in range(2)]
     results = scores(write_run(tmp_path, [*ended, old_record(2, "So far the answer is A. Next I")]))
     assert (results["num_correct"], results["num_cut_off"]) == (2, 1)
+    assert "</think>" not in capsys.readouterr().err
+    scores(write_run(tmp_path, [ended[0], old_record(1), old_record(2)]))
+    assert "If the run had reasoning on, the other 2 were cut off" in capsys.readouterr().err
 
 
 def test_a_baseline_is_paired_by_question_whatever_its_order_and_origin(tmp_path, capsys):
@@ -70,6 +73,16 @@ def test_a_baseline_is_paired_by_question_whatever_its_order_and_origin(tmp_path
     assert "within noise" in printed.out
     with pytest.raises(RefusedError, match="on different rows"):
         score_folder(tmp_path / "ours", baseline=write_run(tmp_path / "other", [record(99)]))
+
+
+def test_rows_with_one_id_are_told_apart_by_their_clips_folders(tmp_path):
+    ours = [record(0, "AB"[match % 2], **{"video-sound": f"m{match}/1.mp4"}) for match in range(6)]
+    theirs = [
+        old_record(0, "AB"[match % 2], question=f"{QUESTION}\n<video>", **{"video-sound": f"/old/m{match}/1.mp4"})
+        for match in reversed(range(6))
+    ]
+    difference = scores(write_run(tmp_path / "ours", ours), baseline=write_run(tmp_path / "theirs", theirs))["baseline"]
+    assert [difference[key] for key in ("num_paired", "num_better", "num_worse")] == [6, 0, 0]
 
 
 def test_partial_predictions_are_said_to_be_and_get_another_file(tmp_path, capsys):
