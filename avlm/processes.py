@@ -2,7 +2,9 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
+from typing import Any
 
 
 def child_environment(**variables: str) -> dict[str, str]:
@@ -30,3 +32,21 @@ def interrupt_on_signals() -> None:
 
     for number in numbers:
         signal.signal(number, interrupt)
+    repeat_lost_interrupts()
+
+
+def repeat_lost_interrupts() -> None:
+    """Python drops an interrupt that lands in a `__del__` or a weak reference's callback. This raises it again."""
+    sys.unraisablehook = _raise_interrupt_soon
+
+
+def _raise_interrupt_soon(lost: Any) -> None:
+    if not issubclass(kind := lost.exc_type, KeyboardInterrupt):
+        sys.__unraisablehook__(lost)
+        return
+
+    def interrupt(*_: object) -> None:
+        raise kind
+
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, 0.01)

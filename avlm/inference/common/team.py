@@ -20,6 +20,7 @@ import torch.distributed as dist
 
 from avlm.config.rank_environment import RankEnvironment
 from avlm.errors import NO_ROOM, ExitStatus, RunError, StoppedError
+from avlm.processes import repeat_lost_interrupts
 from avlm.runs.result import Result
 from avlm.runs.summary import Summary
 
@@ -102,6 +103,7 @@ class Team:
         """Every rank gets rank 0's summary, or the first refusal or stop that any rank met."""
         if self.place.under_torchrun:
             signal.signal(signal.SIGUSR2, self._interrupt)
+            repeat_lost_interrupts()
         watcher = threading.Thread(target=self._watch, name="team", daemon=True)
         watcher.start()
         try:
