@@ -16,6 +16,7 @@ _BOOTSTRAP_VARIABLES = (
     "AUTOMODEL_*", "MEGATRON_BRIDGE_*", "MB_BRIDGE_*", "SKIP_UV_SYNC", "SKIP_VLM_INFERENCE_DEPS", "AVLM_RUN_COMMIT",
     "AVLM_USE_WORKTREE_MB_BRIDGE_OVERLAY",
 )  # fmt: skip
+BRIDGE_ROOT, BRIDGE_BOOTSTRAP = "MEGATRON_BRIDGE_ROOT", "MEGATRON_BRIDGE_GIT_BOOTSTRAP"
 
 
 def setting_variables() -> dict[str, str]:
@@ -40,10 +41,24 @@ def base_folder() -> Path:
 
 
 def local_files_only() -> bool:
-    return os.environ.get("LOCAL_FILES_ONLY", "").lower() in ("1", "true", "yes", "on")
+    return is_on("LOCAL_FILES_ONLY")
+
+
+def is_on(name: str) -> bool:
+    return os.environ.get(name, "").lower() in ("1", "true", "yes", "on")
+
+
+def folder_in(name: str) -> Path | None:
+    value = os.environ.get(name)
+    return base_folder() / os.path.expanduser(value) if value else None  # noqa: PTH111 (it leaves an unknown ~user)
 
 
 def mention_bootstrap_variables() -> None:
-    unused = sorted(name for pattern in _BOOTSTRAP_VARIABLES for name in fnmatch.filter(os.environ, pattern))
-    if unused:
+    names = {name for pattern in _BOOTSTRAP_VARIABLES for name in fnmatch.filter(os.environ, pattern)}
+    if unused := sorted(names - {BRIDGE_ROOT, BRIDGE_BOOTSTRAP}):
         say(f"note: avlm installs no training stack, so it has no use for {', '.join(unused)}")
+
+
+def mention_bridge_variables() -> None:
+    if names := [name for name in (BRIDGE_ROOT, BRIDGE_BOOTSTRAP) if os.environ.get(name)]:
+        say(f"note: only engine megatron uses {' and '.join(names)}")

@@ -46,6 +46,8 @@ def resolve_settings(config: str | os.PathLike[str] | None, overrides: Sequence[
 
     settings = _validate(_with_absolute_paths(values), sources)
     _check_combination(settings)
+    if settings.engine != "megatron":
+        environment.mention_bridge_variables()
     return settings
 
 
@@ -117,10 +119,10 @@ def _validate(values: dict[str, Any], sources: dict[str, str]) -> Settings:
 
 
 def _check_combination(settings: Settings) -> None:
-    if settings.engine == "megatron":
-        raise RefusedError(f"{settings.cite('engine')} is not available in this version; use fast or plain")
-    if (key := wants_split(settings)) and (settings.model_name not in OMNI_LOADERS or settings.engine != "fast"):
-        raise RefusedError(f"{settings.cite(key)}: only Nemotron Omni on engine fast can be split over ranks")
+    if settings.engine == "megatron" and settings.model_name not in OMNI_LOADERS:
+        raise RefusedError(f"{settings.cite('engine')} runs only Nemotron Omni, not {settings.cite('model_name')}")
+    if (key := wants_split(settings)) and (settings.model_name not in OMNI_LOADERS or settings.engine == "plain"):
+        raise RefusedError(f"{settings.cite(key)}: only Nemotron Omni on engine fast or megatron can be split")
     if settings.trust_remote_code and settings.engine != "plain":
         raise RefusedError(f"{settings.cite('trust_remote_code')} needs engine: plain")
     if settings.vision_projector_activation != "relu2" and (
@@ -129,7 +131,7 @@ def _check_combination(settings: Settings) -> None:
         raise RefusedError(f"{settings.cite('vision_projector_activation')} is for Nemotron Omni without remote code")
     if settings.is_fsdp is not None and settings.model_name != "nemotron_omni_mbridge":
         warn(f"{settings.cite('is_fsdp')} has no effect: it describes Megatron checkpoints")
-    if settings.batch_size and settings.engine == "plain":
-        warn(f"{settings.cite('batch_size')} has no effect: engine plain answers one row at a time")
+    if settings.batch_size and settings.engine != "fast":
+        warn(f"{settings.cite('batch_size')} has no effect: engine {settings.engine} answers one row at a time")
     if settings.max_inference_samples_seed >= 0 and not settings.max_inference_samples:
         warn(f"{settings.cite('max_inference_samples_seed')} has no effect without max_inference_samples")

@@ -63,12 +63,19 @@ class Replica:
     @contextmanager
     def leading(self, layout: object, embeddings: torch.Tensor) -> Iterator[None]:
         """Around the layers of a pass, on the first rank."""
+        with self.telling((layout, embeddings.shape)):
+            if self.size > 1:
+                dist.broadcast(embeddings, 0)
+            yield
+
+    @contextmanager
+    def telling(self, message: object) -> Iterator[None]:
+        """Around work that the other ranks join when they get the message, on the first rank."""
         if self.size == 1:
             yield
             return
         with self.in_pass():
-            self._broadcast((layout, embeddings.shape))
-            dist.broadcast(embeddings, 0)
+            self._broadcast(message)
             yield
 
     @contextmanager
@@ -84,11 +91,15 @@ class Replica:
 
     def passes(self, like: torch.Tensor) -> Iterator[tuple[Any, torch.Tensor]]:
         """Each pass's layout and embeddings, on the other ranks."""
-        while message := self._broadcast(None):
-            layout, shape = message
+        for layout, shape in self.messages():
             embeddings = like.new_empty(shape)
             dist.broadcast(embeddings, 0)
             yield layout, embeddings
+
+    def messages(self) -> Iterator[Any]:
+        """What the first rank tells, on the other ranks."""
+        while message := self._broadcast(None):
+            yield message
 
     def _broadcast(self, message: Any) -> Any:
         box = [message]

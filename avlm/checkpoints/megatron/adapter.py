@@ -25,7 +25,7 @@ def read_bridge_adapter(iteration: Iteration, config: Any, weights: WeightMap) -
     factors: dict[str, list[Named]] = {"in": [], "out": []}
     plain: list[Named] = []  # router biases and batch-norm statistics, which training changes too
     tensors = {without_wrappers(key): tensor for key, tensor in open_chunks(iteration).items()}
-    _require_listed_tensors(iteration, set(tensors))
+    require_listed_tensors(iteration, set(tensors))
     for key, tensor in tensors.items():
         if omni_names.UNUSED.search(key):
             continue
@@ -69,7 +69,7 @@ def _read_alpha(iteration: Iteration) -> float:
     return peft["alpha"]
 
 
-def _require_listed_tensors(iteration: Iteration, keys: set[str]) -> None:
+def require_listed_tensors(iteration: Iteration, keys: set[str]) -> None:
     """Without this, a module whose trained tensors were lost would pass for one that was never trained."""
     stored = {hub_name(_MAMBA_SECTION.sub("", key)) for key in keys}
     lost = []

@@ -17,6 +17,8 @@ BUILT_IN = (*OMNI_LOADERS, "hf_vlm")
 
 def find_loader(settings: Settings) -> "Loader":
     name = settings.model_name
+    if settings.engine == "megatron":
+        return import_module(f"{__name__}.megatron.loader").load
     if name in BUILT_IN:
         return import_module(f"{__name__}.{name}").load
     plug_ins = entry_points(group=ENTRY_POINT_GROUP)

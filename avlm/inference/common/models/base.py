@@ -57,13 +57,16 @@ def decoding_for(settings: Settings, model: Any) -> Decoding:
     )
 
 
+def generate_only_option(model: Any) -> str | None:
+    return next((option for option in _GENERATE_ONLY_OPTIONS if getattr(model.generation_config, option, None)), None)
+
+
 def runs_plain(settings: Settings, model: Any, obstacle: str | None) -> bool:
     """Whether to use the plain engine. Falling back to it is never silent."""
     if settings.engine == "plain":
         return True
-    for option in _GENERATE_ONLY_OPTIONS:
-        if getattr(model.generation_config, option, None):
-            obstacle = obstacle or f"its generation config sets {option}"
+    if option := generate_only_option(model):
+        obstacle = obstacle or f"its generation config sets {option}"
     if obstacle and (key := wants_split(settings)):
         raise RefusedError(f"{settings.cite(key)} needs the fast engine, which can't run this model, as {obstacle}")
     if obstacle:

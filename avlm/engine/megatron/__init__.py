@@ -1,0 +1,1 @@
+"""Answers with Megatron's own model, in Megatron's own arithmetic."""

@@ -1,0 +1,81 @@
+"""All that we change in Megatron-Bridge 0.8.0 and megatron-core 0.21.0, each with its reason."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from megatron.bridge.models.nemotron_omni.nemotron_omni_provider import NEMOTRON_OMNI_EXPANDED_SEQUENCE_CONTRACT
+from megatron.bridge.training import checkpointing
+from megatron.bridge.utils.instantiate_utils import InstantiationException
+
+from avlm.checkpoints.megatron.index import Iteration
+
+CONFIG_ERRORS = (AssertionError, InstantiationException, ValueError)  # how the two reject a config
+_WRAPPER_OF_0_5 = "llava_model."
+
+
+def config_overrides(base: Iteration, dtype: torch.dtype) -> dict[str, Any]:
+    """Beyond those of `load_megatron_model`, which turns off pipeline, context and sequence parallelism."""
+    overrides = {
+        # Bridge 0.8 has no argument for the dtype.
+        "bf16": dtype == torch.bfloat16,
+        "fp16": dtype == torch.float16,
+        **dict.fromkeys(("params_dtype", "pipeline_dtype", "autocast_dtype"), dtype),
+        # Bridge 0.8 keeps training's limits on an expert's tokens, and would drop those beyond them.
+        "moe_expert_capacity_factor": None,
+        "moe_pad_expert_input_to_capacity": False,
+        # It also keeps training's ways to go faster, which need DeepEP, Apex or sequence parallelism.
+        "moe_token_dispatcher_type": "alltoall",
+        "moe_shared_expert_overlap": False,
+        "gradient_accumulation_fusion": False,
+        "tp_comm_overlap": False,
+        # Bridge 0.5 saves true by default. False places frames as the published model and the other engines do.
+        "radio_interpolate_only_cpe": False,
+    }
+    if base.is_from_bridge_0_5:
+        # Bridge 0.8 refuses a config from 0.5, whose model has the same weights inside one more module.
+        overrides["nemotron_omni_contract"] = NEMOTRON_OMNI_EXPANDED_SEQUENCE_CONTRACT
+    return overrides
+
+
+def key_prefix(iteration: Iteration) -> str:
+    """Bridge 0.8 doesn't look for tensors under the name of the module that 0.5 put around the model."""
+    return _WRAPPER_OF_0_5 if iteration.is_from_bridge_0_5 else ""
+
+
+def fsdp_name(name: str, iteration: Iteration) -> str:
+    """megatron-core 0.21 renamed the convolution's parameters, and maps the old names only for torch_dist."""
+    name = name.replace(".conv1d_", ".conv1d.") if iteration.is_from_bridge_0_5 else name
+    return key_prefix(iteration) + name
+
+
+def peft_overrides(saved: dict[str, Any]) -> dict[str, Any]:
+    """Bridge 0.5's targets name that module too. And an adapter takes the run's dtype, as its base does."""
+    lists = [key for key in ("target_modules", "exclude_modules") if saved.get(key)]
+    return {key: [name.replace(_WRAPPER_OF_0_5, "") for name in saved[key]] for key in lists} | {"lora_dtype": None}
+
+
+def building_only() -> AbstractContextManager[object]:
+    """Bridge 0.8's `load_megatron_model` reads only torch_dist, and only prints what doesn't fit. We load after it."""
+    return patch.object(checkpointing, "_load_model_weights_from_checkpoint")
+
+
+@contextmanager
+def asking_for(model: Any, choose: Callable[[dict[str, Any]], dict[str, Any]]) -> Iterator[None]:
+    """Bridge 0.8 asks a torch_dist checkpoint for a fixed set of keys, which adapters and files from 0.5 lack."""
+    describe_all = model.sharded_state_dict
+    with patch.object(model, "sharded_state_dict", lambda **options: choose(describe_all(**options))):
+        yield
+
+
+def prepare_for_inference(model: Any, projector: str) -> None:
+    if model.sound_model is not None:
+        # Bridge 0.8 drops the embedding of the last, masked mel frame, for which the processor's prompt has a place.
+        model.sound_model.config.sound_pad_to_clip_duration = True
+    if projector == "relu":  # as stock Bridge 0.5 trained it; 0.8 has no setting for that
+        model.vision_projection.encoder.activation_func = torch.nn.functional.relu
+    # megatron-core 0.21 caches -exp(A_log) for decoding when it leaves training mode, so that must follow all loading.
+    model.train()
+    model.eval()

@@ -1,0 +1,110 @@
+"""Nemotron Omni in Megatron-Bridge, behind the prompts that the other engines have."""
+
+import atexit
+import os
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from avlm.checkpoints import omni_names
+from avlm.checkpoints.megatron.adapter import require_listed_tensors
+from avlm.checkpoints.megatron.chunks import open_chunks
+from avlm.checkpoints.megatron.index import Iteration
+from avlm.checkpoints.megatron.layout import Layout
+from avlm.checkpoints.megatron.names import without_wrappers
+from avlm.checkpoints.weight_map import WeightMap
+from avlm.config.parallelism import Split, choose_split, wants_split
+from avlm.config.settings import Settings
+from avlm.engine.jobs import Engine, LogitsObserver
+from avlm.engine.megatron.engine import MegatronEngine, follow
+from avlm.errors import ExitStatus, RefusedError
+from avlm.inference.common.models import omni_setup
+from avlm.inference.common.models.base import LoadedModel, Placement, decoding_for, generate_only_option
+from avlm.inference.common.models.megatron.locate import import_bridge
+from avlm.inference.common.models.omni_model import empty_model
+from avlm.inference.common.models.omni_prompts import OmniPrompter
+from avlm.inference.common.models.omni_weights import plan_weights
+from avlm.inference.common.models.sources import ModelSources
+
+
+def load(settings: Settings, sources: ModelSources, placement: Placement) -> LoadedModel:
+    base, adapter, replica = _base_of(settings, sources), sources.megatron_adapter, placement.replica
+    video = omni_setup.read_video_settings(sources)
+    if video.temporal_size == 1:
+        raise RefusedError(f"{settings.cite('engine')} doesn't run models of temporal size 1; use engine fast")
+    config = omni_setup.build_config(sources.config_folder)
+    processor = omni_setup.build_processor(sources, config, video)
+    split = choose_split(settings, config.text_config, replica.size, replica.rank)
+    twin = empty_model(config, video.temporal_size, placement.dtype)  # it has no weights, and only describes the model
+    twin.generation_config = omni_setup.build_generation_config(sources, config, processor.tokenizer)
+    if option := generate_only_option(twin):
+        raise RefusedError(f"the model's generation config sets {option}, which only engine plain knows")
+    prompter = OmniPrompter(settings, twin, processor, raw_frames=False)
+    details = video.details | _check_files(sources, config, twin)
+    details |= {"split": str(split)} if wants_split(settings) else {}
+
+    details["Megatron"] = import_bridge()
+    from avlm.engine.megatron.runner import OmniRunner
+    from avlm.inference.common.models.megatron.model import build_model
+
+    _require_megatrons_device(settings, placement.device)
+    with _as_megatrons_world(placement, split):
+        model = build_model(base, adapter, split, placement.dtype, settings.vision_projector_activation)
+    runner = OmniRunner(model, config.text_config.vocab_size, placement.device)
+
+    def start_engine(observer: LogitsObserver | None = None) -> Engine:
+        return MegatronEngine(runner, replica, decoding_for(settings, twin), observer)
+
+    return LoadedModel(prompter, start_engine, details, follow=lambda: follow(runner, replica))
+
+
+def _base_of(settings: Settings, sources: ModelSources) -> Iteration:
+    if sources.checkpoint.megatron is None or (sources.adapter and sources.megatron_adapter is None):
+        key = "adapter_path" if sources.checkpoint.megatron else "model_path"
+        raise RefusedError(f"engine megatron runs what Megatron-Bridge saved, which {settings.cite(key)} is not")
+    return sources.checkpoint.megatron
+
+
+def _check_files(sources: ModelSources, config: Any, twin: Any) -> dict[str, str]:
+    """Bridge would notice neither a config that describes another model, nor a tensor with a part missing."""
+    base = replace(sources, adapter=None, megatron_adapter=None)
+    details = plan_weights(base, config, WeightMap(twin, omni_names.model_names)).details
+    if adapter := sources.megatron_adapter:
+        Layout(adapter, config)
+        require_listed_tensors(adapter, set(map(without_wrappers, open_chunks(adapter))))
+        details |= {"adapter format": f"Megatron {adapter.format}", "adapter": "live, not merged"}
+    return details
+
+
+def _require_megatrons_device(settings: Settings, device: torch.device) -> None:
+    """Megatron has no setting for it, and always takes torch's current GPU."""
+    try:
+        taken = torch.device(torch.cuda.current_device())
+    except (AssertionError, RuntimeError):
+        taken = None
+    if taken != device:
+        raise RefusedError(f"{settings.cite('engine')} needs a GPU, and this rank runs on {device}")
+
+
+@contextmanager
+def _as_megatrons_world(placement: Placement, split: Split) -> Iterator[None]:
+    """Each replica is a world of its own, so no exchange of Megatron's makes one replica wait for another."""
+    replica = placement.replica
+    replica.connect(split)
+    if not dist.is_initialized():
+        backend = "cpu:gloo,cuda:nccl" if placement.device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    try:
+        yield
+    except Exception as error:
+        if replica.size == 1 or isinstance(error, RefusedError):  # all ranks refuse together
+            raise
+        traceback.print_exc()
+        os._exit(ExitStatus.CRASHED)  # the others wait inside an exchange, where any orderly end would hang
+    replica.begin()
