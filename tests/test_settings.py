@@ -88,8 +88,8 @@ def test_values_as_people_type_them(resolve, encoding):
         ("data_path: again", "line 3: not valid YAML: data_path is set twice"),
         ("resize: [", "not valid YAML"),
         ("trust_remote_code: true", "needs engine: plain"),
-        ("engine: megatron", "not available"),
-        ("engine: plain\nexpert_model_parallel_size: 2", "only Nemotron Omni on engine fast can be split"),
+        ("engine: megatron\nmodel_name: hf_vlm", "runs only Nemotron Omni"),
+        ("engine: plain\nexpert_model_parallel_size: 2", "only Nemotron Omni on engine fast or megatron can be split"),
     ],
 )
 def test_bad_settings_are_refused_with_their_cause(resolve, text, message):

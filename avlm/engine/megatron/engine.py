@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import torch
 
 from avlm.engine.devices import breaks_the_device, inference
-from avlm.engine.jobs import NON_FINITE, ClipJob, Decoding, Feed, LogitsObserver, Outcome, Request, finish_reason
+from avlm.engine.jobs import NON_FINITE, Decoding, Feed, LogitsObserver, Outcome, Request, finish_reason
 from avlm.engine.replica import Replica
 from avlm.engine.sampler import NO_TOKEN, Sampler
 from avlm.errors import RowError, describe
@@ -37,7 +37,7 @@ class MegatronEngine:
             for request in job.requests:
                 try:
                     if embeddings is None:
-                        embeddings = self._encode(job)
+                        embeddings = self._call("encode", job.media)
                     outcome = self._generate(request, embeddings)
                 except Exception as error:
                     if breaks_the_device(error):
@@ -45,14 +45,8 @@ class MegatronEngine:
                     outcome = Outcome(request.index, error=describe(error))
                 yield outcome
 
-    def _encode(self, job: ClipJob) -> dict[int, int]:
-        # An error within a call crashes a split replica, so what can be foreseen fails outside it.
-        if "input_features_mask" in job.media and not job.media["input_features_mask"].any():
-            raise RowError("the sound track is shorter than one mel frame")
-        return self._call("encode", job.media)
-
     def _generate(self, request: Request, embeddings: Mapping[int, int]) -> Outcome:
-        for placeholder, count in embeddings.items():
+        for placeholder, count in embeddings.items():  # here, as an error within a call crashes a split replica
             if count != (places := int((request.tokens == placeholder).sum())):
                 raise RowError(f"Megatron's encoders gave {count} embeddings for {places} placeholder tokens")
         logits = self._call("prefill", torch.from_numpy(request.tokens), self._decoding.max_new_tokens)

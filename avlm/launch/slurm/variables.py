@@ -31,6 +31,7 @@ def job_variables(launch: Launch, scratch: Path, is_batch: bool) -> dict[str, st
     """Defaults, each of which the user's own value replaces. `scratch` is on a node's own disk."""
     offline = next((os.environ[name] for name in _OFFLINE if os.environ.get(name)), "1")
     defaults = {
+        "CACHE_DIR": str(launch.cache_dir),
         "HF_HOME": str(launch.cache_dir / "huggingface"),
         "XDG_CACHE_HOME": str(launch.cache_dir),
         **dict.fromkeys(_OFFLINE, offline),

@@ -1,0 +1,91 @@
+"""Runs the same rows on engine megatron and on the fast engine, and compares their logits."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from contextlib import closing
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+
+import avlm
+from avlm.config.resolve import CHECKOUT_ROOT
+from avlm.engine.hybrid.runner import HybridRunner
+from tests.support.forked_ranks import Launcher
+from tests.support.inputs import make_settings, read_rows
+
+RECORD_TO = "AVLM_TEST_RECORD_TO"
+TOLERANCE = 5e-3  # Megatron's vision tower has the tanh form of GELU
+HANG_SECONDS = 600
+TP, EP, ETP = "tensor_model_parallel_size", "expert_model_parallel_size", "expert_tensor_parallel_size"
+
+
+class LogitsFiles:
+    def __init__(self, folder):
+        self._folder, self._steps = folder, Counter()
+
+    def __call__(self, index, logits):
+        torch.save(logits.float().clone(), self._folder / f"{index}-{self._steps[index]}.pt")
+        self._steps[index] += 1
+
+
+class Run:
+    """A run's folder. Each way to start it returns the run."""
+
+    def __init__(self, folder, values):
+        folder.mkdir(exist_ok=True)
+        self.folder, self.values = folder, values | {"base_output_dir": folder}
+
+    def on_the_fast_engine(self):
+        launch, observer = HybridRunner.launch, LogitsFiles(self.folder)
+
+        def launch_observed(runner, plan):
+            runner._observer = observer
+            return launch(runner, plan)
+
+        with patch.object(HybridRunner, "launch", launch_observed):
+            avlm.run(**self.values)
+        return self
+
+    def on_megatron(self, ranks=1, status=0, prepare=None, **changes):
+        """In ranks that are forked with Bridge imported, which saves most of a run's time."""
+        settings = make_settings(**self.values | {"engine": "megatron"} | changes)
+        prepare = prepare or partial(import_module, "tests.megatron.recording")
+        with closing(Launcher()) as launcher:
+            assert launcher.start(settings, ranks, prepare, **{RECORD_TO: self.folder}).finish() == [status] * ranks
+        return self
+
+    def by_command(self, *command, **changes):
+        options = [f"--set={key}={value}" for key, value in (self.values | changes).items()]
+        path = os.pathsep.join(map(str, [Path(__file__).parent / "site", CHECKOUT_ROOT]))
+        variables = os.environ | {"PYTHONPATH": path, RECORD_TO: str(self.folder)}
+        subprocess.run(
+            [sys.executable, "-m", "avlm", *command, *options], env=variables, check=True, timeout=HANG_SECONDS
+        )
+        return self
+
+    @property
+    def records(self):
+        return read_rows(self.folder / "infer/predictions.jsonl")
+
+    def logits(self, record):
+        steps = range(record["generated_tokens"])
+        return torch.stack([torch.load(self.folder / f"{record['index']}-{step}.pt") for step in steps])
+
+    def noted(self, kind, rank=0):
+        lines = map(str.split, (self.folder / f"rank{rank}.log").read_text().splitlines())
+        return [int(number) for name, number in lines if name == kind]
+
+
+def largest_gap(run, other):
+    """Over every step of every answered row. The records must be the same."""
+    assert run.records == other.records
+    answered = [record for record in run.records if record["error"] is None]
+    assert sum(record["generated_tokens"] for record in answered) >= 3 * len(answered) > 0
+    gap = max(float((run.logits(record) - other.logits(record)).abs().max()) for record in answered)
+    print(f"largest gap between logits: {gap:.1e}")
+    return gap

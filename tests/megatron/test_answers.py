@@ -1,0 +1,66 @@
+"""Megatron's cached logits against the fast engine's, at every step."""
+
+import pytest
+
+from tests.megatron.conftest import BASE
+from tests.megatron.runs import EP, ETP, TOLERANCE, TP, largest_gap
+
+SPREAD = {"fsdp_sharding_strategy": "optim_grads_params"}
+
+
+@pytest.mark.parametrize(
+    ("base", "adapter"),
+    [(BASE, "b08_dist_loraall_tp2ep2etp1"), ("b08_fsdp_base_tp2ep1etp1", "b08_fsdp_loraall_tp1ep2etp1")],
+)
+def test_avlm_run_with_a_live_adapter_at_tp_2_and_ep_2(new_run, base, adapter):
+    run = new_run("megatron", base, adapter).by_command("run", engine="megatron", max_restarts=0, **{TP: 2, EP: 2})
+    assert largest_gap(run, new_run("fast", base, adapter).on_the_fast_engine()) < TOLERANCE
+    assert run.noted("tokens", rank=1) == run.noted("tokens", rank=0)
+
+
+@pytest.mark.parametrize(
+    ("base", "adapter", "ranks", "split"),
+    [
+        ("b05_dist_base_tp2ep2etp1", "b05_dist_lora_tp2ep2etp1", 1, {}),
+        ("b05_dist_base_tp2ep2etp1", "b05_fsdp_lora_tp2ep2etp1", 2, {TP: 2}),
+        ("b05_fsdp_base_tp2ep2etp1_dp2", "b05_fsdp_lora_tp2ep2etp1", 1, {}),
+        ("b05_fsdp_base_tp1ep2etp1_split", "b05_fsdp_lora_tp1ep2etp1", 2, SPREAD),
+        ("b08_fsdp_base_tp1ep2etp1_master", "b08_dist_loraexp_tp1ep2etp1", 2, {EP: 2}),
+        ("b08_fsdp_base_tp2ep1etp1", "b08_fsdp_loraall_tp1ep2etp1", 2, {TP: 2, ETP: 2}),
+        (BASE, "b08_dist_loraall_tp2ep2etp1", 4, {EP: 2, ETP: 2}),
+        (BASE, "b08_dist_loraall_tp2ep2etp1", 4, SPREAD),
+    ],
+)
+def test_any_save_loads_at_any_split(new_run, base, adapter, ranks, split):
+    run = new_run("megatron", base, adapter).on_megatron(ranks, **split)
+    assert largest_gap(run, new_run("fast", base, adapter).on_the_fast_engine()) < TOLERANCE
+
+
+def test_encoders_run_once_a_clip_and_a_new_token_costs_one_step(new_run):
+    run = new_run("megatron").on_megatron()
+    assert (len(run.noted("vision")), len(run.noted("sound"))) == (3, 2)
+    expected = [[record["prompt_tokens"], *[1] * (record["generated_tokens"] - 1)] for record in run.records]
+    assert sorted(run.noted("tokens")) == sorted(length for passes in expected for length in passes)
+    assert largest_gap(run, new_run("fast").on_the_fast_engine()) < TOLERANCE
+
+
+def test_a_split_rank_holds_only_its_share(new_run):
+    whole = new_run("whole", max_inference_samples=1).on_megatron().noted("weights")
+    assert new_run("split", max_inference_samples=1).on_megatron(2, **SPREAD).noted("weights") < whole
+
+
+def test_settings_that_change_answers_are_followed(new_run):
+    changes = {"vision_projector_activation": "relu", "repetition_penalty": 1.7, "no_repeat_ngram_size": 1}
+    fast = new_run("fast", **changes).on_the_fast_engine()
+    assert largest_gap(new_run("megatron", **changes).on_megatron(), fast) < TOLERANCE
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 0.5), ("float16", 0.05)])
+def test_half_precision_rounds_the_first_logits_and_no_more(new_run, dtype, tolerance):
+    """Later steps may follow another token."""
+    adapter = "b08_dist_loraall_tp2ep2etp1"
+    run = new_run("megatron", adapter=adapter, dtype=dtype).on_megatron()
+    fast = new_run("fast", adapter=adapter).on_the_fast_engine()
+    gaps = [(run.logits(ours)[0] - fast.logits(theirs)[0]).abs().max() for ours, theirs in zip(run.records, fast.records, strict=True)]
+    print(gaps)
+    assert 1e-3 < sorted(gaps)[len(gaps) // 2] < tolerance
