@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
 
@@ -31,7 +32,8 @@ def import_bridge() -> str:
         sys.path[:0] = [str(root / folder) for folder in _SOURCE_FOLDERS if (root / folder / "megatron").is_dir()]
     found = ", ".join(_require_release(package) for package in RELEASES)
     try:
-        import_module("megatron.bridge")
+        with redirect_stdout(sys.stderr):
+            import_module("megatron.bridge")
     except Exception as error:  # a missing native library raises several kinds
         raise RefusedError(f"found {found}, but the import fails ({describe(error)}). {_HOW_TO_GET_IT}") from None
     return found

@@ -37,7 +37,7 @@ def load_weights(model: Any, iteration: Iteration) -> None:
 
 def _is_wanted(name: str, keys: Iterable[str], iteration: Iteration) -> bool:
     """Beside its own modules, an adapter may hold anything that training changed, such as router biases."""
-    if name.endswith("_extra_state"):
+    if "_extra_state" in name:  # Transformer Engine's scales for FP8
         return False
     return not iteration.is_adapter or ".adapter." in name or any(key in iteration.weights for key in keys)
 
