@@ -1,6 +1,7 @@
 """Loads any video model of transformers, or takes one from a third party's loader."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import transformers
@@ -9,9 +10,16 @@ from avlm.checkpoints.fill import merge_into_loaded
 from avlm.config.settings import Settings
 from avlm.engine.forked import ForkedEngine, why_forking_is_inexact
 from avlm.errors import RefusedError
-from avlm.inference.common.models.base import LoadedModel, Placement, decoding_for, plain_engine, runs_plain
+from avlm.inference.common.models.base import (
+    LoadedModel,
+    Placement,
+    bytes_of,
+    decoding_for,
+    on_plain_engine,
+    runs_plain,
+)
 from avlm.inference.common.models.sources import ModelSources
-from avlm.inference.common.models.stock import load_pretrained, remote_class
+from avlm.inference.common.models.stock import load_pretrained, remote_class, use_own_code_cache
 from avlm.inference.common.models.vlm_prompts import VlmPrompter
 
 REPRODUCIBLE_ROWS = 8
@@ -41,6 +49,7 @@ def read_setup(settings: Settings, sources: ModelSources, trust: bool) -> tuple[
 def load_plug_in(
     plug_in: Callable[..., tuple[Any, Any]], settings: Settings, sources: ModelSources, placement: Placement
 ) -> LoadedModel:
+    use_own_code_cache()
     model, processor = plug_in(sources.checkpoint.folder, device=placement.device, dtype=placement.dtype)
     return _assemble(settings, sources, model.to(placement.device).eval(), processor)
 
@@ -51,6 +60,7 @@ def _assemble(settings: Settings, sources: ModelSources, model: Any, processor: 
     if sources.adapter:
         details["adapter"] = f"merged into {merge_into_loaded(model, sources.adapter)} tensors"
     if runs_plain(settings, model, why_forking_is_inexact(model)):
-        return LoadedModel(prompter, plain_engine(settings, model), details)
+        return on_plain_engine(settings, model, prompter, details)
     rows = settings.batch_size or (REPRODUCIBLE_ROWS if settings.reproducible else None)
-    return LoadedModel(prompter, lambda: ForkedEngine(model, decoding_for(settings, model), rows), details)
+    start = partial(ForkedEngine, model, decoding_for(settings, model), rows)
+    return LoadedModel(prompter, start, details, weight_bytes=bytes_of(model))
