@@ -1,5 +1,6 @@
 """`engine: megatron` up to the import of Bridge. The rest is in tests/megatron, which needs Bridge."""
 
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,9 @@ import pytest
 from avlm.config.environment import BRIDGE_BOOTSTRAP, BRIDGE_ROOT
 from avlm.errors import RefusedError
 from avlm.inference.common.models.megatron import locate
-from tests.checkpoints.helpers import copy_without_weights, edit_json, run_loader, save_adapter
+from tests.checkpoints.helpers import copy_without_weights, edit_json, edit_run_config, run_loader, save_adapter
+from tests.checks.conftest import check, job  # noqa: F401
+from tests.checks.test_preflight import figure
 from tests.support.inputs import make_settings
 
 
@@ -66,6 +69,36 @@ def test_a_config_that_cannot_be_followed_is_refused(tiny, tmp_path, file, chang
     edit_json(folder / file, lambda config: config.update(change))
     with pytest.raises(RefusedError, match=message):
         load(tiny, hf_model_path=folder)
+
+
+def test_a_cpu_is_refused(tiny, tmp_path):
+    write_checkout(tmp_path / "opt")
+    with pytest.raises(RefusedError, match="needs a GPU, and this rank runs on cpu"):
+        load(tiny)
+
+
+@pytest.mark.parametrize(
+    ("peft", "model", "message"),
+    [
+        ({"_target_": "acme.IA3"}, {}, "is a acme.IA3"),
+        ({"dim": None}, {}, "positive number for peft.dim"),
+        ({"_target_": "megatron.bridge.peft.dora.DoRA"}, {}, "is DoRA.* trained with 2, and this run has 1"),
+        ({}, {"expert_tensor_parallel_size": None}, "adapts the routed experts.* trained with 2"),
+        ({}, {"moe_router_topk": 1}, "describe different models"),
+    ],
+)
+def test_an_adapter_that_would_not_run_as_trained_is_refused(tiny, tmp_path, peft, model, message):
+    adapter = shutil.copytree(tiny / "megatron/b08_dist_loraall_tp2ep2etp1/iter_0000000", tmp_path / "adapter")
+    edit_run_config(adapter, peft=peft, model=model)
+    with pytest.raises(RefusedError, match=message):
+        load(tiny, adapter_path=adapter)
+
+
+def test_avlm_check_needs_no_bridge(check, tiny):  # noqa: F811
+    values = {"model_path": tiny / "megatron/b08_fsdp_base_tp2ep1etp1", "hf_model_path": tiny / "config-only"}
+    result = check(engine="megatron", **values)
+    assert figure(result, "verdict").startswith("no row would fail")
+    assert "in this Python, the run would be refused" in result.stderr
 
 
 def test_the_root_beats_the_environment_which_beats_the_containers_folder(tmp_path, monkeypatch):

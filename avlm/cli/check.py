@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 class Reference(StrEnum):
     PLAIN = "plain"
+    MEGATRON = "megatron"
 
 
 @takes_settings

@@ -25,6 +25,8 @@ def _note(line):
 
 def _build_watched(*arguments):
     model = _build_model(*arguments)
+    if RECORD_TO not in os.environ:
+        return model
     _note(f"weights {sum(map(torch.numel, model.parameters()))}")
     model.vision_model.register_forward_hook(lambda *_: _note("vision 1"))
     model.sound_model.register_forward_hook(lambda *_: _note("sound 1"))

@@ -1,9 +1,12 @@
 """Runs the same rows on engine megatron and on the fast engine, and compares their logits."""
 
+import multiprocessing
 import os
+import pkgutil
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import partial
 from importlib import import_module
@@ -15,6 +18,7 @@ import torch
 import avlm
 from avlm.config.resolve import CHECKOUT_ROOT
 from avlm.engine.hybrid.runner import HybridRunner
+from avlm.errors import ExitStatus
 from tests.support.forked_ranks import Launcher
 from tests.support.inputs import make_settings, read_rows
 
@@ -54,18 +58,27 @@ class Run:
     def on_megatron(self, ranks=1, status=0, prepare=None, **changes):
         """In ranks that are forked with Bridge imported, which saves most of a run's time."""
         settings = make_settings(**self.values | {"engine": "megatron"} | changes)
-        prepare = prepare or partial(import_module, "tests.megatron.recording")
+        prepare = prepare or partial(_in_a_rank, None)
         with closing(Launcher()) as launcher:
-            assert launcher.start(settings, ranks, prepare, **{RECORD_TO: self.folder}).finish() == [status] * ranks
+            statuses = launcher.start(settings, ranks, prepare, **{RECORD_TO: self.folder}).finish()
+        # After a crash, the other ranks may be ended before they notice it.
+        assert status in statuses if status == ExitStatus.CRASHED else statuses == [status] * ranks, statuses
         return self
 
-    def by_command(self, *command, **changes):
-        options = [f"--set={key}={value}" for key, value in (self.values | changes).items()]
+    def refusal(self, ranks, **changes):
+        """What the ranks printed, all of which must have refused."""
+        messages = self.folder / "messages.txt"
+        self.on_megatron(ranks, ExitStatus.REFUSED, partial(_in_a_rank, messages), **changes)
+        return messages.read_text()
+
+    def options(self, **changes):
+        return [f"--set={key}={value}" for key, value in (self.values | changes).items()]
+
+    def by_command(self, **changes):
+        command = [sys.executable, "-m", "avlm", "run", *self.options(engine="megatron", max_restarts=0, **changes)]
         path = os.pathsep.join(map(str, [Path(__file__).parent / "site", CHECKOUT_ROOT]))
         variables = os.environ | {"PYTHONPATH": path, RECORD_TO: str(self.folder)}
-        subprocess.run(
-            [sys.executable, "-m", "avlm", *command, *options], env=variables, check=True, timeout=HANG_SECONDS
-        )
+        subprocess.run(command, env=variables, check=True, timeout=HANG_SECONDS)
         return self
 
     @property
@@ -79,6 +92,23 @@ class Run:
     def noted(self, kind, rank=0):
         lines = map(str.split, (self.folder / f"rank{rank}.log").read_text().splitlines())
         return [int(number) for name, number in lines if name == kind]
+
+
+def _call(name, *arguments):
+    _in_a_rank(None)
+    return pkgutil.resolve_name(f"{__package__}.{name}")(*arguments)
+
+
+def _in_a_rank(messages):
+    import_module("tests.megatron.recording")
+    if messages:
+        sys.stderr = messages.open("a", buffering=1)
+
+
+def with_bridge(name, *arguments):
+    """Calls a function of this package in a process that has Bridge and the stand-ins, so that this one has neither."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_call, name, *arguments).result(HANG_SECONDS)
 
 
 def largest_gap(run, other):

@@ -13,7 +13,7 @@ SPREAD = {"fsdp_sharding_strategy": "optim_grads_params"}
     [(BASE, "b08_dist_loraall_tp2ep2etp1"), ("b08_fsdp_base_tp2ep1etp1", "b08_fsdp_loraall_tp1ep2etp1")],
 )
 def test_avlm_run_with_a_live_adapter_at_tp_2_and_ep_2(new_run, base, adapter):
-    run = new_run("megatron", base, adapter).by_command("run", engine="megatron", max_restarts=0, **{TP: 2, EP: 2})
+    run = new_run("megatron", base, adapter).by_command(**{TP: 2, EP: 2})
     assert largest_gap(run, new_run("fast", base, adapter).on_the_fast_engine()) < TOLERANCE
     assert run.noted("tokens", rank=1) == run.noted("tokens", rank=0)
 
@@ -26,8 +26,8 @@ def test_avlm_run_with_a_live_adapter_at_tp_2_and_ep_2(new_run, base, adapter):
         ("b05_fsdp_base_tp2ep2etp1_dp2", "b05_fsdp_lora_tp2ep2etp1", 1, {}),
         ("b05_fsdp_base_tp1ep2etp1_split", "b05_fsdp_lora_tp1ep2etp1", 2, SPREAD),
         ("b08_fsdp_base_tp1ep2etp1_master", "b08_dist_loraexp_tp1ep2etp1", 2, {EP: 2}),
-        ("b08_fsdp_base_tp2ep1etp1", "b08_fsdp_loraall_tp1ep2etp1", 2, {TP: 2, ETP: 2}),
-        (BASE, "b08_dist_loraall_tp2ep2etp1", 4, {EP: 2, ETP: 2}),
+        ("b08_fsdp_base_tp2ep1etp1", "b05_fsdp_lora_tp1ep2etp1", 2, {TP: 2, ETP: 2}),
+        (BASE, None, 4, {EP: 2, ETP: 2}),
         (BASE, "b08_dist_loraall_tp2ep2etp1", 4, SPREAD),
     ],
 )
@@ -61,6 +61,9 @@ def test_half_precision_rounds_the_first_logits_and_no_more(new_run, dtype, tole
     adapter = "b08_dist_loraall_tp2ep2etp1"
     run = new_run("megatron", adapter=adapter, dtype=dtype).on_megatron()
     fast = new_run("fast", adapter=adapter).on_the_fast_engine()
-    gaps = [(run.logits(ours)[0] - fast.logits(theirs)[0]).abs().max() for ours, theirs in zip(run.records, fast.records, strict=True)]
+    gaps = [
+        (run.logits(ours)[0] - fast.logits(theirs)[0]).abs().max()
+        for ours, theirs in zip(run.records, fast.records, strict=True)
+    ]
     print(gaps)
     assert 1e-3 < sorted(gaps)[len(gaps) // 2] < tolerance

@@ -2,9 +2,8 @@
 
 import os
 import shutil
-from pathlib import Path
 
-from tests.megatron.runs import EP, RECORD_TO, TOLERANCE, TP, largest_gap
+from tests.megatron.runs import EP, TOLERANCE, TP, largest_gap
 from tests.support.inputs import hf_row, read_rows, write_rows
 
 SPLIT = {TP: 2, EP: 2}

@@ -59,7 +59,10 @@ class Iteration:
 
     def section(self, name: str) -> dict[str, Any]:
         section = self.run_config.get(name)
-        return section if isinstance(section, dict) else {}
+        if not isinstance(section, dict):
+            return {}
+        nested = section.get("transformer")  # where Bridge 0.8's newer kind of model config keeps most settings
+        return nested | section if isinstance(nested, dict) else section
 
 
 def is_iteration(folder: Path) -> bool:

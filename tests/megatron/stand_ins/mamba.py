@@ -36,10 +36,14 @@ def scan(x, dt, A, B, C, chunk_size, D, dt_bias, return_final_states, **options)
     return (y, state) if return_final_states else y
 
 
+def only_for_training(*arguments, **options):
+    raise NotImplementedError
+
+
 def install():
     fake_module("mamba_ssm", __version__="2.3.1")
     fake_module("mamba_ssm.ops.triton.layernorm_gated", RMSNorm=GatedNorm)
-    kernels = dict.fromkeys(("mamba_chunk_scan_combined", "mamba_split_conv1d_scan_combined"), scan)
+    kernels = {"mamba_chunk_scan_combined": scan, "mamba_split_conv1d_scan_combined": only_for_training}
     fake_module("mamba_ssm.ops.triton.ssd_combined", **kernels)
 
 

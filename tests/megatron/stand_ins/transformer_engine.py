@@ -98,8 +98,9 @@ def install():
     base = engine.module.base.TransformerEngineBaseModule
     base.__init__ = patch("torch.cuda.is_available", lambda: True)(base.__init__)
 
+    from megatron.core.extensions import transformer_engine as extension
     from megatron.core.tensor_parallel import random
     from megatron.core.transformer.moe import moe_utils
 
-    moe_utils.te_general_gemm = None  # Megatron then takes torch's
+    extension.te_general_gemm = moe_utils.te_general_gemm = None  # Megatron then takes torch's
     random.CudaRNGStatesTracker.fork = lambda *_: torch.random.fork_rng([])

@@ -1,1 +1,1 @@
-"""The loader of `engine: megatron`. Only `locate` and `loader` may be imported before Bridge has been found."""
+"""The loader of `engine: megatron`. `model`, `weights` and `adjustments` import Bridge, so it must be found first."""

@@ -12,21 +12,19 @@ import torch
 import torch.distributed as dist
 
 from avlm.checkpoints import omni_names
-from avlm.checkpoints.megatron.adapter import require_listed_tensors
-from avlm.checkpoints.megatron.chunks import open_chunks
 from avlm.checkpoints.megatron.index import Iteration
-from avlm.checkpoints.megatron.layout import Layout
-from avlm.checkpoints.megatron.names import without_wrappers
 from avlm.checkpoints.weight_map import WeightMap
 from avlm.config.parallelism import Split, choose_split, wants_split
 from avlm.config.settings import Settings
+from avlm.console import warn
 from avlm.engine.jobs import Engine, LogitsObserver
 from avlm.engine.megatron.engine import MegatronEngine, follow
 from avlm.errors import ExitStatus, RefusedError
 from avlm.inference.common.models import omni_setup
-from avlm.inference.common.models.base import LoadedModel, Placement, decoding_for, generate_only_option
-from avlm.inference.common.models.megatron.locate import import_bridge
-from avlm.inference.common.models.omni_model import empty_model
+from avlm.inference.common.models.base import LoadedModel, Placement, bytes_of, decoding_for, generate_only_option
+from avlm.inference.common.models.megatron.adapter import check_adapter
+from avlm.inference.common.models.megatron.locate import find_bridge, import_bridge
+from avlm.inference.common.models.omni_model import allocate_model, empty_model
 from avlm.inference.common.models.omni_prompts import OmniPrompter
 from avlm.inference.common.models.omni_weights import plan_weights
 from avlm.inference.common.models.sources import ModelSources
@@ -44,15 +42,18 @@ def load(settings: Settings, sources: ModelSources, placement: Placement) -> Loa
     twin.generation_config = omni_setup.build_generation_config(sources, config, processor.tokenizer)
     if option := generate_only_option(twin):
         raise RefusedError(f"the model's generation config sets {option}, which only engine plain knows")
-    prompter = OmniPrompter(settings, twin, processor, raw_frames=False)
-    details = video.details | _check_files(sources, config, twin)
+    prompter = OmniPrompter(settings, twin, processor, raw_frames=placement.is_dry)
+    details = video.details | _check_files(sources, config, twin, split)
     details |= {"split": str(split)} if wants_split(settings) else {}
+    if placement.is_dry:
+        share = allocate_model(config, video.temporal_size, placement, split)
+        return LoadedModel(prompter, _never_started, details | _look_for_bridge(), weight_bytes=bytes_of(share))
 
     details["Megatron"] = import_bridge()
+    _require_megatrons_device(settings, placement.device)
     from avlm.engine.megatron.runner import OmniRunner
     from avlm.inference.common.models.megatron.model import build_model
 
-    _require_megatrons_device(settings, placement.device)
     with _as_megatrons_world(placement, split):
         model = build_model(base, adapter, split, placement.dtype, settings.vision_projector_activation)
     runner = OmniRunner(model, config.text_config.vocab_size, placement.device)
@@ -70,15 +71,27 @@ def _base_of(settings: Settings, sources: ModelSources) -> Iteration:
     return sources.checkpoint.megatron
 
 
-def _check_files(sources: ModelSources, config: Any, twin: Any) -> dict[str, str]:
+def _check_files(sources: ModelSources, config: Any, twin: Any, split: Split) -> dict[str, str]:
     """Bridge would notice neither a config that describes another model, nor a tensor with a part missing."""
     base = replace(sources, adapter=None, megatron_adapter=None)
     details = plan_weights(base, config, WeightMap(twin, omni_names.model_names)).details
     if adapter := sources.megatron_adapter:
-        Layout(adapter, config)
-        require_listed_tensors(adapter, set(map(without_wrappers, open_chunks(adapter))))
+        check_adapter(adapter, config, split)
         details |= {"adapter format": f"Megatron {adapter.format}", "adapter": "live, not merged"}
     return details
+
+
+def _look_for_bridge() -> dict[str, str]:
+    """On a login node, which need not have what the job's container has."""
+    try:
+        return {"Megatron": find_bridge()}
+    except RefusedError as error:
+        warn(f"in this Python, the run would be refused: {error}")
+        return {}
+
+
+def _never_started(observer: LogitsObserver | None = None) -> Engine:
+    raise AssertionError("a dry load has no engine")
 
 
 def _require_megatrons_device(settings: Settings, device: torch.device) -> None:

@@ -24,13 +24,17 @@ _HOW_TO_GET_IT = (
 )
 
 
-def import_bridge() -> str:
-    """Returns what was imported, for the run's record."""
+def find_bridge() -> str:
+    """Puts it on Python's path. Returns what was found, for the run's record."""
     if root := _checkout():
         if not (root / "src/megatron/bridge").is_dir():
             raise RefusedError(f"{root} is not a checkout of Megatron-Bridge: it has no src/megatron/bridge")
         sys.path[:0] = [str(root / folder) for folder in _SOURCE_FOLDERS if (root / folder / "megatron").is_dir()]
-    found = ", ".join(_require_release(package) for package in RELEASES)
+    return ", ".join(_require_release(package) for package in RELEASES)
+
+
+def import_bridge() -> str:
+    found = find_bridge()
     try:
         with redirect_stdout(sys.stderr):
             import_module("megatron.bridge")

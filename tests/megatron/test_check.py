@@ -1,0 +1,46 @@
+"""avlm check --against megatron"""
+
+import weakref
+
+import typer
+from typer.testing import CliRunner
+
+from avlm.cli.check import check
+from avlm.inference.common.models import nemotron_omni_hf
+from tests.megatron.runs import with_bridge
+
+
+def check_against_megatron(options, spoil_the_reader):
+    """The exit status, what was printed, and how many of Megatron's weights lived on when the fast engine loaded."""
+    from avlm.inference.common.models.megatron import model
+
+    build, fill, weights, alive = model.build_model, nemotron_omni_hf.fill, [], []
+
+    def build_and_note(*arguments):
+        built = build(*arguments)
+        weights.extend(map(weakref.ref, built.parameters()))
+        return built
+
+    def note_and_fill(copies):
+        alive.extend(weight() is not None for weight in weights)
+        fill(copies)
+        if spoil_the_reader:
+            in_proj = next(copy.target for copy in copies if copy.target.shape == (136, 32))
+            in_proj.copy_(in_proj.roll(48, 0))
+
+    model.build_model, nemotron_omni_hf.fill = build_and_note, note_and_fill
+    app = typer.Typer()
+    app.command()(check)
+    result = CliRunner().invoke(app, ["--against=megatron", *options], catch_exceptions=False)
+    return result.exit_code, result.stdout, alive
+
+
+def test_the_engines_agree_until_the_direct_reader_misplaces_rows(new_run):
+    options = new_run("check", "b08_fsdp_base_tp2ep1etp1", "b08_dist_loraall_tp2ep2etp1").options()
+    status, printed, alive = with_bridge("test_check.check_against_megatron", options, False)
+    print(printed)
+    assert (status, "the engines agree" in printed) == (0, True)
+    assert alive and not any(alive)
+
+    status, printed, _ = with_bridge("test_check.check_against_megatron", options, True)
+    assert (status, "the engines disagree; use engine: megatron" in printed) == (2, True)

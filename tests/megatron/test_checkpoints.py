@@ -1,0 +1,88 @@
+"""Checkpoints beyond the fixtures, and those that must be refused on all ranks at once."""
+
+import shutil
+
+import pytest
+import torch
+
+from avlm.checkpoints.megatron.index import read_iteration
+from avlm.errors import RefusedError
+from tests.checkpoints.helpers import edit_run_config, run_loader
+from tests.megatron.conftest import BASE
+from tests.megatron.runs import EP, TOLERANCE, TP, largest_gap, with_bridge
+from tests.support.inputs import question_row, write_rows
+
+ITERATION = "iter_0000000"
+LANGUAGE = "language_model.*."
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"type": "dora", "target_modules": [LANGUAGE + name for name in ("linear_qkv", "linear_proj", "in_proj")]},
+        {
+            "type": "canonical_lora",
+            "target_modules": [LANGUAGE + name for name in ("linear_q", "linear_v", "linear_proj")],
+        },
+        {"experts_shared_outer_loras": True, "target_modules": [LANGUAGE + "experts.linear_fc*"]},
+    ],
+    ids=["DoRA", "CanonicalLoRA", "experts_shared_outer_loras"],
+)
+def test_adapters_that_the_fast_engine_refuses_run_live(new_run, tiny, tmp_path, options):
+    question = "What is a let?"
+    prompter = run_loader(tiny / "published").prompter
+    prompt = prompter.for_clip(None).prompt(question_row(0, question, has_clip=False)).request.tokens.tolist()
+    base, adapter = tiny / "megatron" / BASE / ITERATION, tmp_path / "adapter"
+    expected = with_bridge("writing.write_adapter", base, adapter, options, prompt, 4)
+
+    data = write_rows(tmp_path / "rows.jsonl", [{"conversation": [{"role": "user", "content": question}]}])
+    run, bare = (
+        new_run(name, adapter=path, data_path=data).on_megatron() for name, path in [("a", adapter), ("b", None)]
+    )
+    logits = run.logits(run.records[0])
+    torch.testing.assert_close(logits, torch.from_numpy(expected), atol=1e-4, rtol=0)
+    assert (logits[0] - bare.logits(bare.records[0])[0]).abs().max() > 0.1
+    with pytest.raises(RefusedError, match="merged"):
+        run.on_the_fast_engine()
+
+
+def test_the_newer_kind_of_model_config(new_run, tiny, tmp_path):
+    base = shutil.copytree(tiny / "megatron/b08_fsdp_base_tp2ep1etp1" / ITERATION, tmp_path / "base")
+    with_bridge("writing.describe_by_builder", base, tiny / "published")
+    assert "_builder_" in (base / "run_config.yaml").read_text()
+    run = new_run("megatron", base, "b08_dist_loraall_tp2ep2etp1").on_megatron(2, **{EP: 2})
+    assert largest_gap(run, new_run("fast", base, "b08_dist_loraall_tp2ep2etp1").on_the_fast_engine()) < TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("adapter", "peft", "split", "message"),
+    [
+        ("b08_fsdp_loraexp_tp1ep2etp1", {}, {EP: 2}, "has the shape [2, 4, 32], but Megatron's model needs [4, 4, 32]"),
+        ("b08_dist_loraall_tp2ep2etp1", {"target_modules": ["linear_qkv"]}, {TP: 2}, "has no place for"),
+        (
+            "b05_fsdp_lora_tp2ep2etp1",
+            {"target_modules": ["linear_qkv"]},
+            {EP: 2},
+            "lacks model.module.llava_model.vision",
+        ),
+    ],
+)
+def test_an_adapter_that_does_not_fit_is_refused(new_run, tiny, tmp_path, adapter, peft, split, message):
+    folder = shutil.copytree(tiny / "megatron" / adapter / ITERATION, tmp_path / "adapter")
+    edit_run_config(folder, peft=peft)
+    assert message in new_run("megatron", adapter=folder).refusal(2, **split)
+
+
+def test_a_config_that_megatron_rejects_is_refused(new_run, tiny, tmp_path):
+    base = shutil.copytree(tiny / "megatron" / BASE / ITERATION, tmp_path / "base")
+    edit_run_config(base, model={"dynamic_resolution": False})
+    assert "only supports dynamic_resolution" in new_run("megatron", base).refusal(2, **{TP: 2})
+
+
+def test_a_damaged_tensor_that_one_rank_reads_is_refused_by_all(new_run, tiny, tmp_path):
+    base = shutil.copytree(tiny / "megatron/b08_fsdp_base_tp1ep2etp1_master" / ITERATION, tmp_path / "base")
+    (chunk,) = next(entry for key, entry in read_iteration(base).weights.items() if key.endswith("fc1.weight3")).chunks
+    with chunk.path.open("r+b") as file:
+        file.seek(chunk.span.start)
+        file.write(bytes(len(chunk.span)))
+    assert "Megatron can't read" in new_run("megatron", base).refusal(2, **{EP: 2})
