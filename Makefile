@@ -3,13 +3,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install
+# Megatron needs Python 3.12. pyenv's shim for it runs only if PYENV_VERSION chooses that version.
+MEGATRON_PYTHON ?= PYENV_VERSION=3.12 python3.12
+MEGATRON_VENV ?= .venv-megatron
+MEGATRON_INSTALL := $(MEGATRON_VENV)/bin/uv pip install --quiet --python $(MEGATRON_VENV)/bin/python \
+	--constraint tests/megatron/constraints.txt
+
+.PHONY: demo test test-megatron lint install
 
 demo: install
 	$(BIN)/avlm demo
 
 test: install
 	$(BIN)/python -m pytest
+
+test-megatron: $(MEGATRON_VENV)/installed
+	$(MEGATRON_VENV)/bin/python -m pytest tests/megatron
 
 lint: install
 	$(BIN)/ruff check .
@@ -22,4 +31,12 @@ install: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --editable '.[dev]'
+	touch $@
+
+# Bridge pins an older transformers than ours. Of Transformer Engine, this is the Python layer without the kernels.
+$(MEGATRON_VENV)/installed: pyproject.toml tests/megatron/constraints.txt
+	$(MEGATRON_PYTHON) -m venv $(MEGATRON_VENV)
+	$(MEGATRON_VENV)/bin/python -m pip install --quiet --constraint tests/megatron/constraints.txt uv
+	$(MEGATRON_INSTALL) --editable '.[megatron]' hypothesis onnxscript pytest
+	$(MEGATRON_INSTALL) --no-deps megatron-bridge transformer-engine
 	touch $@

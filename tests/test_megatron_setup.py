@@ -11,7 +11,8 @@ import pytest
 from avlm.config.environment import BRIDGE_BOOTSTRAP, BRIDGE_ROOT
 from avlm.errors import RefusedError
 from avlm.inference.common.models.megatron import locate
-from tests.checkpoints.helpers import copy_without_weights, edit_json, edit_run_config, run_loader, save_adapter
+from tests.checkpoints.helpers import copy_without_weights, edit_json, run_loader, save_adapter
+from tests.checkpoints.test_megatron import edit_run_config
 from tests.checks.conftest import check, job  # noqa: F401
 from tests.checks.test_preflight import figure
 from tests.support.inputs import make_settings
@@ -60,7 +61,7 @@ def test_what_bridge_did_not_save_is_refused(tiny, tmp_path):
     ("file", "change", "message"),
     [
         ("config.json", {"video_temporal_patch_size": 1}, "temporal size 1"),
-        ("config.json", {"sound_config": None}, "sound_encoder"),
+        ("config.json", {"sound_config": None}, "no place for .* sound_model"),
         ("generation_config.json", {"min_new_tokens": 3}, "sets min_new_tokens"),
     ],
 )
@@ -81,6 +82,7 @@ def test_a_cpu_is_refused(tiny, tmp_path):
     ("peft", "model", "message"),
     [
         ({"_target_": "acme.IA3"}, {}, "is a acme.IA3"),
+        ({"experts_shared_outer_loras": True}, {}, "experts_shared_outer_loras can't be loaded"),
         ({"dim": None}, {}, "positive number for peft.dim"),
         ({"_target_": "megatron.bridge.peft.dora.DoRA"}, {}, "is DoRA.* trained with 2, and this run has 1"),
         ({}, {"expert_tensor_parallel_size": None}, "adapts the routed experts.* trained with 2"),
@@ -89,9 +91,14 @@ def test_a_cpu_is_refused(tiny, tmp_path):
 )
 def test_an_adapter_that_would_not_run_as_trained_is_refused(tiny, tmp_path, peft, model, message):
     adapter = shutil.copytree(tiny / "megatron/b08_dist_loraall_tp2ep2etp1/iter_0000000", tmp_path / "adapter")
-    edit_run_config(adapter, peft=peft, model=model)
+    edit_run_config(edit_run_config(adapter, "peft", **peft), "model", **model)
     with pytest.raises(RefusedError, match=message):
         load(tiny, adapter_path=adapter)
+
+
+def test_an_adapter_that_lost_experts_is_refused(tiny):
+    with pytest.raises(RefusedError, match="an adapter for each expert"):
+        load(tiny, adapter_path=tiny / "megatron/b08_fsdp_loraexp_tp1ep2etp1")
 
 
 def test_avlm_check_needs_no_bridge(check, tiny):  # noqa: F811

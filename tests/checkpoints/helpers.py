@@ -5,7 +5,6 @@ import shutil
 from typing import Any, NamedTuple
 
 import torch
-import yaml
 from safetensors.torch import load_file, save_file
 
 from avlm.engine.jobs import Decoding
@@ -64,12 +63,6 @@ def edit_json(path, change):
     content = json.loads(path.read_text())
     change(content)
     path.write_text(json.dumps(content))
-
-
-def edit_run_config(iteration, **sections):
-    config = yaml.safe_load((iteration / "run_config.yaml").read_text())
-    config |= {name: config[name] | changes for name, changes in sections.items()}
-    (iteration / "run_config.yaml").write_text(yaml.safe_dump(config))
 
 
 def edit_tensors(path, change):

@@ -96,7 +96,10 @@ class Run:
 
 def _call(name, *arguments):
     _in_a_rank(None)
-    return pkgutil.resolve_name(f"{__package__}.{name}")(*arguments)
+    try:
+        return pkgutil.resolve_name(f"{__package__}.{name}")(*arguments)
+    except Exception as error:  # Megatron's own kinds can't be unpickled without it
+        raise RuntimeError(repr(error)) from error
 
 
 def _in_a_rank(messages):

@@ -55,7 +55,7 @@ def test_settings_that_change_answers_are_followed(new_run):
     assert largest_gap(new_run("megatron", **changes).on_megatron(), fast) < TOLERANCE
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 0.5), ("float16", 0.05)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 0.2), ("float16", 0.04)])
 def test_half_precision_rounds_the_first_logits_and_no_more(new_run, dtype, tolerance):
     """Later steps may follow another token."""
     adapter = "b08_dist_loraall_tp2ep2etp1"
@@ -65,5 +65,4 @@ def test_half_precision_rounds_the_first_logits_and_no_more(new_run, dtype, tole
         (run.logits(ours)[0] - fast.logits(theirs)[0]).abs().max()
         for ours, theirs in zip(run.records, fast.records, strict=True)
     ]
-    print(gaps)
     assert 1e-3 < sorted(gaps)[len(gaps) // 2] < tolerance

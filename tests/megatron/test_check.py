@@ -25,8 +25,8 @@ def check_against_megatron(options, spoil_the_reader):
         alive.extend(weight() is not None for weight in weights)
         fill(copies)
         if spoil_the_reader:
-            in_proj = next(copy.target for copy in copies if copy.target.shape == (136, 32))
-            in_proj.copy_(in_proj.roll(48, 0))
+            gate, *_ = (copy.target for copy in copies if copy.target.shape == (48, 32))
+            gate.copy_(gate.roll(24, 0))
 
     model.build_model, nemotron_omni_hf.fill = build_and_note, note_and_fill
     app = typer.Typer()

@@ -7,28 +7,21 @@ import torch
 
 from avlm.checkpoints.megatron.index import read_iteration
 from avlm.errors import RefusedError
-from tests.checkpoints.helpers import edit_run_config, run_loader
+from tests.checkpoints.helpers import run_loader
+from tests.checkpoints.test_megatron import edit_run_config
 from tests.megatron.conftest import BASE
 from tests.megatron.runs import EP, TOLERANCE, TP, largest_gap, with_bridge
 from tests.support.inputs import question_row, write_rows
 
 ITERATION = "iter_0000000"
-LANGUAGE = "language_model.*."
 
 
 @pytest.mark.parametrize(
-    "options",
-    [
-        {"type": "dora", "target_modules": [LANGUAGE + name for name in ("linear_qkv", "linear_proj", "in_proj")]},
-        {
-            "type": "canonical_lora",
-            "target_modules": [LANGUAGE + name for name in ("linear_q", "linear_v", "linear_proj")],
-        },
-        {"experts_shared_outer_loras": True, "target_modules": [LANGUAGE + "experts.linear_fc*"]},
-    ],
-    ids=["DoRA", "CanonicalLoRA", "experts_shared_outer_loras"],
+    ("kind", "targets"),
+    [("dora", ["linear_qkv", "out_proj"]), ("canonical_lora", ["linear_q", "linear_v", "out_proj"])],
 )
-def test_adapters_that_the_fast_engine_refuses_run_live(new_run, tiny, tmp_path, options):
+def test_adapters_that_the_fast_engine_refuses_run_live(new_run, tiny, tmp_path, kind, targets):
+    options = {"type": kind, "target_modules": [f"language_model.*.{target}" for target in targets]}
     question = "What is a let?"
     prompter = run_loader(tiny / "published").prompter
     prompt = prompter.for_clip(None).prompt(question_row(0, question, has_clip=False)).request.tokens.tolist()
@@ -46,6 +39,20 @@ def test_adapters_that_the_fast_engine_refuses_run_live(new_run, tiny, tmp_path,
         run.on_the_fast_engine()
 
 
+def test_what_only_served_training_is_turned_off(new_run, tiny, tmp_path):
+    base = shutil.copytree(tiny / "megatron" / BASE / ITERATION, tmp_path / "base")
+    training = {
+        **dict.fromkeys(("sequence_parallel", "tp_comm_overlap", "gradient_accumulation_fusion"), True),
+        **dict.fromkeys(("pipeline_model_parallel_size", "context_parallel_size"), 2),
+        "recompute_granularity": "full", "recompute_method": "uniform", "recompute_num_layers": 1,
+        "moe_expert_capacity_factor": 0.5, "moe_pad_expert_input_to_capacity": True,
+        "moe_token_dispatcher_type": "flex", "radio_interpolate_only_cpe": True, "hidden_dropout": 0.5,
+    }
+    values = {"base": edit_run_config(base, "model", **training), "adapter": "b08_dist_loraall_tp2ep2etp1"}
+    run = new_run("megatron", **values).on_megatron(2, **{TP: 2, EP: 2})
+    assert largest_gap(run, new_run("fast", **values).on_the_fast_engine()) < TOLERANCE
+
+
 def test_the_newer_kind_of_model_config(new_run, tiny, tmp_path):
     base = shutil.copytree(tiny / "megatron/b08_fsdp_base_tp2ep1etp1" / ITERATION, tmp_path / "base")
     with_bridge("writing.describe_by_builder", base, tiny / "published")
@@ -57,7 +64,7 @@ def test_the_newer_kind_of_model_config(new_run, tiny, tmp_path):
 @pytest.mark.parametrize(
     ("adapter", "peft", "split", "message"),
     [
-        ("b08_fsdp_loraexp_tp1ep2etp1", {}, {EP: 2}, "has the shape [2, 4, 32], but Megatron's model needs [4, 4, 32]"),
+        ("b08_dist_loraall_tp2ep2etp1", {"dim": 8}, {TP: 2}, "model needs [8, 32]"),
         ("b08_dist_loraall_tp2ep2etp1", {"target_modules": ["linear_qkv"]}, {TP: 2}, "has no place for"),
         (
             "b05_fsdp_lora_tp2ep2etp1",
@@ -69,13 +76,13 @@ def test_the_newer_kind_of_model_config(new_run, tiny, tmp_path):
 )
 def test_an_adapter_that_does_not_fit_is_refused(new_run, tiny, tmp_path, adapter, peft, split, message):
     folder = shutil.copytree(tiny / "megatron" / adapter / ITERATION, tmp_path / "adapter")
-    edit_run_config(folder, peft=peft)
+    edit_run_config(folder, "peft", **peft)
     assert message in new_run("megatron", adapter=folder).refusal(2, **split)
 
 
 def test_a_config_that_megatron_rejects_is_refused(new_run, tiny, tmp_path):
     base = shutil.copytree(tiny / "megatron" / BASE / ITERATION, tmp_path / "base")
-    edit_run_config(base, model={"dynamic_resolution": False})
+    edit_run_config(base, "model", dynamic_resolution=False)
     assert "only supports dynamic_resolution" in new_run("megatron", base).refusal(2, **{TP: 2})
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-import yaml
 from megatron.bridge.models.nemotron_omni.nemotron_omni_bridge import NemotronOmniBridge
 from megatron.bridge.peft.utils import create_peft
 from megatron.bridge.training.checkpointing import apply_peft_adapter_filter_to_state_dict
 from megatron.bridge.training.config import ConfigContainer
+from megatron.bridge.utils.yaml_utils import dump_dataclass_to_yaml
 from megatron.core import dist_checkpointing
 from megatron.core.inference.utils import InferenceMode
 from transformers import PreTrainedConfig
@@ -21,7 +21,7 @@ from avlm.inference.common.models.megatron.model import build_model
 
 def _write_run_config(folder, like, **sections):
     sections = {name: ConfigContainer._convert_value_to_dict(section) for name, section in sections.items()}
-    (folder / "run_config.yaml").write_text(yaml.safe_dump(like.run_config | sections))
+    dump_dataclass_to_yaml(like.run_config | sections, str(folder / "run_config.yaml"))
 
 
 @torch.no_grad()

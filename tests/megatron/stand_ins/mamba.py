@@ -19,7 +19,7 @@ class GatedNorm(torch.nn.Module):
 
 
 def advance(state, x, dt, A, B, C, D, *, z, dt_bias, dt_softplus, **unused):
-    """Changes `state` in place. x and dt are (batch, time, head, width), and B and C are (batch, time, group, state)."""
+    """Changes `state` in place. x and dt are (batch, time, head, width); B and C are (batch, time, group, state)."""
     assert z is None and dt_softplus and all(value is None for value in unused.values())
     steps = F.softplus(dt.float() + dt_bias)[..., None]
     B, C = (tensor.float().repeat_interleave(x.shape[2] // tensor.shape[2], 2)[:, :, :, None] for tensor in (B, C))

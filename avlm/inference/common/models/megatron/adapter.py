@@ -28,10 +28,18 @@ def check_adapter(adapter: Iteration, config: Any, split: Split) -> None:
         value = adapter.section("peft").get(key)
         if not isinstance(value, int | float) or value <= 0:
             raise RefusedError(f"{adapter.folder / RUN_CONFIG} lacks a positive number for peft.{key}")
+    if adapter.section("peft").get("experts_shared_outer_loras"):
+        raise RefusedError(f"{adapter.folder / RUN_CONFIG}: an adapter with experts_shared_outer_loras can't be loaded")
+    routed = [entry for key, entry in adapter.weights.items() if ".mlp.experts." in key]
+    if adapter.format == "fsdp_dtensor" and any(len(entry.shape) > 2 for entry in routed):
+        raise RefusedError(
+            f"{adapter.folder} has an adapter for each expert, which Bridge can't split over ranks as fsdp_dtensor: "
+            "it keeps one rank's experts, and would give them to all. Train with ckpt_format torch_dist"
+        )
     # In Bridge 0.8 these two are computed from each rank's share alone, so another split gives another model.
     if adapter_kind(adapter) == "dora":
         _require_as_trained(adapter, "is DoRA", "tensor_model_parallel_size", split.tp)
-    if any(".mlp.experts." in key for key in adapter.weights):
+    if routed:
         _require_as_trained(adapter, "adapts the routed experts", "expert_tensor_parallel_size", split.etp)
 
 

@@ -8,11 +8,9 @@ from unittest.mock import patch
 import torch
 from megatron.bridge.models.nemotron_omni.nemotron_omni_provider import NEMOTRON_OMNI_EXPANDED_SEQUENCE_CONTRACT
 from megatron.bridge.training import checkpointing
-from megatron.bridge.utils.instantiate_utils import InstantiationException
 
 from avlm.checkpoints.megatron.index import Iteration
 
-CONFIG_ERRORS = (AssertionError, InstantiationException, ValueError)  # how the two reject a config
 _WRAPPER_OF_0_5 = "llava_model."
 
 
@@ -51,10 +49,17 @@ def fsdp_name(name: str, iteration: Iteration) -> str:
     return key_prefix(iteration) + name
 
 
-def peft_overrides(saved: dict[str, Any]) -> dict[str, Any]:
-    """Bridge 0.5's targets name that module too. And an adapter takes the run's dtype, as its base does."""
-    lists = [key for key in ("target_modules", "exclude_modules") if saved.get(key)]
-    return {key: [name.replace(_WRAPPER_OF_0_5, "") for name in saved[key]] for key in lists} | {"lora_dtype": None}
+def peft_options(saved: dict[str, Any]) -> dict[str, Any]:
+    """Bridge 0.8 can't take its own `canonical_mapping` back, and `lora_dtype` would overrule the run's dtype."""
+    options = {key: value for key, value in saved.items() if key not in ("canonical_mapping", "lora_dtype")}
+    for key in filter(saved.get, ("target_modules", "exclude_modules")):  # Bridge 0.5's name its wrapper too
+        options[key] = [name.replace(_WRAPPER_OF_0_5, "") for name in saved[key]]
+    return options
+
+
+def add_adapter(model: Any, peft: Any) -> None:
+    """As for training: for inference, Bridge 0.8 fails on a CanonicalLoRA that leaves out one of q, k and v."""
+    peft([model], training=True)
 
 
 def building_only() -> AbstractContextManager[object]:

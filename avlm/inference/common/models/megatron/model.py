@@ -1,12 +1,14 @@
 """Has Bridge build the model that a checkpoint describes, and wrap it in its adapter."""
 
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import torch
 from megatron.bridge.peft.utils import create_peft
 from megatron.bridge.training.model_load_save import load_megatron_model
+from megatron.bridge.utils.instantiate_utils import InstantiationException
 from megatron.core import parallel_state
 from megatron.core.utils import unwrap_model
 
@@ -24,19 +26,24 @@ def build_model(base: Iteration, adapter: Iteration | None, split: Split, dtype:
     overrides |= adjustments.config_overrides(base, dtype)
     parallel_state.destroy_model_parallel()  # an earlier run's, in the same process
     with redirect_stdout(sys.stderr), torch.no_grad():
-        try:
-            with adjustments.building_only():
-                (model,) = unwrap_model(load_megatron_model(str(base.folder), mp_overrides=overrides))
-        except adjustments.CONFIG_ERRORS as error:
-            raise RefusedError(
-                f"Megatron can't build the model of {base.folder / RUN_CONFIG} with TP {split.tp}, EP {split.ep} and "
-                f"ETP {split.etp}: {describe(error)}"
-            ) from None
+        with _following(base, split), adjustments.building_only():
+            (model,) = unwrap_model(load_megatron_model(str(base.folder), mp_overrides=overrides))
         load_weights(model, base)
         if adapter:
-            saved = adapter.section("peft")
-            peft = create_peft(saved | adjustments.peft_overrides(saved) | {"type": adapter_kind(adapter)})
-            peft([model], training=False)
+            with _following(adapter, split):
+                options = adjustments.peft_options(adapter.section("peft")) | {"type": adapter_kind(adapter)}
+                adjustments.add_adapter(model, create_peft(options))
             load_weights(model, adapter)
     adjustments.prepare_for_inference(model, projector)
     return model
+
+
+@contextmanager
+def _following(iteration: Iteration, split: Split) -> Iterator[None]:
+    try:
+        yield
+    except (AssertionError, InstantiationException, ValueError) as error:  # how Megatron rejects a config
+        raise RefusedError(
+            f"Megatron can't build what {iteration.folder / RUN_CONFIG} describes with TP {split.tp}, EP {split.ep} "
+            f"and ETP {split.etp}: {describe(error)}"
+        ) from None
