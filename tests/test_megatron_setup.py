@@ -41,6 +41,11 @@ def write_checkout(root, bridge=(0, 8, 0), core=(0, 21, 0), code=""):
     return root
 
 
+def git(folder, *commands):
+    for command in commands:
+        subprocess.run(["git", "-C", folder, *command.split()], check=True, capture_output=True)
+
+
 def load(tiny, base="megatron/b08_dist_base_tp2ep1etp2", **values):
     return run_loader(tiny / base, **{"engine": "megatron", "hf_model_path": tiny / "config-only"} | values)
 
@@ -142,10 +147,12 @@ def test_the_bootstrap_clones_the_pinned_tag_once(tmp_path, monkeypatch, capsys)
         locate.import_bridge()
 
     upstream = write_checkout(tmp_path / "upstream")
-    steps = ["init", "add .", "commit -m release", f"tag {locate.TAG}", "rm -r src", "commit -m later"]
-    for step in steps:
-        git = ["git", "-C", upstream, "-c", "user.name=test", "-c", "user.email=test@example.com"]
-        subprocess.run([*git, *step.split()], check=True, capture_output=True)
+    core = (upstream / "3rdparty/Megatron-LM").rename(tmp_path / "core")
+    (tmp_path / "gitconfig").write_text('[user]\nname=test\nemail=test@example.com\n[protocol "file"]\nallow=always\n')
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    git(core, "init", "add .", "commit -m core")
+    git(upstream, "init", "submodule add ../core 3rdparty/Megatron-LM", "add .", "commit -m release")
+    git(upstream, f"tag {locate.TAG}", "rm -r src", "commit -m later")
     capsys.readouterr()
     with ThreadPoolExecutor(4) as ranks:
         (checkout,) = set(ranks.map(lambda _: locate._checkout(), range(4)))

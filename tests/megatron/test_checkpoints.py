@@ -44,9 +44,14 @@ def test_what_only_served_training_is_turned_off(new_run, tiny, tmp_path):
     training = {
         **dict.fromkeys(("sequence_parallel", "tp_comm_overlap", "gradient_accumulation_fusion"), True),
         **dict.fromkeys(("pipeline_model_parallel_size", "context_parallel_size"), 2),
-        "recompute_granularity": "full", "recompute_method": "uniform", "recompute_num_layers": 1,
-        "moe_expert_capacity_factor": 0.5, "moe_pad_expert_input_to_capacity": True,
-        "moe_token_dispatcher_type": "flex", "radio_interpolate_only_cpe": True, "hidden_dropout": 0.5,
+        "recompute_granularity": "full",
+        "recompute_method": "uniform",
+        "recompute_num_layers": 1,
+        "moe_expert_capacity_factor": 0.5,
+        "moe_pad_expert_input_to_capacity": True,
+        "moe_token_dispatcher_type": "flex",
+        "radio_interpolate_only_cpe": True,
+        "hidden_dropout": 0.5,
     }
     values = {"base": edit_run_config(base, "model", **training), "adapter": "b08_dist_loraall_tp2ep2etp1"}
     run = new_run("megatron", **values).on_megatron(2, **{TP: 2, EP: 2})

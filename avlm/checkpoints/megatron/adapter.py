@@ -64,7 +64,10 @@ def _read_alpha(iteration: Iteration) -> float:
     if not isinstance(peft.get("alpha"), int | float):
         raise RefusedError(f"{path} lacks a number for peft.alpha, so the adapter's scale is unknown")
     if str(peft.get("_target_")).rpartition(".")[2] not in ("LoRA", "VLMLoRA"):
-        raise RefusedError(f"{path}: the adapter is a {peft.get('_target_')}, and only plain LoRA can be merged")
+        raise RefusedError(
+            f"{path}: the adapter is a {peft.get('_target_')}, and only plain LoRA can be merged; "
+            "engine megatron runs DoRA and CanonicalLoRA unmerged"
+        )
     if peft.get("experts_shared_outer_loras"):
         raise RefusedError(f"{path}: an adapter with experts_shared_outer_loras can't be merged")
     return peft["alpha"]
