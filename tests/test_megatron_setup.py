@@ -37,6 +37,8 @@ def write_checkout(root, bridge=(0, 8, 0), core=(0, 21, 0), code=""):
         (root / package).mkdir(parents=True)
         (root / package / "__init__.py").write_text(code)
         (root / package / "package_info.py").write_text("MAJOR = {}\nMINOR = {}\nPATCH = {}\n".format(*release))
+    (root / "src/megatron/bridge/training").mkdir()
+    (root / "src/megatron/bridge/training/model_load_save.py").touch()
     invalidate_caches()
     return root
 

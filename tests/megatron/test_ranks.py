@@ -42,6 +42,21 @@ def test_a_rank_that_fails_ends_its_replica_and_the_run_resumes_on_more_ranks(ne
     assert run.on_megatron(2, resume=True).noted("tokens") == passes
 
 
+def fail_to_load_on_the_second_rank():
+    from avlm.inference.common.models.megatron import model
+
+    def run_out_of_memory(*_):
+        raise MemoryError
+
+    if os.environ["RANK"] == "1":
+        model.load_weights = run_out_of_memory
+
+
+def test_a_rank_that_fails_while_loading_leaves_none_waiting(new_run):
+    run = new_run("megatron", **SPLIT).on_megatron(2, status=1, prepare=fail_to_load_on_the_second_rank)
+    assert not (run.folder / "rank0.log").exists()
+
+
 def fail_to_encode_sound():
     from avlm.engine.megatron.runner import OmniRunner
 

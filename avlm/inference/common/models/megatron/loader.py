@@ -112,7 +112,7 @@ def _as_megatrons_world(placement: Placement, split: Split) -> Iterator[None]:
     if not dist.is_initialized():
         backend = "cpu:gloo,cuda:nccl" if placement.device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
-        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
     try:
         yield
     except Exception as error:

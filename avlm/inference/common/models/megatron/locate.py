@@ -37,7 +37,7 @@ def import_bridge() -> str:
     found = find_bridge()
     try:
         with redirect_stdout(sys.stderr):
-            import_module("megatron.bridge")
+            import_module("megatron.bridge.training.model_load_save")
     except Exception as error:  # a missing native library raises several kinds
         raise RefusedError(f"found {found}, but the import fails ({describe(error)}). {_HOW_TO_GET_IT}") from None
     return found

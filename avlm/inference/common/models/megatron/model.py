@@ -42,7 +42,7 @@ def build_model(base: Iteration, adapter: Iteration | None, split: Split, dtype:
 def _following(iteration: Iteration, split: Split) -> Iterator[None]:
     try:
         yield
-    except (AssertionError, InstantiationException, ValueError) as error:  # how Megatron rejects a config
+    except (AssertionError, ImportError, InstantiationException, ValueError) as error:  # all ranks meet these alike
         raise RefusedError(
             f"Megatron can't build what {iteration.folder / RUN_CONFIG} describes with TP {split.tp}, EP {split.ep} "
             f"and ETP {split.etp}: {describe(error)}"

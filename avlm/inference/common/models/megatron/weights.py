@@ -69,7 +69,8 @@ def _load_torch_dist(model: Any, iteration: Iteration) -> None:
 
 def _choose_sharded(iteration: Iteration, sharded: dict[str, Any]) -> dict[str, Any]:
     add_prefix_for_sharding(sharded, adjustments.key_prefix(iteration))
-    chosen, shapes = {}, {}
+    chosen: dict[str, Any] = {}
+    shapes: Shapes = {}
     for name, tensor in sharded.items():
         parts = list(nested_values(tensor.build())) if isinstance(tensor, ShardedTensorFactory) else [tensor]
         if _is_wanted(name, [part.key for part in parts], iteration):
@@ -82,14 +83,9 @@ def _choose_sharded(iteration: Iteration, sharded: dict[str, Any]) -> dict[str, 
 def _load_fsdp_dtensor(model: Any, iteration: Iteration) -> None:
     """Bridge's loader takes the tensors of an FSDP wrapper. These stand for them, and share the model's memory."""
     request: dict[str, torch.Tensor] = {}
-    mamba: list[tuple[torch.Tensor, list[torch.Tensor], list[int]]] = []
-    experts = model.config.num_moe_experts
-    meshes = {
-        is_expert: DeviceMesh.from_group(group, next(model.parameters()).device.type)
-        for is_expert, group in enumerate(
-            (parallel_state.get_tensor_model_parallel_group(), parallel_state.get_expert_tensor_parallel_group())
-        )
-    }
+    mamba: list[tuple[torch.Tensor, list[torch.Tensor], list[int]]] = []  # these are read whole, and cut after
+    groups = parallel_state.get_tensor_model_parallel_group(), parallel_state.get_expert_tensor_parallel_group()
+    tp, etp = (DeviceMesh.from_group(group, next(model.parameters()).device.type) for group in groups)
     for name, target in model.state_dict().items():
         key = _FSDP_PREFIX + adjustments.fsdp_name(name, iteration)
         if not _is_wanted(name, [key], iteration):
@@ -103,15 +99,15 @@ def _load_fsdp_dtensor(model: Any, iteration: Iteration) -> None:
             mamba.append((target, list(wholes.values()), list(heights.values())))
             request |= wholes
         else:
-            request[key] = _as_share(target, iteration.weights.get(key), meshes[".mlp.experts." in name])
-    numbered = handle_experts_in_state_dict(request, experts)
+            request[key] = _as_share(target, iteration.weights.get(key), etp if ".mlp.experts." in name else tp)
+    numbered = handle_experts_in_state_dict(request, model.config.num_moe_experts)
     _require_exact_fit(iteration, {key: tuple(tensor.shape) for key, tensor in numbered.items()})
 
     state = {"model": {key.removeprefix("model."): tensor for key, tensor in request.items()}, "_model": [model]}
     folder, strictly = str(iteration.folder), CheckpointConfig(strict_fsdp_dtensor_load=True)
     load_fsdp_dtensor_checkpoint(folder, strictly, False, state, None, checkpoint_path_override=folder)
-    for target, wholes, heights in mamba:
-        target.copy_(_own_rows(wholes if len(wholes) > 1 else _unfused(wholes[0], heights, iteration)))
+    for target, stored, sections in mamba:
+        target.copy_(_own_rows(stored if len(stored) > 1 else _unfused(stored[0], sections, iteration)))
 
 
 def _as_share(target: torch.Tensor, stored: Any, mesh: DeviceMesh) -> torch.Tensor:
