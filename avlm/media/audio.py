@@ -12,7 +12,7 @@ from avlm.media.clip import Sound
 from avlm.media.containers import open_container
 
 MIN_SECONDS = 0.05  # features are normalised over time, which takes a few of them
-PARTIAL_PACKETS = 2  # a capture may begin in the middle of one
+PARTIAL_PACKETS = 8  # a capture may begin in the middle of one, and the parser takes a few to find its footing
 
 
 def read_sound(path: str, sampling_rate: int) -> Sound | None:
@@ -58,7 +58,7 @@ def _decode(container: av.container.InputContainer, stream: av.AudioStream) -> I
         try:
             yield from stream.codec_context.decode(packet)
         except av.FFmpegError as error:
-            if number >= PARTIAL_PACKETS or container.format.name != "mpegts":
+            if number >= PARTIAL_PACKETS or container.format.name not in ("mpegts", "mpeg"):
                 raise RowError(f"its sound is damaged ({error.strerror})") from None
 
 
