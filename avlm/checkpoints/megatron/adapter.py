@@ -25,7 +25,7 @@ def read_bridge_adapter(iteration: Iteration, config: Any, weights: WeightMap) -
     factors: dict[str, list[Named]] = {"in": [], "out": []}
     plain: list[Named] = []  # router biases and batch-norm statistics, which training changes too
     tensors = {without_wrappers(key): tensor for key, tensor in open_chunks(iteration).items()}
-    _require_listed_tensors(iteration, set(tensors))
+    require_listed_tensors(iteration, set(tensors))
     for key, tensor in tensors.items():
         if omni_names.UNUSED.search(key):
             continue
@@ -64,13 +64,16 @@ def _read_alpha(iteration: Iteration) -> float:
     if not isinstance(peft.get("alpha"), int | float):
         raise RefusedError(f"{path} lacks a number for peft.alpha, so the adapter's scale is unknown")
     if str(peft.get("_target_")).rpartition(".")[2] not in ("LoRA", "VLMLoRA"):
-        raise RefusedError(f"{path}: the adapter is a {peft.get('_target_')}, and only plain LoRA can be merged")
+        raise RefusedError(
+            f"{path}: the adapter is a {peft.get('_target_')}, and only plain LoRA can be merged; "
+            "engine megatron runs DoRA and CanonicalLoRA unmerged"
+        )
     if peft.get("experts_shared_outer_loras"):
         raise RefusedError(f"{path}: an adapter with experts_shared_outer_loras can't be merged")
     return peft["alpha"]
 
 
-def _require_listed_tensors(iteration: Iteration, keys: set[str]) -> None:
+def require_listed_tensors(iteration: Iteration, keys: set[str]) -> None:
     """Without this, a module whose trained tensors were lost would pass for one that was never trained."""
     stored = {hub_name(_MAMBA_SECTION.sub("", key)) for key in keys}
     lost = []

@@ -1,0 +1,1 @@
+"""The loader of `engine: megatron`. `model`, `weights` and `adjustments` import Bridge, so it must be found first."""
