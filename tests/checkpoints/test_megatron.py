@@ -123,6 +123,13 @@ def test_an_adapters_plain_tensors_replace_the_bases(bridge, copy):
     assert bridge(DIST, adapter).model.language_model.model.layers[1].mixer.gate.e_score_correction_bias.eq(7).all()
 
 
+def test_expert_factors_that_were_trained_in_shares_get_a_warning(bridge, copy, capsys):
+    bridge(DIST, adapter := copy("b08_dist_loraexp_tp1ep2etp1"))
+    assert "trained at ETP" not in capsys.readouterr().err
+    bridge(DIST, edit_run_config(adapter, "model", expert_tensor_parallel_size=2))
+    assert "trained at ETP 2" in capsys.readouterr().err
+
+
 def test_an_adapters_rank_is_its_factors_own(bridge, copy):
     adapter = edit_run_config(copy(LORA), "peft", dim=64)
     assert_same_weights(bridge(DIST, adapter).model, bridge(DIST, LORA).model)

@@ -12,6 +12,7 @@ from avlm.checkpoints.megatron.layout import ROUTED_EXPERTS, Layout, Named
 from avlm.checkpoints.megatron.names import hub_name, without_wrappers
 from avlm.checkpoints.stored import StoredTensor
 from avlm.checkpoints.weight_map import WeightMap
+from avlm.console import warn
 from avlm.errors import RefusedError, list_names
 
 _FACTOR = re.compile(r"(.+)\.adapter\.linear_(in|out)(\.weight(?:\.\w+)?)")
@@ -56,7 +57,19 @@ def read_bridge_adapter(iteration: Iteration, config: Any, weights: WeightMap) -
             f"{list_names(sorted(set(strays)))}. Was it trained on another model?"
         )
     edits.warn_if_untrained(iteration.folder)
+    _warn_of_split_expert_factors(iteration)
     return edits
+
+
+def _warn_of_split_expert_factors(iteration: Iteration) -> None:
+    saved = iteration.section("model")
+    etp = saved.get("expert_tensor_parallel_size") or saved.get("tensor_model_parallel_size")  # ETP defaults to TP
+    if etp not in (None, 1) and any(".mlp.experts." in key and ".adapter." in key for key in iteration.weights):
+        warn(
+            f"{iteration.folder} adapts the routed experts and was trained at ETP {etp}, where Bridge 0.8 multiplies "
+            "only each rank's share of the factors. The merged model may answer otherwise than the trained one; "
+            "engine megatron at that ETP computes as training did"
+        )
 
 
 def _read_alpha(iteration: Iteration) -> float:
