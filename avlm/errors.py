@@ -42,6 +42,11 @@ def describe(error: BaseException) -> str:
     return text if isinstance(error, RowError) else f"{type(error).__name__}: {text}"
 
 
+def broken_rule(message: str) -> str:
+    """pydantic's message, without the opening words that ours replace."""
+    return message.removeprefix("Value error, ").removeprefix("Input ")
+
+
 def list_names(names: list[str], limit: int = 5) -> str:
     """The first few names and a count of the rest."""
     shown = ", ".join(names[:limit])

@@ -161,7 +161,7 @@ def test_any_rows_are_read_back_through_the_smallest_window(tmp_path_factory, ro
     (path := tmp_path_factory.getbasetemp() / "any-rows").write_bytes(content.encode(encoding))
     longest = max(len(json.dumps([row], indent=1)) for row in rows)
     with mock.patch.object(jsonl, "MAX_ROW_CHARACTERS", longest):
-        assert [fields for _, fields in jsonl.read_objects(path)] == rows
+        assert [entry.fields for entry in jsonl.read_entries(path)] == rows
 
 
 SAVED = {

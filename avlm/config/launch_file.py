@@ -11,7 +11,7 @@ from avlm.config.launch import FIELDS, Backend, Launch, key_of
 from avlm.config.resolve import locate, suggest
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import say, warn
-from avlm.errors import RefusedError
+from avlm.errors import RefusedError, broken_rule
 
 _BACKENDS: dict[str, Backend] = {"automodel": "automodel", "megatron-bridge": "megatron_bridge"}  # by folder
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -51,7 +51,7 @@ def resolve_launch(backend: str | None = None, cluster_params: str | None = None
         problems = []
         for problem in error.errors():
             field = str(problem["loc"][0])
-            rule = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
+            rule = broken_rule(problem["msg"]).removeprefix("String ")
             problems.append(f"{key_of(field)} is {problem['input']!r} (from {sources[field]}), but {rule}")
         raise RefusedError("\n".join(problems)) from None
 

@@ -13,7 +13,7 @@ from avlm.config.parallelism import wants_split
 from avlm.config.settings import KEYS, OMNI_LOADERS, Settings
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import warn
-from avlm.errors import RefusedError
+from avlm.errors import RefusedError, broken_rule
 
 DEFAULT_OUTPUT_DIR = "avlm/inference/outputs"
 CHECKOUT_ROOT = Path(__file__).resolve().parents[2]
@@ -109,7 +109,7 @@ def _validate(values: dict[str, Any], sources: dict[str, str]) -> Settings:
             if problem["type"] != "missing":
                 given = problem["input"]
                 shown = f"a {type(given).__name__}" if isinstance(given, list | dict) else repr(given)
-                rule = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+                rule = broken_rule(problem["msg"])
                 problems.append(f"{key} is {shown} (from {sources[key]}), but {rule}")
             elif key != "video_root":
                 problems.append(

@@ -12,6 +12,11 @@ OMNI_LOADERS = ("nemotron_omni_hf", "nemotron_omni_mbridge")
 Text = Annotated[str, Field(min_length=1)]
 
 
+def spell_value(value: object) -> str:
+    """A setting's value as it is shown to users."""
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 

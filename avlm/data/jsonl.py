@@ -24,11 +24,6 @@ class Entry(NamedTuple):
     fields: dict[str, Any]
 
 
-def read_objects(path: Path) -> Iterator[tuple[bytes, dict[str, Any]]]:
-    """Each object's JSON and its value."""
-    return (entry[1:] for entry in read_entries(path))
-
-
 def read_entries(path: Path, on_malformed: Callable[[int, str], None] | None = None) -> Iterator[Entry]:
     """A malformed line refuses the file, as skipping it would shift every index, unless `on_malformed` takes it."""
     try:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
-from avlm.data.jsonl import read_objects
+from avlm.data.jsonl import read_entries
 from avlm.errors import RefusedError
 from avlm.runs.info import RUN_INFO, RunInfo
 from avlm.runs.merge import PARTIAL_PREDICTIONS, PREDICTIONS
@@ -58,7 +58,7 @@ class Predictions:
         path = _find(folder)
         version, digest, rows = _version(path), hashlib.sha256(), list[Prediction]()
         missing = set(_NEEDED_KEYS)
-        for text, record in read_objects(path):
+        for _, text, record in read_entries(path):
             digest.update(text + b"\n")
             rows.append(_parse(record, len(rows)))
             missing.difference_update(record)

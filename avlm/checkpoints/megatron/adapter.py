@@ -62,8 +62,7 @@ def read_bridge_adapter(iteration: Iteration, config: Any, weights: WeightMap) -
 
 
 def _warn_of_split_expert_factors(iteration: Iteration) -> None:
-    saved = iteration.section("model")
-    etp = saved.get("expert_tensor_parallel_size") or saved.get("tensor_model_parallel_size")  # ETP defaults to TP
+    etp = iteration.saved_size("expert_tensor_parallel_size")
     if etp not in (None, 1) and any(".mlp.experts." in key and ".adapter." in key for key in iteration.weights):
         warn(
             f"{iteration.folder} adapts the routed experts and was trained at ETP {etp}, where Bridge 0.8 multiplies "

@@ -57,6 +57,11 @@ class Iteration:
         training_settings = (self.section("checkpoint").get("pretrained_checkpoint"), self.run_config.get("train"))
         return self.has_optimizer_state or any(setting is not None for setting in training_settings)
 
+    def saved_size(self, key: str) -> Any:
+        """TP or ETP as the save had it. ETP defaults to TP."""
+        model = self.section("model")
+        return model.get(key) or model.get("tensor_model_parallel_size")
+
     def section(self, name: str) -> dict[str, Any]:
         section = self.run_config.get(name)
         if not isinstance(section, dict):

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from avlm.config.resolve import locate, suggest
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import warn
-from avlm.errors import RefusedError
+from avlm.errors import RefusedError, broken_rule
 from avlm.text_files import open_text
 
 KEY_VARIABLE = "CLIENT_API_KEY"
@@ -126,7 +126,7 @@ def _read_mapping(path: Path) -> dict[str, Any]:
 def _explain(problem: Any) -> str:
     if problem["type"] == "missing":
         return "is not set, and has no default"
-    rule = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    rule = broken_rule(problem["msg"])
     return rule if problem["loc"][0] == "base_url" else f"is {problem['input']!r}, but {rule}"
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from avlm.config.settings import DEFAULT_SOURCE
+from avlm.config.settings import DEFAULT_SOURCE, spell_value
 from avlm.evals.judge.verdict import Failure, failure_without_asking
 from avlm.evals.mcq.grading import Outcome
 from avlm.evals.predictions import OPEN_ENDED, Prediction
@@ -80,7 +80,4 @@ def _describe(run: Run) -> dict[str, str]:
     if info.attempts:
         values["ranks"] = info.attempts[-1].ranks
         values |= {f"version of {name}": version for name, version in info.attempts[-1].versions.items()}
-    return {
-        key: str(value).lower() if value is None or isinstance(value, bool) else str(value)
-        for key, value in values.items()
-    }
+    return {key: spell_value(value) for key, value in values.items()}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from avlm.config.settings import KEYS, Settings
+from avlm.config.settings import KEYS, Settings, spell_value
 from avlm.console import say, warn
 from avlm.data.dataset import Dataset
 from avlm.inference.common.models.sources import ModelSources
@@ -21,8 +21,7 @@ _LABEL_WIDTH = 24
 def show_settings(settings: Settings) -> None:
     for key in KEYS:
         if key in _ALWAYS_SHOWN or settings.is_set(key):
-            value, source = getattr(settings, key), settings.source(key)
-            text = str(value).lower() if value is None or isinstance(value, bool) else str(value)
+            text, source = spell_value(getattr(settings, key)), settings.source(key)
             say(f"{key:<{_LABEL_WIDTH}} {text}  [{source}]", style="bold yellow" if source.startswith("$") else None)
     say("")
 

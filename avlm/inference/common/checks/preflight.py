@@ -80,7 +80,7 @@ def _check_data(
             display.show_inputs(settings, sources, dataset)
             with report.noting_refusal():
                 quick.require_resumable(settings, dataset, sources)
-        groups = list(quick.sound_rows(dataset, report.findings))
+        groups = list(quick.askable_rows(dataset, report.findings))
         quick.require_decoder(settings)
         dataset.require_some_clip(settings)
         asked_rate = settings.audio_sampling_rate if settings.include_audio else None

@@ -42,7 +42,7 @@ def require_resumable(settings: Settings, dataset: Dataset, sources: ModelSource
     run_to_resume(settings.run_dir, info)
 
 
-def sound_rows(dataset: Dataset, findings: Findings) -> Iterator[ClipRows]:
+def askable_rows(dataset: Dataset, findings: Findings) -> Iterator[ClipRows]:
     """The dataset's groups without the rows that can't be asked, which go to `findings`."""
     for path, indices in dataset.groups:
         kept = []
@@ -58,7 +58,7 @@ def sound_rows(dataset: Dataset, findings: Findings) -> Iterator[ClipRows]:
 def warn_of_failing_rows(dataset: Dataset) -> None:
     findings = Findings()
     sizes = dict(zip(paths := [path for path, _ in dataset.clips], file_sizes(paths), strict=True))
-    for path, indices in sound_rows(dataset, findings):
+    for path, indices in askable_rows(dataset, findings):
         if path and not sizes[path]:
             findings.add_rows(dataset, indices, "the file is " + ("missing" if sizes[path] is None else "empty"), path)
     if findings.failing_rows:

@@ -54,7 +54,8 @@ def compare_engines(settings: Settings, reference: str) -> Agreement:
         dataset.require_some_clip(settings)
         first = _Trial(settings.model_copy(update={"engine": reference}))
         samples = first.choose_samples(dataset)
-        expected, noise, dtype = first.answer(samples), first.noise(samples), first.placement.dtype
+        expected = first.answer(samples)
+        noise, dtype = first.noise(samples, expected), first.placement.dtype
         del first
         gc.collect()
         torch.cuda.empty_cache()
@@ -82,7 +83,7 @@ class _Trial:
         self.placement = choose_placement(settings, RankEnvironment(), meet=lambda *_: None)
         self._model: LoadedModel = find_loader(settings)(settings, find_sources(settings), self.placement)
         logits: defaultdict[int, list[torch.Tensor]] = defaultdict(list)
-        self._logits, self._traces = logits, dict[int, Trace]()
+        self._logits = logits
         self._engine = self._model.start_engine(lambda index, step: logits[index].append(step.float().cpu().clone()))
         if settings.engine == "fast" and isinstance(self._engine, PlainEngine):
             raise RefusedError("this model runs only on the plain engine, so there is nothing to compare")
@@ -111,10 +112,9 @@ class _Trial:
         return samples
 
     def answer(self, samples: Iterable[_Sample]) -> dict[int, Trace]:
-        self._traces = self._run(list(map(self._job, samples)))
-        return self._traces
+        return self._run(list(map(self._job, samples)))
 
-    def noise(self, samples: Iterable[_Sample]) -> float | None:
+    def noise(self, samples: Iterable[_Sample], answers: dict[int, Trace]) -> float | None:
         """Asks each clip's first row again, with every value of its media moved by one step of the dtype."""
         if self.placement.dtype == torch.float32:
             return None
@@ -129,7 +129,7 @@ class _Trial:
         again = self._run(
             [replace(job, media={key: nudged(value) for key, value in job.media.items()}) for job in jobs]
         )
-        distances = [distance for index in again for distance in logit_distances(again[index], self._traces[index])]
+        distances = [distance for index in again for distance in logit_distances(again[index], answers[index])]
         return statistics.median(distances) if distances else None
 
     def _job(self, sample: _Sample) -> ClipJob:

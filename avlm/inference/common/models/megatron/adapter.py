@@ -44,8 +44,7 @@ def check_adapter(adapter: Iteration, config: Any, split: Split) -> None:
 
 
 def _require_as_trained(adapter: Iteration, feature: str, key: str, size: int) -> None:
-    saved = adapter.section("model")
-    trained = saved.get(key) or saved.get("tensor_model_parallel_size")  # ETP defaults to TP
+    trained = adapter.saved_size(key)
     if size != trained:
         raise RefusedError(
             f"the adapter in {adapter.folder} {feature}, so what Bridge computes depends on {key}. "
