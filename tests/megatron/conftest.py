@@ -2,14 +2,15 @@ import multiprocessing
 
 import pytest
 
-from tests.megatron.runs import HANG_SECONDS, Run
+from tests.megatron.runs import HANG_SECONDS, ON_GPU, Run
 from tests.support import forked_ranks
 from tests.support.inputs import hf_row, write_clip, write_rows
 
-multiprocessing.set_forkserver_preload([forked_ranks.__name__, "tests.megatron.recording"])
+if not ON_GPU:  # there, importing Bridge starts CUDA, which a forked rank couldn't use
+    multiprocessing.set_forkserver_preload([forked_ranks.__name__, "tests.megatron.recording"])
 forked_ranks.DEADLINE_SECONDS = HANG_SECONDS
 
-BASE = "b08_dist_base_tp2ep1etp2"
+BASE, ITERATION = "b08_dist_base_tp2ep1etp2", "iter_0000000"
 
 
 @pytest.fixture(scope="session")
@@ -36,6 +37,7 @@ def new_run(tiny, rows, tmp_path):
             "data_path": rows,
             "max_new_tokens": 4,
             "device": "cpu",
+            "dtype": "float32",
             "decode_workers": 1,
         }
         values |= {"adapter_path": tiny / "megatron" / adapter} if adapter else {}

@@ -14,14 +14,21 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
+import typer
+from typer.testing import CliRunner
 
 import avlm
+from avlm.cli.check import check
 from avlm.config.resolve import CHECKOUT_ROOT
 from avlm.engine.hybrid.runner import HybridRunner
 from avlm.errors import ExitStatus
 from tests.support.forked_ranks import Launcher
 from tests.support.inputs import make_settings, read_rows
 
+ON_GPU = torch.cuda.is_available()
+# Ranks share the GPU, over gloo. The fast engine stays on the CPU, as the reference.
+DEVICE = "cuda:0" if ON_GPU else "cpu"
+MEGATRON = {"engine": "megatron", "device": DEVICE}
 RECORD_TO = "AVLM_TEST_RECORD_TO"
 TOLERANCE = 5e-3  # Megatron's vision tower has the tanh form of GELU
 HANG_SECONDS = 600
@@ -33,7 +40,7 @@ class LogitsFiles:
         self._folder, self._steps = folder, Counter()
 
     def __call__(self, index, logits):
-        torch.save(logits.float().clone(), self._folder / f"{index}-{self._steps[index]}.pt")
+        torch.save(logits.float().cpu().clone(), self._folder / f"{index}-{self._steps[index]}.pt")
         self._steps[index] += 1
 
 
@@ -56,11 +63,11 @@ class Run:
         return self
 
     def on_megatron(self, ranks=1, status=0, prepare=None, **changes):
-        """In ranks that are forked with Bridge imported, which saves most of a run's time."""
-        settings = make_settings(**self.values | {"engine": "megatron"} | changes)
-        prepare = prepare or partial(_in_a_rank, None)
+        """In forked ranks, which saves most of a run's time. Each calls `prepare` first."""
+        settings = make_settings(**self.values | MEGATRON | changes)
         with closing(Launcher()) as launcher:
-            statuses = launcher.start(settings, ranks, prepare, **{RECORD_TO: self.folder}).finish()
+            launcher.start(settings, ranks, partial(_with_stand_ins, prepare), **{RECORD_TO: self.folder})
+            statuses = launcher.finish()
         # After a crash, the other ranks may be ended before they notice it.
         assert status in statuses if status == ExitStatus.CRASHED else statuses == [status] * ranks, statuses
         return self
@@ -68,14 +75,14 @@ class Run:
     def refusal(self, ranks, **changes):
         """What the ranks printed, all of which must have refused."""
         messages = self.folder / "messages.txt"
-        self.on_megatron(ranks, ExitStatus.REFUSED, partial(_in_a_rank, messages), **changes)
+        self.on_megatron(ranks, ExitStatus.REFUSED, partial(_print_to, messages), **changes)
         return messages.read_text()
 
     def options(self, **changes):
         return [f"--set={key}={value}" for key, value in (self.values | changes).items()]
 
     def by_command(self, **changes):
-        command = [sys.executable, "-m", "avlm", "run", *self.options(engine="megatron", max_restarts=0, **changes)]
+        command = [sys.executable, "-m", "avlm", "run", *self.options(**MEGATRON, max_restarts=0, **changes)]
         path = os.pathsep.join(map(str, [Path(__file__).parent / "site", CHECKOUT_ROOT]))
         variables = os.environ | {"PYTHONPATH": path, RECORD_TO: str(self.folder)}
         subprocess.run(command, env=variables, check=True, timeout=HANG_SECONDS)
@@ -94,18 +101,30 @@ class Run:
         return [int(number) for name, number in lines if name == kind]
 
 
+def check_against(reference, options):
+    """The exit status of `avlm check --against`, and what it printed."""
+    app = typer.Typer()
+    app.command()(check)
+    result = CliRunner().invoke(app, [f"--against={reference}", *options], catch_exceptions=False)
+    return result.exit_code, result.stdout
+
+
 def _call(name, *arguments):
-    _in_a_rank(None)
+    _with_stand_ins()
     try:
         return pkgutil.resolve_name(f"{__package__}.{name}")(*arguments)
     except Exception as error:  # Megatron's own kinds can't be unpickled without it
         raise RuntimeError(repr(error)) from error
 
 
-def _in_a_rank(messages):
+def _with_stand_ins(then=None):
     import_module("tests.megatron.recording")
-    if messages:
-        sys.stderr = messages.open("a", buffering=1)
+    if then:
+        then()
+
+
+def _print_to(messages):
+    sys.stderr = messages.open("a", buffering=1)
 
 
 def with_bridge(name, *arguments):

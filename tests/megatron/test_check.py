@@ -2,12 +2,8 @@
 
 import weakref
 
-import typer
-from typer.testing import CliRunner
-
-from avlm.cli.check import check
 from avlm.inference.common.models import nemotron_omni_hf
-from tests.megatron.runs import with_bridge
+from tests.megatron.runs import DEVICE, check_against, with_bridge
 
 
 def check_against_megatron(options, spoil_the_reader):
@@ -29,14 +25,11 @@ def check_against_megatron(options, spoil_the_reader):
             gate.copy_(gate.roll(24, 0))
 
     model.build_model, nemotron_omni_hf.fill = build_and_note, note_and_fill
-    app = typer.Typer()
-    app.command()(check)
-    result = CliRunner().invoke(app, ["--against=megatron", *options], catch_exceptions=False)
-    return result.exit_code, result.stdout, alive
+    return *check_against("megatron", options), alive
 
 
 def test_the_engines_agree_until_the_direct_reader_misplaces_rows(new_run):
-    options = new_run("check", "b08_fsdp_base_tp2ep1etp1", "b08_dist_loraall_tp2ep2etp1").options()
+    options = new_run("check", "b08_fsdp_base_tp2ep1etp1", "b08_dist_loraall_tp2ep2etp1").options(device=DEVICE)
     status, printed, alive = with_bridge("test_check.check_against_megatron", options, False)
     print(printed)
     assert (status, "the engines agree" in printed) == (0, True)

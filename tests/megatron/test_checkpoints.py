@@ -9,11 +9,9 @@ from avlm.checkpoints.megatron.index import read_iteration
 from avlm.errors import RefusedError
 from tests.checkpoints.helpers import run_loader
 from tests.checkpoints.test_megatron import edit_run_config
-from tests.megatron.conftest import BASE
+from tests.megatron.conftest import BASE, ITERATION
 from tests.megatron.runs import EP, TOLERANCE, TP, largest_gap, with_bridge
 from tests.support.inputs import question_row, write_rows
-
-ITERATION = "iter_0000000"
 
 
 @pytest.mark.parametrize(
@@ -52,6 +50,11 @@ def test_what_only_served_training_is_turned_off(new_run, tiny, tmp_path):
         "moe_token_dispatcher_type": "flex",
         "radio_interpolate_only_cpe": True,
         "hidden_dropout": 0.5,
+        "moe_input_jitter_eps": 0.5,
+        "moe_router_force_biased": 1.0,
+        "fp8": "hybrid",
+        **dict.fromkeys(("fp8_param", "moe_router_padding_for_fp8", "moe_router_force_load_balancing"), True),
+        **dict.fromkeys(("init_model_with_meta_device", "use_cpu_initialization"), True),
     }
     values = {"base": edit_run_config(base, "model", **training), "adapter": "b08_dist_loraall_tp2ep2etp1"}
     run = new_run("megatron", **values).on_megatron(2, **{TP: 2, EP: 2})

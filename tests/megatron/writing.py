@@ -1,7 +1,10 @@
 """Has Bridge write what the fixtures lack. These run in a process that has Bridge."""
 
 import json
+import shutil
+import string
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 import torch.distributed as dist
@@ -12,11 +15,17 @@ from megatron.bridge.training.config import ConfigContainer
 from megatron.bridge.utils.yaml_utils import dump_dataclass_to_yaml
 from megatron.core import dist_checkpointing
 from megatron.core.inference.utils import InferenceMode
+from megatron.core.utils import unwrap_model
 from transformers import PreTrainedConfig
 
 from avlm.checkpoints.megatron.index import read_iteration
 from avlm.config.parallelism import WHOLE
+from avlm.inference.common.models.megatron import adjustments
 from avlm.inference.common.models.megatron.model import build_model
+from tests.checkpoints.test_megatron import edit_run_config
+from tests.support import tiny_omni
+
+OUTPUT_WEIGHTS = ("out_proj.weight", "linear_proj.weight", "linear_fc2.weight")
 
 
 def _write_run_config(folder, like, **sections):
@@ -60,3 +69,20 @@ def describe_by_builder(base: Path, hf_folder: Path):
     config.tensor_model_parallel_size = iteration.section("model")["tensor_model_parallel_size"]
     config.moe_permute_fusion = False  # a kernel of Transformer Engine's
     _write_run_config(base, iteration, model=config)
+
+
+@torch.no_grad()
+def write_random_base(folder: Path, like: Path, sizes):
+    """A model of other sizes than `like`. Together, its layers add about as much to an embedding as it holds."""
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    folder.mkdir()
+    shutil.copy(like / "run_config.yaml", folder)
+    edit_run_config(folder, "model", **sizes)
+    overrides = adjustments.config_overrides(read_iteration(like), torch.bfloat16)
+    models = adjustments.build_without_weights(SimpleNamespace(folder=folder), overrides)
+    (model,) = unwrap_model(models)
+    for name, weight in tiny_omni.randomise(model).named_parameters():
+        if ".layers." in name and name.rstrip(string.digits).endswith(OUTPUT_WEIGHTS):
+            weight *= sizes["num_layers"] ** -0.5
+    model.language_model.output_layer.weight[: len(tiny_omni.SPECIAL_TOKENS)] = 0
+    dist_checkpointing.save(model.sharded_state_dict(), folder)

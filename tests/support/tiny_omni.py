@@ -100,9 +100,9 @@ def make_config(**text_changes):
 @torch.no_grad()
 def randomise(model, seed=0):
     """No weight is an identity, and the recurrent state decays slowly, so that a wrong state shows in the logits."""
-    generator = torch.Generator(model.device).manual_seed(seed)
+    generator = torch.Generator(next(model.parameters()).device).manual_seed(seed)
     for name, tensor in model.state_dict().items():
-        if not tensor.is_floating_point() or "lambda1" in name:
+        if tensor is None or not tensor.is_floating_point() or "lambda1" in name:
             continue
         noise = torch.randn(tensor.shape, generator=generator, device=tensor.device)
         if "running_var" in name or name.endswith(".D") or (tensor.ndim == 1 and "norm" in name and "weight" in name):

@@ -1,4 +1,7 @@
-"""mamba-ssm's scan and gated norm, in plain torch."""
+"""mamba-ssm's scan and gated norm: its own Triton kernels on a GPU, and plain torch on a CPU."""
+
+import sys
+from importlib.util import find_spec, module_from_spec
 
 import torch
 import torch.nn.functional as F
@@ -38,6 +41,11 @@ def scan(x, dt, A, B, C, chunk_size, D, dt_bias, return_final_states, **options)
 
 def only_for_training(*arguments, **options):
     raise NotImplementedError
+
+
+def import_real_kernels():
+    """Passes over the package's `__init__`, which needs the compiled kernels of the older Mamba."""
+    sys.modules["mamba_ssm"] = module_from_spec(find_spec("mamba_ssm"))
 
 
 def install():

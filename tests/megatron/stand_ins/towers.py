@@ -1,6 +1,4 @@
-"""The tiny model's sizes, where Bridge has the real model's written into its code."""
-
-from functools import partial
+"""The tiny model's sizes, where Bridge has the real model's written into its code. Wider models keep Bridge's."""
 
 VISION = {
     "num_layers": 2,
@@ -10,6 +8,13 @@ VISION = {
     "num_query_groups": 4,
     "kv_channels": 4,
 }
+GRID = {"img_h": 64, "img_w": 64, "max_img_h": 128, "max_img_w": 128}
+SOUND = {"subsampling_conv_channels": 4}
+TINY_WIDTH = 32
+
+
+def _if_tiny(width, sizes):
+    return sizes if width <= TINY_WIDTH else {}
 
 
 def install():
@@ -17,15 +22,23 @@ def install():
     from megatron.bridge.models.nemotron_omni import nemotron_omni_builder as builder
     from megatron.bridge.models.nemotron_omni import nemotron_omni_sound as sound
 
-    full_size_config, tower = builder._make_radio_vision_config, modeling.RADIOViTModel
+    bridges_config, tower, encoder = (
+        builder._make_radio_vision_config,
+        modeling.RADIOViTModel,
+        sound.ParakeetEncoderConfig,
+    )
 
-    def vision_config(*arguments):
-        config = full_size_config(*arguments)
-        for name, size in VISION.items():
+    def vision_config(settings, language):
+        config = bridges_config(settings, language)
+        for name, size in _if_tiny(language.hidden_size, VISION).items():
             setattr(config, name, size)
         return config
 
-    builder._make_radio_vision_config = vision_config
-    grid = {"img_h": 64, "img_w": 64, "max_img_h": 128, "max_img_w": 128}
-    modeling.RADIOViTModel = lambda *arguments, **options: tower(*arguments, **options | grid)
-    sound.ParakeetEncoderConfig = partial(sound.ParakeetEncoderConfig, subsampling_conv_channels=4)
+    def vision_tower(config, *arguments, **options):
+        return tower(config, *arguments, **options | _if_tiny(config.hidden_size, GRID))
+
+    def sound_config(**options):
+        return encoder(**options, **_if_tiny(options["hidden_size"], SOUND))
+
+    builder._make_radio_vision_config, modeling.RADIOViTModel = vision_config, vision_tower
+    sound.ParakeetEncoderConfig = sound_config

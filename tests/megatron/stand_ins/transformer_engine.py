@@ -103,4 +103,5 @@ def install():
     from megatron.core.transformer.moe import moe_utils
 
     extension.te_general_gemm = moe_utils.te_general_gemm = None  # Megatron then takes torch's
-    random.CudaRNGStatesTracker.fork = lambda *_: torch.random.fork_rng([])
+    if not torch.cuda.is_available():
+        random.CudaRNGStatesTracker.fork = lambda *_: torch.random.fork_rng([])

@@ -1,13 +1,13 @@
 """All that we change in Megatron-Bridge 0.8.0 and megatron-core 0.21.0, each with its reason."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from megatron.bridge.models.nemotron_omni.nemotron_omni_provider import NEMOTRON_OMNI_EXPANDED_SEQUENCE_CONTRACT
-from megatron.bridge.training import checkpointing
+from megatron.bridge.training import checkpointing, model_load_save
 
 from avlm.checkpoints.megatron.index import Iteration
 
@@ -22,9 +22,18 @@ def config_overrides(base: Iteration, dtype: torch.dtype) -> dict[str, Any]:
         "fp16": dtype == torch.float16,
         **dict.fromkeys(("params_dtype", "pipeline_dtype", "autocast_dtype"), dtype),
         # Bridge 0.8 keeps training's limits on an expert's tokens, and would drop those beyond them.
-        "moe_expert_capacity_factor": None,
+        **dict.fromkeys(("moe_expert_capacity_factor", "moe_expert_rank_capacity_factor")),
         "moe_pad_expert_input_to_capacity": False,
-        # It also keeps training's ways to go faster, which need DeepEP, Apex or sequence parallelism.
+        # megatron-core 0.21 adds training's noise to the routing in eval mode too.
+        **dict.fromkeys(("moe_input_jitter_eps", "moe_router_force_biased")),
+        "moe_router_force_load_balancing": False,
+        # Its FP8 and FP4 products need a multiple of 8 tokens, which a step is not. The weights are stored unquantised.
+        **dict.fromkeys(("fp8", "fp4")),
+        **dict.fromkeys(("fp8_param", "fp4_param"), False),
+        **dict.fromkeys(("moe_router_padding_for_fp8", "moe_router_padding_for_quantization"), False),
+        # Training's FSDP wrapper gave such a model its memory. Without it, loading would fill nothing.
+        "init_model_with_meta_device": False,
+        # Bridge 0.8 also keeps training's ways to go faster, which need DeepEP, Apex or sequence parallelism.
         "moe_token_dispatcher_type": "alltoall",
         "moe_shared_expert_overlap": False,
         "gradient_accumulation_fusion": False,
@@ -62,9 +71,16 @@ def add_adapter(model: Any, peft: Any) -> None:
     peft([model], training=True)
 
 
-def building_only() -> AbstractContextManager[object]:
+def build_without_weights(base: Iteration, overrides: dict[str, Any]) -> Any:
     """Bridge 0.8's `load_megatron_model` reads only torch_dist, and only prints what doesn't fit. We load after it."""
-    return patch.object(checkpointing, "_load_model_weights_from_checkpoint")
+    saved = model_load_save.load_model_config(str(base.folder))
+    for key in (key for key, value in overrides.items() if value is None):  # it would pass over most of these
+        setattr(saved[0], key, None)
+    with (
+        patch.object(model_load_save, "load_model_config", return_value=saved),
+        patch.object(checkpointing, "_load_model_weights_from_checkpoint"),
+    ):
+        return model_load_save.load_megatron_model(str(base.folder), mp_overrides=overrides)
 
 
 @contextmanager

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from megatron.bridge.peft.utils import create_peft
-from megatron.bridge.training.model_load_save import load_megatron_model
 from megatron.bridge.utils.instantiate_utils import InstantiationException
 from megatron.core import parallel_state
 from megatron.core.utils import unwrap_model
@@ -26,8 +25,8 @@ def build_model(base: Iteration, adapter: Iteration | None, split: Split, dtype:
     overrides |= adjustments.config_overrides(base, dtype)
     parallel_state.destroy_model_parallel()  # an earlier run's, in the same process
     with redirect_stdout(sys.stderr), torch.no_grad():
-        with _following(base, split), adjustments.building_only():
-            (model,) = unwrap_model(load_megatron_model(str(base.folder), mp_overrides=overrides))
+        with _following(base, split):
+            (model,) = unwrap_model(adjustments.build_without_weights(base, overrides))
         load_weights(model, base)
         if adapter:
             with _following(adapter, split):

@@ -1,0 +1,77 @@
+"""A checkpoint of the real width and depth, with Bridge's own towers. It has fewer experts and a small vocabulary."""
+
+import json
+import shutil
+
+import pytest
+from transformers.models import nemotron_h_omni as omni
+
+from avlm.config.resolve import CHECKOUT_ROOT
+from tests.megatron.conftest import BASE, ITERATION
+from tests.megatron.runs import DEVICE, Run, with_bridge
+from tests.support import tiny_omni
+from tests.support.inputs import hf_row, write_clip, write_rows
+
+EXPERTS = 16
+LETTERS = {"linear_attention": "M", "moe": "E", "full_attention": "*"}
+
+
+def megatrons_sizes(config):
+    text, sound = config["text_config"], config["audio_config"]
+    return {
+        "hybrid_layer_pattern": "".join(map(LETTERS.get, text["layers_block_type"])),
+        "num_layers": len(text["layers_block_type"]),
+        **{key: text[key] for key in ("hidden_size", "num_attention_heads", "mamba_num_heads", "mamba_head_dim")},
+        "vocab_size": text["vocab_size"],
+        "kv_channels": text["head_dim"],
+        "mamba_state_dim": text["ssm_state_size"],
+        "mamba_num_groups": text["n_groups"],
+        "num_moe_experts": text["n_routed_experts"],
+        "moe_router_topk": text["num_experts_per_tok"],
+        **dict.fromkeys(("ffn_hidden_size", "moe_ffn_hidden_size"), text["moe_intermediate_size"]),
+        "moe_shared_expert_intermediate_size": text["moe_shared_expert_intermediate_size"],
+        "vision_proj_ffn_hidden_size": config["projector_hidden_size"],
+        "image_token_index": config["image_token_id"],
+        "sound_context_token_id": config["audio_token_id"],
+        "sound_config": sound,
+        "sound_hidden_size": sound["hidden_size"],
+        "sound_projection_hidden_size": sound["projection_hidden_size"],
+        **dict.fromkeys(("tensor_model_parallel_size", "expert_tensor_parallel_size"), 1),
+    }
+
+
+@pytest.fixture(scope="module")
+def run(gpu, tiny, tmp_path_factory):
+    folder, small = tmp_path_factory.mktemp("real-size"), tiny_omni.make_config()
+    config = json.loads((CHECKOUT_ROOT / "benchmarks/omni-full-config.json").read_text())
+    config |= {"image_token_id": small.image_token_id, "audio_token_id": small.audio_token_id}
+    config["text_config"] |= {
+        "vocab_size": small.text_config.vocab_size,
+        "eos_token_id": 0,
+        "n_routed_experts": EXPERTS,
+    }
+    like = tiny / "megatron" / BASE / ITERATION
+    with_bridge("writing.write_random_base", folder / ITERATION, like, megatrons_sizes(config))
+    omni.NemotronH_Omni_Reasoning_V3_Config(**config).save_pretrained(folder / "hf")
+    tiny_omni.make_processor(patches=1024).save_pretrained(folder / "hf")
+
+    clips = [write_clip(folder / f"{n}.mp4", frames, sound=n != 1, seed=n) for n, frames in enumerate((120, 45, 20))]
+    rows = [hf_row(clip, question) for clip in clips for question in ("Who served?", "Sum up the rally.")]
+    values = {
+        "model_path": folder / ITERATION,
+        "hf_model_path": folder / "hf",
+        "data_path": write_rows(folder / "rows.jsonl", rows),
+        "max_new_tokens": 32,
+        "batch_size": 8,
+        "device": DEVICE,
+    }
+    yield Run(folder / "run", values)
+    shutil.rmtree(folder)  # 13 GB
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("reference", ["megatron", "plain"])
+def test_the_fast_engine_agrees(run, reference, dtype):
+    status, printed = with_bridge("runs.check_against", reference, run.options(dtype=dtype))
+    print(printed)
+    assert (status, "the engines agree" in printed) == (0, True)
