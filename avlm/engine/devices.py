@@ -40,8 +40,13 @@ def breaks_the_device(error: Exception) -> bool:
 def inference() -> Iterator[None]:
     """No autograd, and no cuDNN attention, which plans for about 37 ms on every sequence length that it hasn't seen."""
     backends = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    with torch.no_grad(), sdpa_kernel(backends):
-        yield
+    # By default, cuDNN rounds a float32 convolution's inputs to 10 bits.
+    allowed_tf32, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        with torch.no_grad(), sdpa_kernel(backends):
+            yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed_tf32
 
 
 class Download:

@@ -19,7 +19,6 @@ from typer.testing import CliRunner
 
 import avlm
 from avlm.cli.check import check
-from avlm.config.resolve import CHECKOUT_ROOT
 from avlm.engine.hybrid.runner import HybridRunner
 from avlm.errors import ExitStatus
 from tests.support.forked_ranks import Launcher
@@ -83,7 +82,7 @@ class Run:
 
     def by_command(self, **changes):
         command = [sys.executable, "-m", "avlm", "run", *self.options(**MEGATRON, max_restarts=0, **changes)]
-        path = os.pathsep.join(map(str, [Path(__file__).parent / "site", CHECKOUT_ROOT]))
+        path = os.pathsep.join(map(str, [Path(__file__).parent / "site", *sys.path]))
         variables = os.environ | {"PYTHONPATH": path, RECORD_TO: str(self.folder)}
         subprocess.run(command, env=variables, check=True, timeout=HANG_SECONDS)
         return self
