@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import psutil
 import torch
@@ -40,13 +41,25 @@ def breaks_the_device(error: Exception) -> bool:
 def inference() -> Iterator[None]:
     """No autograd, and no cuDNN attention, which plans for about 37 ms on every sequence length that it hasn't seen."""
     backends = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    # By default, cuDNN rounds a float32 convolution's inputs to 10 bits.
-    allowed_tf32, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    with torch.no_grad(), sdpa_kernel(backends), _whole_float32_convolutions():
+        yield
+
+
+@contextmanager
+def _whole_float32_convolutions() -> Iterator[None]:
+    """By default, cuDNN rounds their inputs to 10 bits. Reading `allow_tf32` raises unless all three flags agree."""
+    cudnn: Any = torch.backends.cudnn
+
+    def choose(convolutions: str, rnns: str) -> None:
+        cudnn.allow_tf32 = convolutions == "tf32"
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = convolutions, rnns
+
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    choose("ieee", "ieee")
     try:
-        with torch.no_grad(), sdpa_kernel(backends):
-            yield
+        yield
     finally:
-        torch.backends.cudnn.allow_tf32 = allowed_tf32
+        choose(*before)
 
 
 class Download:

@@ -5,15 +5,18 @@ import os
 import pkgutil
 import subprocess
 import sys
+import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import torch
+import torch.distributed as dist
 import typer
 from typer.testing import CliRunner
 
@@ -126,10 +129,26 @@ def _print_to(messages):
     sys.stderr = messages.open("a", buffering=1)
 
 
+def _call_as_rank(store, rank, ranks, *call):
+    dist.init_process_group("gloo", store=dist.FileStore(store, ranks), rank=rank, world_size=ranks)
+    try:
+        return _call(*call)
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)  # the pool then ends the ranks that wait for this one
+
+
 def with_bridge(name, *arguments):
     """Calls a function of this package in a process that has Bridge and the stand-ins, so that this one has neither."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(_call, name, *arguments).result(HANG_SECONDS)
+
+
+def on_ranks(ranks, name, *arguments):
+    """As `with_bridge`, on all ranks of a process group. Returns the first rank's result."""
+    with TemporaryDirectory() as folder, ProcessPoolExecutor(ranks, multiprocessing.get_context("forkserver")) as pool:
+        calls = [pool.submit(_call_as_rank, f"{folder}/store", rank, ranks, name, *arguments) for rank in range(ranks)]
+        return calls[0].result()
 
 
 def largest_gap(run, other):

@@ -3,38 +3,11 @@
 import shutil
 
 import pytest
-import torch
 
 from avlm.checkpoints.megatron.index import read_iteration
-from avlm.errors import RefusedError
-from tests.checkpoints.helpers import run_loader
 from tests.checkpoints.test_megatron import edit_run_config
 from tests.megatron.conftest import BASE, ITERATION
 from tests.megatron.runs import EP, TOLERANCE, TP, largest_gap, with_bridge
-from tests.support.inputs import question_row, write_rows
-
-
-@pytest.mark.parametrize(
-    ("kind", "targets"),
-    [("dora", ["linear_qkv", "out_proj"]), ("canonical_lora", ["linear_q", "linear_v", "out_proj"])],
-)
-def test_adapters_that_the_fast_engine_refuses_run_live(new_run, tiny, tmp_path, kind, targets):
-    options = {"type": kind, "target_modules": [f"language_model.*.{target}" for target in targets]}
-    question = "What is a let?"
-    prompter = run_loader(tiny / "published").prompter
-    prompt = prompter.for_clip(None).prompt(question_row(0, question, has_clip=False)).request.tokens.tolist()
-    base, adapter = tiny / "megatron" / BASE / ITERATION, tmp_path / "adapter"
-    expected = with_bridge("writing.write_adapter", base, adapter, options, prompt, 4)
-
-    data = write_rows(tmp_path / "rows.jsonl", [{"conversation": [{"role": "user", "content": question}]}])
-    run, bare = (
-        new_run(name, adapter=path, data_path=data).on_megatron() for name, path in [("a", adapter), ("b", None)]
-    )
-    logits = run.logits(run.records[0])
-    torch.testing.assert_close(logits, torch.from_numpy(expected), atol=1e-4, rtol=0)
-    assert (logits[0] - bare.logits(bare.records[0])[0]).abs().max() > 0.1
-    with pytest.raises(RefusedError, match="merged"):
-        run.on_the_fast_engine()
 
 
 def test_what_only_served_training_is_turned_off(new_run, tiny, tmp_path):

@@ -8,7 +8,7 @@ from transformers.models import nemotron_h_omni as omni
 
 from avlm.config.resolve import CHECKOUT_ROOT
 from tests.megatron.conftest import BASE, ITERATION
-from tests.megatron.runs import DEVICE, Run, with_bridge
+from tests.megatron.runs import DEVICE, Run, on_ranks, with_bridge
 from tests.support import tiny_omni
 from tests.support.inputs import hf_row, write_clip, write_rows
 
@@ -51,7 +51,7 @@ def run(gpu, tiny, tmp_path_factory):
         "n_routed_experts": EXPERTS,
     }
     like = tiny / "megatron" / BASE / ITERATION
-    with_bridge("writing.write_random_base", folder / ITERATION, like, megatrons_sizes(config))
+    on_ranks(1, "writing.write_random_base", folder / ITERATION, like, megatrons_sizes(config))
     omni.NemotronH_Omni_Reasoning_V3_Config(**config).save_pretrained(folder / "hf")
     tiny_omni.make_processor(patches=1024).save_pretrained(folder / "hf")
 

@@ -3,26 +3,32 @@
 import json
 import shutil
 import string
+import zlib
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import torch
-import torch.distributed as dist
+from megatron.bridge.models.model_provider import _ddp_wrap
 from megatron.bridge.models.nemotron_omni.nemotron_omni_bridge import NemotronOmniBridge
 from megatron.bridge.peft.utils import create_peft
-from megatron.bridge.training.checkpointing import apply_peft_adapter_filter_to_state_dict
+from megatron.bridge.training import model_load_save
 from megatron.bridge.training.config import ConfigContainer
 from megatron.bridge.utils.yaml_utils import dump_dataclass_to_yaml
 from megatron.core import dist_checkpointing
+from megatron.core.distributed import DistributedDataParallelConfig
 from megatron.core.inference.utils import InferenceMode
+from megatron.core.parallel_state import get_expert_tensor_parallel_rank, get_tensor_model_parallel_rank
+from megatron.core.process_groups_config import ProcessGroupCollection
 from megatron.core.utils import unwrap_model
 from transformers import PreTrainedConfig
 
 from avlm.checkpoints.megatron.index import read_iteration
-from avlm.config.parallelism import WHOLE
 from avlm.inference.common.models.megatron import adjustments
 from avlm.inference.common.models.megatron.model import build_model
 from tests.checkpoints.test_megatron import edit_run_config
+from tests.megatron.runs import DEVICE
 from tests.support import tiny_omni
 
 OUTPUT_WEIGHTS = ("out_proj.weight", "linear_proj.weight", "linear_fc2.weight")
@@ -33,29 +39,44 @@ def _write_run_config(folder, like, **sections):
     dump_dataclass_to_yaml(like.run_config | sections, str(folder / "run_config.yaml"))
 
 
+def _fill_with_noise(model):
+    """Ranks differ in what they split between them, and agree in the rest."""
+    for name, parameter in (pair for pair in model.named_parameters() if ".adapter." in pair[0]):
+        is_expert, is_magnitude = ".mlp.experts." in name, name.endswith("weight_magnitude")
+        rank = (get_expert_tensor_parallel_rank if is_expert else get_tensor_model_parallel_rank)()
+        if is_magnitude and model.get_submodule(name.rpartition(".")[0]).input_is_parallel:
+            rank = 0
+        noise = torch.randn(parameter.shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode()) + rank))
+        parameter.copy_(0.2 * noise + is_magnitude)
+
+
+def _save_adapter(model, peft, folder, file_format):
+    models = [model]
+    if file_format == "fsdp_dtensor":
+        sharding = DistributedDataParallelConfig(
+            use_megatron_fsdp=True, use_distributed_optimizer=True, data_parallel_sharding_strategy="optim_grads_params"
+        )
+        groups = ProcessGroupCollection.use_mpu_process_groups()
+        models = _ddp_wrap(models, False, sharding, False, use_megatron_fsdp=True, pg_collection=groups)
+    with patch.object(model_load_save, "ConfigContainer", partial(ConfigContainer, peft=peft)):
+        model_load_save.save_megatron_model(models, folder, ckpt_format=file_format)
+
+
 @torch.no_grad()
-def write_adapter(base: Path, folder: Path, options, prompt, steps):
+def write_adapter(base: Path, folder: Path, file_format, options, split, prompt, steps):
     """Saves an adapter of noise. Returns its greedy logits from Bridge's own forward pass, with no cache."""
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    iteration, peft = read_iteration(base), create_peft({"dim": 4, "alpha": 8, **options})
-    model = build_model(iteration, None, WHOLE, torch.float32, "relu2")
+    peft = create_peft({"dim": 4, "alpha": 8, **options})
+    model = build_model(read_iteration(base), None, split, torch.float32, "relu2")
     peft([model])
     peft.set_params_to_save([model])
-    torch.manual_seed(0)
-    for parameter in (parameter for name, parameter in model.named_parameters() if ".adapter." in name):
-        parameter += 0.2 * torch.randn_like(parameter)
-    folder.mkdir()
-    dist_checkpointing.save(
-        apply_peft_adapter_filter_to_state_dict({"model": model.sharded_state_dict()}, peft), folder
-    )
-    sizes = {"tensor_model_parallel_size": 1, "expert_tensor_parallel_size": 1}
-    _write_run_config(folder, iteration, peft=peft, model=iteration.section("model") | sizes)
-
+    _fill_with_noise(model)
     tokens, logits = list(prompt), []
     with InferenceMode.active():
         for _ in range(steps):
-            logits.append(model.eval()(torch.tensor([tokens]), runtime_gather_output=True)[0, -1])
+            padded = torch.tensor([tokens + [0] * (-len(tokens) % split.tp)], device=DEVICE)  # as in training
+            logits.append(model.eval()(padded, runtime_gather_output=True)[0, len(tokens) - 1].cpu())
             tokens.append(int(logits[-1].argmax()))
+    _save_adapter(model, peft, folder, file_format)
     return torch.stack(logits).numpy()
 
 
@@ -74,7 +95,6 @@ def describe_by_builder(base: Path, hf_folder: Path):
 @torch.no_grad()
 def write_random_base(folder: Path, like: Path, sizes):
     """A model of other sizes than `like`. Together, its layers add about as much to an embedding as it holds."""
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     folder.mkdir()
     shutil.copy(like / "run_config.yaml", folder)
     edit_run_config(folder, "model", **sizes)

@@ -98,6 +98,7 @@ def install():
     base = engine.module.base.TransformerEngineBaseModule
     base.__init__ = patch("torch.cuda.is_available", lambda: True)(base.__init__)
 
+    from megatron.core.distributed.fsdp import mcore_adapter_v1
     from megatron.core.extensions import transformer_engine as extension
     from megatron.core.tensor_parallel import random
     from megatron.core.transformer.moe import moe_utils
@@ -105,3 +106,4 @@ def install():
     extension.te_general_gemm = moe_utils.te_general_gemm = None  # Megatron then takes torch's
     if not torch.cuda.is_available():
         random.CudaRNGStatesTracker.fork = lambda *_: torch.random.fork_rng([])
+        mcore_adapter_v1.FullyShardedDataParallelV1.sync_rng_states_across_tp_group = lambda _: None

@@ -8,6 +8,8 @@ from unittest.mock import patch
 
 import torch
 from megatron.bridge.models.nemotron_omni.nemotron_omni_provider import NEMOTRON_OMNI_EXPANDED_SEQUENCE_CONTRACT
+from megatron.bridge.peft.canonical_lora import LoRALinearSplitQKV
+from megatron.bridge.peft.dora_layers import DoRALinear
 from megatron.bridge.training import checkpointing, model_load_save
 
 from avlm.checkpoints.megatron.index import Iteration
@@ -76,6 +78,15 @@ def peft_options(saved: dict[str, Any]) -> dict[str, Any]:
 def add_adapter(model: Any, peft: Any) -> None:
     """As for training: for inference, Bridge 0.8 fails on a CanonicalLoRA that leaves out one of q, k and v."""
     peft([model], training=True)
+    # megatron-core 0.21 makes a Mamba layer's state like its `in_proj.weight`, which Bridge 0.8's DoRA wrapper hides.
+    DoRALinear.weight = property(lambda wrapper: wrapper.to_wrap.weight)
+    LoRALinearSplitQKV._interleave_qkv = _interleave_own_heads
+
+
+def _interleave_own_heads(wrapper: Any, *qkv: torch.Tensor) -> torch.Tensor:
+    """Bridge 0.8's CanonicalLoRA counts the heads of all ranks, which works only on a multiple of TP tokens."""
+    groups = qkv[1].shape[-1] // wrapper.to_wrap.config.kv_channels
+    return torch.cat([part.unflatten(-1, (groups, -1)) for part in qkv], -1).flatten(-2)
 
 
 def build_without_weights(base: Iteration, overrides: dict[str, Any]) -> Any:
