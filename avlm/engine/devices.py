@@ -41,7 +41,7 @@ def breaks_the_device(error: Exception) -> bool:
 def inference() -> Iterator[None]:
     """No autograd, and no cuDNN attention, which plans for about 37 ms on every sequence length that it hasn't seen."""
     backends = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    with torch.no_grad(), sdpa_kernel(backends), _whole_float32_convolutions():
+    with torch.no_grad(), sdpa_kernel(backends), _whole_float32_convolutions(), _whole_float32_products():
         yield
 
 
@@ -60,6 +60,20 @@ def _whole_float32_convolutions() -> Iterator[None]:
         yield
     finally:
         choose(*before)
+
+
+@contextmanager
+def _whole_float32_products() -> Iterator[None]:
+    """cuBLAS rounds likewise if the calling program or TORCH_ALLOW_TF32_CUBLAS_OVERRIDE has told it to."""
+    matmul = torch.backends.cuda.matmul
+    if matmul.fp32_precision != "tf32":
+        yield
+        return
+    matmul.allow_tf32 = False
+    try:
+        yield
+    finally:
+        matmul.allow_tf32 = True
 
 
 class Download:

@@ -3,13 +3,13 @@ import torch
 
 from avlm.engine.devices import inference
 
-cudnn = torch.backends.cudnn
+cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
 
 
 @pytest.fixture(autouse=True)
 def torchs_default_afterwards():
     yield
-    cudnn.allow_tf32 = True
+    cudnn.allow_tf32, matmul.allow_tf32 = True, False
 
 
 def test_convolutions_keep_whole_float32_until_inference_ends():
@@ -23,3 +23,11 @@ def test_the_calling_programs_own_precision_comes_back():
     with inference():
         assert not cudnn.allow_tf32
     assert (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == ("ieee", "tf32")
+
+
+@pytest.mark.parametrize(("flag", "value"), [("allow_tf32", True), ("fp32_precision", "tf32")])
+def test_products_keep_whole_float32_where_the_calling_program_does_not(flag, value):
+    setattr(matmul, flag, value)
+    with inference():
+        assert (matmul.allow_tf32, matmul.fp32_precision) == (False, "ieee")
+    assert getattr(matmul, flag) == value

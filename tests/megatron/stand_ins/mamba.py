@@ -45,7 +45,9 @@ def only_for_training(*arguments, **options):
 
 def import_real_kernels():
     """Passes over the package's `__init__`, which needs the compiled kernels of the older Mamba."""
-    sys.modules["mamba_ssm"] = module_from_spec(find_spec("mamba_ssm"))
+    if (spec := find_spec("mamba_ssm")) is None:
+        raise RuntimeError("on a GPU, these tests need mamba-ssm; see docs/megatron.md")
+    sys.modules["mamba_ssm"] = module_from_spec(spec)
 
 
 def install():
