@@ -13,12 +13,12 @@ from tests.megatron.runs import EP, ETP, TP, on_ranks
 from tests.support.inputs import question_row, write_rows
 
 QUESTION, STEPS = "What is a let?", 4
-DORA = "dora", ["linear_qkv", "out_proj"]
+DORA = "dora", ["linear_qkv", "out_proj"]  # Bridge can't train it on output_layer
 DORA_ON_MAMBA = "dora", ["linear_qkv", "in_proj", "out_proj"]  # Bridge can't save this as torch_dist
-CANONICAL = "canonical_lora", ["linear_q", "linear_v", "in_proj", "out_proj"]
+CANONICAL = "canonical_lora", ["linear_q", "linear_v", "in_proj", "out_proj", "output_layer"]
 IN_HALVES = "canonical_lora", ["linear_q", "linear_k", "linear_v", "linear_fc1_up", "linear_fc1_gate", "linear_fc2"]
 ON_EXPERTS = "lora", ["linear_fc1", "linear_fc2"]
-ON_MIXERS = "lora", ["linear_qkv", "linear_proj", "in_proj", "out_proj"]
+BESIDE_EXPERTS = "lora", ["linear_qkv", "linear_proj", "in_proj", "out_proj", "output_layer"]
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def train(new_run, tiny, tmp_path):
     data = write_rows(tmp_path / "rows.jsonl", [{"conversation": [{"role": "user", "content": QUESTION}]}])
 
     def train(file_format, kind, targets, split):
-        options = {"type": kind, "target_modules": [f"language_model.*.{target}" for target in targets]}
+        options = {"type": kind, "target_modules": [f"language_model*.{target}" for target in targets]}
         base, adapter = tiny / "megatron" / BASE / ITERATION, tmp_path / "adapter"
         logits = on_ranks(
             split.size, "writing.write_adapter", base, adapter, file_format, options, split, prompt, STEPS
@@ -88,6 +88,6 @@ def test_an_adapter_that_would_answer_otherwise_is_refused(train, file_format, k
 
 @pytest.mark.parametrize("file_format", ["torch_dist", "fsdp_dtensor"])
 def test_lora_from_more_ranks_than_kv_heads(train, file_format):
-    new_run, expected = train(file_format, *ON_MIXERS, Split(tp=4))
+    new_run, expected = train(file_format, *BESIDE_EXPERTS, Split(tp=4))
     assert_as_trained(new_run("megatron").on_megatron(4, **{TP: 4, EP: 2}), expected)
     assert_as_trained(new_run("fast").on_the_fast_engine(), expected)

@@ -21,6 +21,7 @@ def test_what_only_served_training_is_turned_off(new_run, tiny, tmp_path):
         "moe_expert_capacity_factor": 0.5,
         "moe_pad_expert_input_to_capacity": True,
         "moe_token_dispatcher_type": "flex",
+        **dict.fromkeys(("moe_permute_fusion", "moe_router_fusion", "flash_decode"), True),
         "radio_interpolate_only_cpe": True,
         "hidden_dropout": 0.5,
         "moe_input_jitter_eps": 0.5,

@@ -69,6 +69,7 @@ def write_adapter(base: Path, folder: Path, file_format, options, split, prompt,
     model = build_model(read_iteration(base), None, split, torch.float32, "relu2")
     peft([model])
     peft.set_params_to_save([model])
+    adjustments.mend_adapted_output_layer(model)
     _fill_with_noise(model)
     tokens, logits = list(prompt), []
     with InferenceMode.active():
@@ -88,7 +89,6 @@ def describe_by_builder(base: Path, hf_folder: Path):
     vars(hf_config).update(sections)
     iteration, config = read_iteration(base), NemotronOmniBridge().hf_config_to_model_config(hf_config)
     config.tensor_model_parallel_size = iteration.section("model")["tensor_model_parallel_size"]
-    config.moe_permute_fusion = False  # a kernel of Transformer Engine's
     _write_run_config(base, iteration, model=config)
 
 

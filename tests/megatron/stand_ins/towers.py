@@ -1,5 +1,7 @@
 """The tiny model's sizes, where Bridge has the real model's written into its code. Wider models keep Bridge's."""
 
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
 VISION = {
     "num_layers": 2,
     "hidden_size": 16,
@@ -15,6 +17,18 @@ TINY_WIDTH = 32
 
 def _if_tiny(width, sizes):
     return sizes if width <= TINY_WIDTH else {}
+
+
+def _attending_as_on_a_cpu(encode):
+    """The tiny model's reference is on the CPU, and kernels may differ on a last position that sees no key."""
+
+    def encode_plainly(encoder, *arguments, **options):
+        if encoder.encoder.config.hidden_size > TINY_WIDTH:
+            return encode(encoder, *arguments, **options)
+        with sdpa_kernel(SDPBackend.MATH):
+            return encode(encoder, *arguments, **options)
+
+    return encode_plainly
 
 
 def install():
@@ -42,3 +56,4 @@ def install():
 
     builder._make_radio_vision_config, modeling.RADIOViTModel = vision_config, vision_tower
     sound.ParakeetEncoderConfig = sound_config
+    sound.BridgeSoundEncoder.forward = _attending_as_on_a_cpu(sound.BridgeSoundEncoder.forward)

@@ -1,5 +1,6 @@
 """Transformer Engine's modules as they are, with plain torch for their forward passes."""
 
+import os
 import sys
 from importlib.metadata import version
 from importlib.util import find_spec, module_from_spec
@@ -75,6 +76,7 @@ def _project_groups(module, x, sizes, **_):
 def _attend(module, query, key, value, mask, attn_mask_type, cu_seqlens_q=None, **_):
     """Tensors are (time, batch, head, width), or packed sequences with no batch axis."""
     assert mask is None
+    assert query.dtype != torch.float32 or os.environ["NVTE_UNFUSED_ATTN"] == "1", "no other backend has float32"
 
     def attend(*tensors):
         heads_first = (tensor.movedim(0, -2) for tensor in tensors)

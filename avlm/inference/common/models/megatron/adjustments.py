@@ -11,6 +11,8 @@ from megatron.bridge.models.nemotron_omni.nemotron_omni_provider import NEMOTRON
 from megatron.bridge.peft.canonical_lora import LoRALinearSplitQKV
 from megatron.bridge.peft.dora_layers import DoRALinear
 from megatron.bridge.training import checkpointing, model_load_save
+from megatron.core.tensor_parallel import gather_from_tensor_model_parallel_region
+from megatron.core.transformer.enums import AttnBackend
 
 from avlm.checkpoints.megatron.index import Iteration
 
@@ -36,7 +38,8 @@ def config_overrides(base: Iteration, dtype: torch.dtype) -> dict[str, Any]:
         **dict.fromkeys(("moe_router_padding_for_fp8", "moe_router_padding_for_quantization"), False),
         # Training's FSDP wrapper gave such a model its memory. Without it, loading would fill nothing.
         "init_model_with_meta_device": False,
-        # Bridge 0.8 also keeps training's ways to go faster, which need DeepEP, Apex or sequence parallelism.
+        # Bridge 0.8 also keeps training's ways to go faster, which need more libraries or sequence parallelism.
+        **dict.fromkeys(("moe_permute_fusion", "moe_router_fusion", "flash_decode"), False),
         "moe_token_dispatcher_type": "alltoall",
         "moe_shared_expert_overlap": False,
         "gradient_accumulation_fusion": False,
@@ -44,6 +47,9 @@ def config_overrides(base: Iteration, dtype: torch.dtype) -> dict[str, Any]:
         # Bridge 0.5 saves true by default. False places frames as the published model and the other engines do.
         "radio_interpolate_only_cpe": False,
     }
+    if dtype == torch.float32:
+        # Bridge saves `flash` by default. That has no float32, and megatron-core 0.21 then forbids all other backends.
+        overrides["attention_backend"] = AttnBackend.auto
     if base.is_from_bridge_0_5:
         # Bridge 0.8 refuses a config from 0.5, whose model has the same weights inside one more module.
         overrides["nemotron_omni_contract"] = NEMOTRON_OMNI_EXPANDED_SEQUENCE_CONTRACT
@@ -81,6 +87,21 @@ def add_adapter(model: Any, peft: Any) -> None:
     # megatron-core 0.21 makes a Mamba layer's state like its `in_proj.weight`, which Bridge 0.8's DoRA wrapper hides.
     DoRALinear.weight = property(lambda wrapper: wrapper.to_wrap.weight)
     LoRALinearSplitQKV._interleave_qkv = _interleave_own_heads
+    mend_adapted_output_layer(model)
+
+
+def mend_adapted_output_layer(model: Any) -> None:
+    """For inference, megatron-core 0.21 reads its config and has it gather logits. Bridge 0.8's wrappers do neither."""
+    layer = model.language_model.output_layer
+    if not hasattr(layer, "to_wrap"):
+        return
+    project_own_share = layer.forward
+
+    def project(hidden: torch.Tensor, **options: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
+        logits, bias = project_own_share(hidden, **options | {"runtime_gather_output": False})
+        return gather_from_tensor_model_parallel_region(logits), bias
+
+    layer.config, layer.forward = layer.to_wrap.config, project
 
 
 def _interleave_own_heads(wrapper: Any, *qkv: torch.Tensor) -> torch.Tensor:
