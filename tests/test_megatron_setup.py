@@ -115,6 +115,14 @@ def test_avlm_check_needs_no_bridge(check, tiny):  # noqa: F811
     assert "in this Python, the run would be refused" in result.stderr
 
 
+def test_an_adapter_that_cannot_be_merged_ends_a_comparison_before_megatron_loads(check, tiny, tmp_path):  # noqa: F811
+    adapter = shutil.copytree(tiny / "megatron/b08_fsdp_loraall_tp1ep2etp1/iter_0000000", tmp_path / "adapter")
+    edit_run_config(adapter, "peft", _target_="megatron.bridge.peft.dora.DoRA")
+    values = {"model_path": tiny / "megatron/b08_fsdp_base_tp2ep1etp1", "hf_model_path": tiny / "config-only"}
+    with pytest.raises(RefusedError, match="only plain LoRA can be merged"):
+        check("--against=megatron", adapter_path=adapter, **values)
+
+
 def test_the_root_beats_the_environment_which_beats_the_containers_folder(tmp_path, monkeypatch):
     write_checkout(tmp_path / "opt")
     assert locate._checkout() == tmp_path / "opt"

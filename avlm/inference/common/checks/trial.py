@@ -25,7 +25,7 @@ from avlm.inference.common.checks import quick
 from avlm.inference.common.checks.agreement import Agreement, RowComparison, Trace, logit_distances
 from avlm.inference.common.feed import media_options
 from avlm.inference.common.models import find_loader
-from avlm.inference.common.models.base import LoadedModel
+from avlm.inference.common.models.base import LoadedModel, Placement
 from avlm.inference.common.models.placement import choose_placement
 from avlm.inference.common.models.sources import find_sources
 from avlm.media.clip import Clip
@@ -47,9 +47,16 @@ class _Sample(NamedTuple):
 def compare_engines(settings: Settings, reference: str) -> Agreement:
     """Each engine loads the model as a run would, and one after the other, since two copies may not fit."""
     if key := wants_split(settings):
-        raise RefusedError(f"{settings.cite(key)}: engines are compared on one rank, so unset it")
+        raise RefusedError(
+            f"{settings.cite(key)}: engines are compared on one rank, so unset it. "
+            "A model or adapter that runs only when split can't be compared"
+        )
     quick.require_decoder(settings)
     settings = settings.model_copy(update={"max_new_tokens": min(settings.max_new_tokens, STEPS)})
+    fast = settings.model_copy(update={"engine": "fast", "trust_remote_code": False})
+    if reference == "megatron" and (sources := find_sources(fast)).megatron_adapter:
+        # Megatron takes adapters that can't be merged, and would load and answer before that came out.
+        find_loader(fast)(fast, sources, Placement(torch.device("meta"), torch.float32))
     with closing(Dataset(settings)) as dataset:
         dataset.require_some_clip(settings)
         first = _Trial(settings.model_copy(update={"engine": reference}))
@@ -59,7 +66,7 @@ def compare_engines(settings: Settings, reference: str) -> Agreement:
         del first
         gc.collect()
         torch.cuda.empty_cache()
-        actual = _Trial(settings.model_copy(update={"engine": "fast", "trust_remote_code": False})).answer(samples)
+        actual = _Trial(fast).answer(samples)
         clips = [
             [_compare(dataset.line(row.index), actual[row.index], expected[row.index]) for row in sample.rows]
             for sample in samples
