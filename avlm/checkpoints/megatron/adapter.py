@@ -9,7 +9,7 @@ from avlm.checkpoints.edits import Edits, LowRank
 from avlm.checkpoints.megatron.chunks import open_chunks
 from avlm.checkpoints.megatron.index import RUN_CONFIG, Iteration
 from avlm.checkpoints.megatron.layout import ROUTED_EXPERTS, Layout, Named
-from avlm.checkpoints.megatron.names import hub_name, without_wrappers
+from avlm.checkpoints.megatron.names import IN_ROUTED_EXPERTS, hub_name, without_wrappers
 from avlm.checkpoints.stored import StoredTensor
 from avlm.checkpoints.weight_map import WeightMap
 from avlm.console import warn
@@ -63,7 +63,7 @@ def read_bridge_adapter(iteration: Iteration, config: Any, weights: WeightMap) -
 
 def _warn_of_split_expert_factors(iteration: Iteration) -> None:
     etp = iteration.saved_size("expert_tensor_parallel_size")
-    if etp not in (None, 1) and any(".mlp.experts." in key and ".adapter." in key for key in iteration.weights):
+    if etp not in (None, 1) and any(IN_ROUTED_EXPERTS in key and ".adapter." in key for key in iteration.weights):
         warn(
             f"{iteration.folder} adapts the routed experts and was trained at ETP {etp}, where Bridge 0.8 multiplies "
             "only each rank's share of the factors. The merged model may answer otherwise than the trained one; "

@@ -2,6 +2,7 @@
 
 import re
 
+IN_ROUTED_EXPERTS = ".mlp.experts."
 _WRAPPERS = re.compile(r"^(model\.|module\.)*(llava_model\.)?")
 _LAYER = r"^language_model\.decoder\.layers\.(\d+)\."
 _HUB_LAYER = r"language_model.backbone.layers.\1."

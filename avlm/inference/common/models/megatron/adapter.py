@@ -6,14 +6,14 @@ from avlm.checkpoints.megatron.adapter import require_listed_tensors
 from avlm.checkpoints.megatron.chunks import open_chunks
 from avlm.checkpoints.megatron.index import RUN_CONFIG, Iteration
 from avlm.checkpoints.megatron.layout import Layout
-from avlm.checkpoints.megatron.names import without_wrappers
-from avlm.config.parallelism import Split
+from avlm.checkpoints.megatron.names import IN_ROUTED_EXPERTS, without_wrappers
+from avlm.config.parallelism import SIZE_KEYS, Split
 from avlm.errors import RefusedError
 
 # By class, as Bridge's `create_peft` names them. VLMLoRA differs from LoRA only in what it freezes.
 _KINDS = {"LoRA": "lora", "VLMLoRA": "lora", "CanonicalLoRA": "canonical_lora", "DoRA": "dora"}
-_TP, _ETP = "tensor_model_parallel_size", "expert_tensor_parallel_size"
-_ROUTED, _MAGNITUDE = ".mlp.experts.", "weight_magnitude"
+_TP, _, _ETP = SIZE_KEYS
+_MAGNITUDE = "weight_magnitude"
 
 
 def adapter_kind(adapter: Iteration) -> str:
@@ -40,7 +40,7 @@ def _require_every_ranks_share(adapter: Iteration) -> None:
     """As fsdp_dtensor, Bridge 0.8 saves one rank's share of some tensors, and would load that into all ranks."""
     if adapter.format != "fsdp_dtensor":
         return
-    if any(len(entry.shape) > 2 for key, entry in adapter.weights.items() if _ROUTED in key):
+    if any(len(entry.shape) > 2 for key, entry in adapter.weights.items() if IN_ROUTED_EXPERTS in key):
         raise RefusedError(
             f"{adapter.folder} has an adapter for each expert, which Bridge can't split over ranks as fsdp_dtensor: "
             "it keeps one rank's experts, and would give them to all. Train with ckpt_format torch_dist"
@@ -65,7 +65,7 @@ def _require_a_faithful_split(adapter: Iteration, config: Any, split: Split) -> 
         _require_as_trained(adapter, "is DoRA", _TP, split.tp)
     if adapts(".adapter_up.", ".adapter_gate."):
         _require_as_trained(adapter, "adapts linear_fc1 in two halves", _TP, split.tp)
-    if adapts(_ROUTED):
+    if adapts(IN_ROUTED_EXPERTS):
         _require_as_trained(adapter, "adapts the routed experts", _ETP, split.etp)
     trained, kv_heads = adapter.saved_size(_TP), config.text_config.num_key_value_heads
     keeps_heads_whole = all(size in range(1, kv_heads + 1) for size in (trained, split.tp))

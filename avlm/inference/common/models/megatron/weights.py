@@ -18,6 +18,7 @@ from torch.distributed.checkpoint import CheckpointException
 from torch.distributed.tensor import DeviceMesh, DTensor, Shard
 
 from avlm.checkpoints.megatron.index import RUN_CONFIG, Iteration
+from avlm.checkpoints.megatron.names import IN_ROUTED_EXPERTS
 from avlm.errors import RefusedError, describe, list_names
 from avlm.inference.common.models.megatron import adjustments
 
@@ -99,7 +100,7 @@ def _load_fsdp_dtensor(model: Any, iteration: Iteration) -> None:
             mamba.append((target, list(wholes.values()), list(heights.values())))
             request |= wholes
         else:
-            request[key] = _as_share(target, iteration.weights.get(key), etp if ".mlp.experts." in name else tp)
+            request[key] = _as_share(target, iteration.weights.get(key), etp if IN_ROUTED_EXPERTS in name else tp)
     numbered = handle_experts_in_state_dict(request, model.config.num_moe_experts)
     _require_exact_fit(iteration, {key: tuple(tensor.shape) for key, tensor in numbered.items()})
 
