@@ -1,5 +1,6 @@
 """Runs the same rows on engine megatron and on the fast engine, and compares their logits."""
 
+import faulthandler
 import multiprocessing
 import os
 import pkgutil
@@ -112,6 +113,7 @@ def check_against(reference, options):
 
 
 def _call(name, *arguments):
+    faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)  # a pool waits for a hung worker, whatever its timeout
     _with_stand_ins()
     try:
         return pkgutil.resolve_name(f"{__package__}.{name}")(*arguments)
@@ -141,7 +143,7 @@ def _call_as_rank(store, rank, ranks, *call):
 def with_bridge(name, *arguments):
     """Calls a function of this package in a process that has Bridge and the stand-ins, so that this one has neither."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(_call, name, *arguments).result(HANG_SECONDS)
+        return pool.submit(_call, name, *arguments).result()
 
 
 def on_ranks(ranks, name, *arguments):
