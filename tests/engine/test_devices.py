@@ -7,9 +7,11 @@ cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
 
 
 @pytest.fixture(autouse=True)
-def torchs_default_afterwards():
-    yield
+def torchs_defaults():
+    before = cudnn.allow_tf32, matmul.allow_tf32  # the `gpu` fixture changes them for the whole session
     cudnn.allow_tf32, matmul.allow_tf32 = True, False
+    yield
+    cudnn.allow_tf32, matmul.allow_tf32 = before
 
 
 def test_convolutions_keep_whole_float32_until_inference_ends():

@@ -4,10 +4,12 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from importlib.metadata import version
 from importlib.util import find_spec
 
 import pytest
 import torch
+from packaging.version import Version
 
 from avlm.engine.hybrid.batch import Layout
 from avlm.engine.kernels import twins
@@ -144,6 +146,8 @@ def test_experts(kernels, random, is_real, pairs_an_expert):
 @pytest.mark.skipif(INTERPRETED or not find_spec("triton"), reason="needs Triton, and must not start itself")
 def test_kernels_in_tritons_interpreter():
     """The tests above without a GPU. Triton reads the switch when it is imported, so this takes another process."""
+    if Version(version("triton")) < Version("3.7") and Version(version("numpy")) >= Version("2.4"):
+        pytest.skip("Triton 3.6's interpreter can't run a loop with numpy 2.4 or later")
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
     result = subprocess.run(command, env={**os.environ, "TRITON_INTERPRET": "1"}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
