@@ -74,7 +74,10 @@ def _show_agreement(agreement: "Agreement", reference: str) -> bool:
         _print(f"{row.line:<8} {len(row.distances):>5}  {row.median:8.2g}  {answer}")
     same = sum(row.same_tokens for row in agreement.rows)
     if not agreement.is_conclusive:
-        verdict = "inconclusive: rounding alone moves this model's logits too far; try --set dtype=float32"
+        cause = "rounding alone moves this model's logits too far"
+        if agreement.noise is None:
+            cause = "no row has a clip, which it takes to measure rounding"
+        verdict = f"inconclusive: {cause}" + "; try --set dtype=float32" * (agreement.dtype.itemsize < 4)
     elif not agreement.is_within_limits:
         verdict = f"the engines disagree; use engine: {reference}, and report this"
     else:

@@ -111,7 +111,7 @@ class ForkedEngine:
         tokens, mask = (tensor.to(device) for tensor in _pad_suffixes(batch, shared))
         sampler = Sampler(self._decoding, len(batch), device)
         for slot, request in enumerate(batch):
-            sampler.begin(slot, request.tokens)
+            sampler.begin(slot, request)
 
         generated: list[list[int]] = [[] for _ in batch]
         outcomes: dict[int, Outcome] = {}

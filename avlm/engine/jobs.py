@@ -34,6 +34,7 @@ class Request:
     media_end: int  # no media placeholder lies at or after this position
     is_complete: Callable[[Sequence[int]], bool]  # whether the tokens generated so far end the answer
     token_inputs: Mapping[str, torch.Tensor] = field(default_factory=dict)  # other model inputs with one entry a token
+    script: Sequence[int] = ()  # the answer begins with these, whatever the logits say, so that engines stay comparable
 
 
 @dataclass(frozen=True, eq=False)

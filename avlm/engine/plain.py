@@ -39,6 +39,12 @@ class PlainEngine:
             generated.append(int(sequences[0, -1]))
             return torch.tensor([request.is_complete(generated)], device=sequences.device)
 
+        def follow_script(sequences: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            if len(generated) < len(request.script):
+                scores = torch.full_like(scores, -torch.inf)
+                scores[0, request.script[len(generated)]] = 0
+            return scores
+
         result = self._model.generate(
             **as_model_inputs(inputs, self._model),
             do_sample=False,
@@ -46,7 +52,7 @@ class PlainEngine:
             max_new_tokens=self._decoding.max_new_tokens,
             repetition_penalty=self._decoding.repetition_penalty,
             no_repeat_ngram_size=self._decoding.no_repeat_ngram_size,
-            logits_processor=[_require_finite],
+            logits_processor=[_require_finite, follow_script],
             stopping_criteria=[note_token],
             **({"output_logits": True, "return_dict_in_generate": True} if self._observer else {}),
         )

@@ -1,10 +1,12 @@
 """Greedy choice of the next token for many rows at once, entirely on the device."""
 
+from collections.abc import Iterator
+
 import torch
 import torch.nn.functional as F
 
 from avlm.engine.devices import upload
-from avlm.engine.jobs import Decoding, Tokens
+from avlm.engine.jobs import Decoding, Request
 
 NO_TOKEN = -1  # chosen where the logits are not finite
 
@@ -18,10 +20,15 @@ class Sampler:
         self._history = torch.zeros(slots, decoding.no_repeat_ngram_size, dtype=torch.int64, device=device)
         self._lengths = torch.zeros(slots, dtype=torch.int64, device=device)
         self.last_token = torch.zeros(slots, dtype=torch.int64, device=device)
+        self._scripts: dict[int, Iterator[int]] = {}
 
-    def begin(self, slot: int, prompt: Tokens) -> None:
+    def begin(self, slot: int, request: Request) -> None:
+        self._scripts.pop(slot, None)
+        if request.script:
+            self._scripts[slot] = iter(request.script)
         if not self._keeps_history:
             return
+        prompt = request.tokens
         missing = len(prompt) + self._decoding.max_new_tokens - self._history.shape[1]
         if missing > 0:
             self._history = F.pad(self._history, (0, missing))
@@ -31,11 +38,18 @@ class Sampler:
     def pick(self, logits: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
         """The next token of each row, or NO_TOKEN."""
         best, tokens = (self._penalise(logits.float(), slots) if self._keeps_history else logits).max(dim=-1)
+        if self._scripts:
+            tokens = self._follow_scripts(tokens, slots)
         self.last_token[slots] = tokens
         if self._keeps_history:
             self._history[slots, self._lengths[slots]] = tokens
             self._lengths[slots] += 1
         return tokens.masked_fill(~best.isfinite(), NO_TOKEN)
+
+    def _follow_scripts(self, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
+        """Waits for the device, which only a comparison of engines can afford."""
+        chosen = zip(slots.tolist(), tokens.tolist(), strict=True)
+        return tokens.new_tensor([next(self._scripts.get(slot, iter(())), token) for slot, token in chosen])
 
     def _penalise(self, logits: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
         vocabulary = logits.shape[1]

@@ -1,3 +1,4 @@
+import re
 import weakref
 
 import pytest
@@ -33,6 +34,25 @@ def test_the_verdict_allows_for_rounding_but_not_for_lost_state(check, dtype, mo
     forget_state_while_decoding(monkeypatch)
     broken = check("--against=plain", dtype=dtype)
     assert (broken.exit_code, figure(broken, "verdict").startswith("the engines disagree")) == (2, True), broken.output
+
+
+def test_answers_that_part_are_still_compared_at_every_step(check, monkeypatch):
+    def steps(result):
+        return re.findall(r"^\d+ +(\d+) ", result.stdout, re.MULTILINE)
+
+    whole = steps(check("--against=plain", max_new_tokens=8))
+    forget_state_while_decoding(monkeypatch)
+    broken = check("--against=plain", max_new_tokens=8)
+    assert figure(broken, "same answers") != "9 of 9"
+    assert steps(broken) == whole and len(whole) == 9
+
+
+def test_half_precision_without_a_clip_can_agree_but_not_disagree(check, job, monkeypatch):
+    write_rows(job["data_path"], [{"conversation": [{"role": "user", "content": "What is a let?"}]}])
+    assert figure(check("--against=plain", dtype="bfloat16"), "verdict").startswith("the engines agree")
+    forget_state_while_decoding(monkeypatch)
+    broken = check("--against=plain", dtype="bfloat16")
+    assert (broken.exit_code, figure(broken, "verdict").startswith("inconclusive: no row has a clip")) == (2, True)
 
 
 def test_a_fault_in_only_the_one_clip_with_sound_is_found(check, job, tmp_path, monkeypatch):

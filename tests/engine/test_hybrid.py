@@ -1,5 +1,7 @@
 """The fast engine against stock transformers. Wrong state mostly gives the right tokens, so these compare logits."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -101,3 +103,18 @@ def test_tokens_equal_stock_generate_with_penalties(processor, device, penalty, 
     assert answer_all(fast, [make_job(prompter, noise_clip(1), rows)]) == answer_all(
         PlainEngine(model, decoding), [stock_job]
     )
+
+
+@pytest.mark.parametrize("is_fast", [True, False], ids=["fast", "plain"])
+def test_a_script_begins_the_answer_of_its_own_row_only(processor, device, is_fast):
+    model, decoding, log, clip = make_model().to(device), Decoding(6), LogitsLog(), noise_clip(1)
+    prompter, scripts = omni_prompter(model, processor, raw_frames=is_fast), [range(40, 60), [], [77, 99], []]
+    job = make_job(prompter, clip, [question_row(index, Q1) for index in range(4)])
+    job = replace(job, requests=[replace(request, script=scripts[request.index]) for request in job.requests])
+    one_slot = replace(ROOMY, rows=1)
+    engine = hybrid_engine(model, prompter, decoding, one_slot, log) if is_fast else PlainEngine(model, decoding, log)
+
+    for index, outcome in answer_all(engine, [job]).items():
+        logits, script = stock_logits(model, stock_inputs(processor, clip, Q1), outcome.tokens), scripts[index][:6]
+        torch.testing.assert_close(log.of(outcome), logits, atol=1e-4, rtol=0)
+        assert outcome.tokens == [*script, *logits.argmax(dim=1).tolist()[len(script) :]]

@@ -33,7 +33,7 @@ ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda:0" if ON_GPU else "cpu"
 MEGATRON = {"engine": "megatron", "device": DEVICE}
 RECORD_TO = "AVLM_TEST_RECORD_TO"
-TOLERANCE = 5e-3 if ON_GPU else 5e-4  # Megatron's vision tower has the tanh form of GELU
+TOLERANCE = 5e-4  # Megatron's vision tower has the tanh form of GELU
 HANG_SECONDS = 600
 TP, EP, ETP = "tensor_model_parallel_size", "expert_model_parallel_size", "expert_tensor_parallel_size"
 

@@ -1,12 +1,15 @@
 """A checkpoint of the real width and depth, with Bridge's own towers. It has fewer experts and a small vocabulary."""
 
 import json
+import os
+import re
 import shutil
 
 import pytest
 from transformers.models import nemotron_h_omni as omni
 
 from avlm.config.resolve import CHECKOUT_ROOT
+from tests.checkpoints.test_megatron import edit_run_config
 from tests.megatron.conftest import BASE, ITERATION
 from tests.megatron.runs import DEVICE, Run, on_ranks, with_bridge
 from tests.support import tiny_omni
@@ -38,6 +41,10 @@ def megatrons_sizes(config):
         "sound_projection_hidden_size": sound["projection_hidden_size"],
         **dict.fromkeys(("tensor_model_parallel_size", "expert_tensor_parallel_size"), 1),
     }
+
+
+def link_weights(source, target):
+    (os.symlink if source.endswith(".distcp") else shutil.copy)(source, target)
 
 
 @pytest.fixture(scope="module")
@@ -75,3 +82,19 @@ def test_the_fast_engine_agrees(run, reference, dtype):
     status, printed = with_bridge("runs.check_against", reference, run.options(dtype=dtype))
     print(printed)
     assert (status, "the engines agree" in printed) == (0, True)
+
+
+def test_with_the_same_gelu_and_no_choice_of_experts_only_rounding_is_left(run, tmp_path):
+    """Among a prompt's many choices of experts, even float32's rounding decides one now and then."""
+    described = shutil.copytree(run.values["hf_model_path"], tmp_path / "hf")
+    config = json.loads((described / "config.json").read_text())
+    config["vision_config"]["hidden_act"] = "gelu_pytorch_tanh"
+    config["text_config"]["num_experts_per_tok"] = EXPERTS
+    (described / "config.json").write_text(json.dumps(config))
+    base = shutil.copytree(run.values["model_path"], tmp_path / "base", copy_function=link_weights)
+    edit_run_config(base, "model", moe_router_topk=EXPERTS)
+
+    options = run.options(dtype="float32", model_path=base, hf_model_path=described)
+    _, printed = with_bridge("runs.check_against", "megatron", options)
+    print(printed)
+    assert float(re.search(r"worst row's distance +([^,]+)", printed)[1]) < 2e-5

@@ -44,7 +44,7 @@ class HybridRunner:
     def launch(self, plan: Plan) -> Download:
         for row, segment in plan.suffixes:
             if segment.offset == 0:
-                self._sampler.begin(row.slot, row.request.tokens)
+                self._sampler.begin(row.slot, row.request)
         if self._graphs and not plan.prefixes and not plan.suffixes:
             hidden = self._graphs.run([segment for _, segment in plan.steps])
         else:

@@ -51,7 +51,7 @@ class MegatronEngine:
                 raise RowError(f"Megatron's encoders gave {count} embeddings for {places} placeholder tokens")
         logits = self._call("prefill", torch.from_numpy(request.tokens), self._decoding.max_new_tokens)
         sampler, slot = Sampler(self._decoding, 1, logits.device), logits.new_zeros(1, dtype=torch.int64)
-        sampler.begin(0, request.tokens)
+        sampler.begin(0, request)
         generated: list[int] = []
         while True:
             if self._observer:

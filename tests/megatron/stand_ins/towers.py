@@ -1,6 +1,10 @@
 """The tiny model's sizes, where Bridge has the real model's written into its code. Wider models keep Bridge's."""
 
+import os
+
 from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from tests.megatron.runs import RECORD_TO
 
 VISION = {
     "num_layers": 2,
@@ -20,10 +24,10 @@ def _if_tiny(width, sizes):
 
 
 def _attending_as_on_a_cpu(encode):
-    """The tiny model's reference is on the CPU, and kernels may differ on a last position that sees no key."""
+    """A recorded run's reference is on the CPU, and a GPU's kernel differs on a last position that sees no key."""
 
     def encode_plainly(encoder, *arguments, **options):
-        if encoder.encoder.config.hidden_size > TINY_WIDTH:
+        if RECORD_TO not in os.environ:
             return encode(encoder, *arguments, **options)
         with sdpa_kernel(SDPBackend.MATH):
             return encode(encoder, *arguments, **options)

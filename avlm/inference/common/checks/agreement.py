@@ -21,12 +21,12 @@ class Trace(NamedTuple):
     prompt: Tokens
     tokens: Sequence[int]
     text: str
-    logits: list[torch.Tensor]
+    logits: torch.Tensor  # (token, vocabulary)
 
 
 class RowComparison(NamedTuple):
     line: int
-    distances: list[float]  # at each step for which both engines had the same tokens before them
+    distances: list[float]  # at each step of the reference's answer
     fast_text: str
     reference_text: str
     same_tokens: bool
@@ -41,7 +41,7 @@ class Agreement:
     clips: list[list[RowComparison]]
     clips_with_sound: int
     dtype: torch.dtype
-    noise: float | None  # how far rounding alone moves the reference's logits
+    noise: float | None  # how far rounding alone moves the reference's logits, if that was measured
 
     @property
     def rows(self) -> list[RowComparison]:
@@ -49,9 +49,10 @@ class Agreement:
 
     @property
     def worst_median(self) -> float:
-        """Over all rows, and over each clip's. Rows count alike, because a wrong one parts early and has few steps."""
+        """Over all rows, and each clip's. An expert that flips in a question moves that whole row, and no other."""
         judged = [rows for rows in self.clips if sum(len(row.distances) for row in rows) >= ENOUGH_STEPS]
-        return max(statistics.median(row.median for row in rows) for rows in (self.rows, *judged))
+        of_clips = [statistics.median_low(row.median for row in rows) for rows in judged]
+        return max([statistics.median(row.median for row in self.rows), *of_clips])
 
     @property
     def worst_row(self) -> float:
@@ -63,10 +64,12 @@ class Agreement:
 
     @property
     def row_limit(self) -> float:
-        return FEW_STEPS_FACTOR * self.limit
+        return min(FEW_STEPS_FACTOR * self.limit, 1)  # unrelated logits lie at about 1.4
 
     @property
     def is_conclusive(self) -> bool:
+        if self.noise is None and self.dtype != torch.float32:  # a deep model's rounding passes the least limit
+            return self.is_within_limits
         return self.limit < USELESS_LIMIT
 
     @property
@@ -74,12 +77,15 @@ class Agreement:
         return self.worst_median <= self.limit and self.worst_row <= self.row_limit
 
 
+def rounding_step(dtype: torch.dtype, reference: str) -> float | None:
+    """The relative change of the media whose effect stands for rounding. None where the least limit is enough."""
+    if dtype != torch.float32:
+        return torch.finfo(dtype).eps
+    # Megatron's vision tower has the tanh form of GELU, which is off by up to 5e-4, as if rounded to float16.
+    return torch.finfo(torch.float16).eps if reference == "megatron" else None
+
+
 def logit_distances(actual: Trace, expected: Trace) -> list[float]:
-    """Relative, and after removing each side's mean, which changes no choice."""
-    distances = []
-    for step, (token, wanted) in enumerate(zip(actual.tokens, expected.tokens, strict=False)):
-        ours, theirs = (trace.logits[step] - trace.logits[step].mean() for trace in (actual, expected))
-        distances.append(float(((ours - theirs).norm() / theirs.norm()).nan_to_num(torch.inf)))
-        if token != wanted:
-            break
-    return distances
+    """Of two traces of the same tokens. Relative, and after removing each side's mean, which changes no choice."""
+    ours, theirs = (logits - logits.mean(1, keepdim=True) for logits in (actual.logits, expected.logits))
+    return ((ours - theirs).norm(dim=1) / theirs.norm(dim=1)).nan_to_num(torch.inf).tolist()

@@ -17,12 +17,12 @@ from avlm.config.settings import Settings
 from avlm.console import say, warn
 from avlm.data.dataset import Dataset
 from avlm.data.rows import Row
-from avlm.engine.jobs import ClipJob, ListFeed
+from avlm.engine.jobs import ClipJob, ListFeed, Request
 from avlm.engine.plain import PlainEngine
 from avlm.errors import RefusedError, describe
 from avlm.inference.common import display
 from avlm.inference.common.checks import quick
-from avlm.inference.common.checks.agreement import Agreement, RowComparison, Trace, logit_distances
+from avlm.inference.common.checks.agreement import Agreement, RowComparison, Trace, logit_distances, rounding_step
 from avlm.inference.common.feed import media_options
 from avlm.inference.common.models import find_loader
 from avlm.inference.common.models.base import LoadedModel, Placement
@@ -66,19 +66,39 @@ def compare_engines(settings: Settings, reference: str) -> Agreement:
         del first
         gc.collect()
         torch.cuda.empty_cache()
-        actual = _Trial(fast).answer(samples)
+        second = _Trial(fast)
+        own, repeated = second.answer(samples), second.repeat(samples, expected)
         clips = [
-            [_compare(dataset.line(row.index), actual[row.index], expected[row.index]) for row in sample.rows]
-            for sample in samples
+            [_compare(dataset.line(at), own[at], repeated[at], expected[at]) for at in (row.index for row in rows)]
+            for _, rows in samples
         ]
     return Agreement(clips, sum(sample.has_sound for sample in samples), dtype, noise)
 
 
-def _compare(line: int, actual: Trace, expected: Trace) -> RowComparison:
-    if actual.prompt.tolist() != expected.prompt.tolist():
-        warn(f"line {line}: the prompts differ; fast's has {len(actual.prompt):,} tokens to {len(expected.prompt):,}")
-    same = list(actual.tokens) == list(expected.tokens)
-    return RowComparison(line, logit_distances(actual, expected), actual.text, expected.text, same)
+def _compare(line: int, own: Trace, repeated: Trace, expected: Trace) -> RowComparison:
+    if own.prompt.tolist() != expected.prompt.tolist():
+        warn(f"line {line}: the prompts differ; fast's has {len(own.prompt):,} tokens to {len(expected.prompt):,}")
+    same = list(own.tokens) == list(expected.tokens)
+    return RowComparison(line, logit_distances(repeated, expected), own.text, expected.text, same)
+
+
+def _scripted(job: ClipJob, answers: dict[int, Trace]) -> ClipJob:
+    def scripted(request: Request) -> Request:
+        script = answers[request.index].tokens
+        return replace(request, script=script, is_complete=lambda generated: len(generated) == len(script))
+
+    return replace(job, requests=list(map(scripted, job.requests)))
+
+
+def _nudged(job: ClipJob, step: float) -> ClipJob:
+    random = torch.Generator().manual_seed(0)
+
+    def nudged(value: torch.Tensor) -> torch.Tensor:
+        if not isinstance(value, torch.Tensor) or not value.is_floating_point():
+            return value
+        return value * (1 + step * (torch.rand(value.shape, generator=random) - 0.5).sign())
+
+    return replace(job, media={key: nudged(value) for key, value in job.media.items()})
 
 
 class _Trial:
@@ -121,23 +141,17 @@ class _Trial:
     def answer(self, samples: Iterable[_Sample]) -> dict[int, Trace]:
         return self._run(list(map(self._job, samples)))
 
+    def repeat(self, samples: Iterable[_Sample], answers: dict[int, Trace]) -> dict[int, Trace]:
+        """Made to give those answers. Left to itself, a deep model soon parts from them, and few steps compare."""
+        return self._run([_scripted(self._job(sample), answers) for sample in samples])
+
     def noise(self, samples: Iterable[_Sample], answers: dict[int, Trace]) -> float | None:
-        """Asks each clip's first row again, with every value of its media moved by one step of the dtype."""
-        if self.placement.dtype == torch.float32:
+        """The median row's distance from itself, when every value of its media is moved as by rounding."""
+        if not (step := rounding_step(self.placement.dtype, self._settings.engine)):
             return None
-        random, step = torch.Generator().manual_seed(0), torch.finfo(self.placement.dtype).eps
-
-        def nudged(value: torch.Tensor) -> torch.Tensor:
-            if not isinstance(value, torch.Tensor) or not value.is_floating_point():
-                return value
-            return value * (1 + step * (torch.rand(value.shape, generator=random) - 0.5).sign())
-
-        jobs = [self._job(_Sample(clip, rows[:1])) for clip, rows in samples if clip]
-        again = self._run(
-            [replace(job, media={key: nudged(value) for key, value in job.media.items()}) for job in jobs]
-        )
-        distances = [distance for index in again for distance in logit_distances(again[index], answers[index])]
-        return statistics.median(distances) if distances else None
+        again = self._run([_nudged(_scripted(self._job(sample), answers), step) for sample in samples if sample.clip])
+        medians = [statistics.median(logit_distances(again[index], answers[index])) for index in again]
+        return statistics.median(medians) if medians else None
 
     def _job(self, sample: _Sample) -> ClipJob:
         prompts = self._model.prompter.for_clip(sample.clip)
@@ -152,5 +166,6 @@ class _Trial:
             logits, text = self._logits.pop(outcome.index), self._model.prompter.text(outcome.tokens)
             if len(logits) > len(outcome.tokens) + 1:  # the fast engine takes one step more than an answer needs
                 raise RefusedError("a clip had to start again, as after running out of memory; use fewer frames")
-            traces[outcome.index] = Trace(prompts[outcome.index], outcome.tokens, text, logits)
+            steps = torch.stack(logits[: len(outcome.tokens)])
+            traces[outcome.index] = Trace(prompts[outcome.index], outcome.tokens, text, steps)
         return traces
