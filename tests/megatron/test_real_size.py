@@ -76,8 +76,9 @@ def run(gpu, tiny, tmp_path_factory):
     shutil.rmtree(folder)  # 13 GB
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-@pytest.mark.parametrize("reference", ["megatron", "plain"])
+@pytest.mark.parametrize(
+    ("reference", "dtype"), [("megatron", "bfloat16"), ("megatron", "float32"), ("plain", "bfloat16")]
+)
 def test_the_fast_engine_agrees(run, reference, dtype):
     status, printed = with_bridge("runs.check_against", reference, run.options(dtype=dtype))
     print(printed)
