@@ -1,6 +1,7 @@
 """avlm check"""
 
 from enum import StrEnum
+from statistics import median
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -66,12 +67,13 @@ def _show_report(report: "Report", decoded: bool) -> bool:
 
 
 def _show_agreement(agreement: "Agreement", reference: str) -> bool:
-    _print("", "line     steps  distance  answer")
+    _print("", "line     steps  distance   opening  answer")
     for row in agreement.rows:
         answer = f"same: {row.fast_text!r}"
         if not row.same_tokens:
             answer = f"fast: {row.fast_text!r}, {reference}: {row.reference_text!r}"
-        _print(f"{row.line:<8} {len(row.distances):>5}  {row.median:8.2g}  {answer}")
+        distances = f"{median(row.distances):8.2g}  {median(row.opening):8.2g}"
+        _print(f"{row.line:<8} {len(row.distances):>5}  {distances}  {answer}")
     same = sum(row.same_tokens for row in agreement.rows)
     if not agreement.is_conclusive:
         cause = "rounding alone moves this model's logits too far"
@@ -81,7 +83,7 @@ def _show_agreement(agreement: "Agreement", reference: str) -> bool:
     elif not agreement.is_within_limits:
         verdict = f"the engines disagree; use engine: {reference}, and report this"
     else:
-        verdict = "the engines agree" + ", and answers part only where rounding decides" * (same < len(agreement.rows))
+        verdict = "the engines agree" + " in their logits, though not in every answer" * (same < len(agreement.rows))
     figures = {
         "clips": f"{len(agreement.clips)}, {agreement.clips_with_sound} with sound",
         "same answers": f"{same} of {len(agreement.rows)}",

@@ -1,10 +1,12 @@
 import re
 import weakref
+from itertools import pairwise
 
 import pytest
 
 from avlm.engine.hybrid.encoders import OmniEncoder
 from avlm.engine.hybrid.layers import Mamba
+from avlm.engine.hybrid.stack import LayerStack
 from avlm.errors import RefusedError
 from avlm.inference.common.models import nemotron_omni_hf
 from tests.checks.test_preflight import figure
@@ -45,6 +47,21 @@ def test_answers_that_part_are_still_compared_at_every_step(check, monkeypatch):
     broken = check("--against=plain", max_new_tokens=8)
     assert figure(broken, "same answers") != "9 of 9"
     assert steps(broken) == whole and len(whole) == 9
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_fault_in_only_the_first_token_is_found(check, dtype, monkeypatch):
+    lead = LayerStack.lead
+
+    def end_each_prompt_a_token_early(stack, x, layout, batch):
+        hidden = lead(stack, x, layout, batch).clone()
+        for start, end in pairwise([0, *layout.ends]):
+            hidden[end - 1] = hidden[max(start, end - 2)]
+        return hidden
+
+    monkeypatch.setattr(LayerStack, "lead", end_each_prompt_a_token_early)
+    result = check("--against=plain", dtype=dtype)
+    assert figure(result, "verdict").startswith("the engines disagree"), result.stdout
 
 
 def test_half_precision_without_a_clip_can_agree_but_not_disagree(check, job, monkeypatch):

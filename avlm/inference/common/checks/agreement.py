@@ -27,13 +27,10 @@ class Trace(NamedTuple):
 class RowComparison(NamedTuple):
     line: int
     distances: list[float]  # at each step of the reference's answer
+    opening: list[float]  # those up to the first step at which the fast engine would choose another token
     fast_text: str
     reference_text: str
     same_tokens: bool
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.distances)
 
 
 @dataclass(frozen=True)
@@ -49,14 +46,20 @@ class Agreement:
 
     @property
     def worst_median(self) -> float:
-        """Over all rows, and each clip's. An expert that flips in a question moves that whole row, and no other."""
-        judged = [rows for rows in self.clips if sum(len(row.distances) for row in rows) >= ENOUGH_STEPS]
-        of_clips = [statistics.median_low(row.median for row in rows) for rows in judged]
-        return max([statistics.median(row.median for row in self.rows), *of_clips])
+        """Among a whole answer's steps, a fault in only the first would be lost, so openings are judged too."""
+        whole = self._worst_median([[row.distances for row in rows] for rows in self.clips])
+        return max(whole, self._worst_median([[row.opening for row in rows] for rows in self.clips]))
+
+    def _worst_median(self, clips: list[list[list[float]]]) -> float:
+        """Over all rows, and over each clip's. Rows count alike, because a wrong one parts early and has few steps."""
+        # In float32 a flipped expert makes one row stand out, and the limit for a row is tight enough to judge that.
+        middle = statistics.median_low if self.dtype == torch.float32 else statistics.median
+        of_clips = [middle(map(statistics.median, rows)) for rows in clips if sum(map(len, rows)) >= ENOUGH_STEPS]
+        return max([statistics.median(statistics.median(row) for rows in clips for row in rows), *of_clips])
 
     @property
     def worst_row(self) -> float:
-        return max(row.median for row in self.rows)
+        return max(statistics.median(steps) for row in self.rows for steps in (row.distances, row.opening))
 
     @property
     def limit(self) -> float:

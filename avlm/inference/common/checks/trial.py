@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
+from operator import eq
 from typing import NamedTuple
 
 import torch
@@ -78,8 +79,10 @@ def compare_engines(settings: Settings, reference: str) -> Agreement:
 def _compare(line: int, own: Trace, repeated: Trace, expected: Trace) -> RowComparison:
     if own.prompt.tolist() != expected.prompt.tolist():
         warn(f"line {line}: the prompts differ; fast's has {len(own.prompt):,} tokens to {len(expected.prompt):,}")
+    distances, matches = logit_distances(repeated, expected), list(map(eq, own.tokens, expected.tokens))
+    opening = distances if all(matches) else distances[: matches.index(False) + 1]
     same = list(own.tokens) == list(expected.tokens)
-    return RowComparison(line, logit_distances(repeated, expected), own.text, expected.text, same)
+    return RowComparison(line, distances, opening, own.text, expected.text, same)
 
 
 def _scripted(job: ClipJob, answers: dict[int, Trace]) -> ClipJob:
