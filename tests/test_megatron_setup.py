@@ -79,6 +79,11 @@ def test_a_config_that_cannot_be_followed_is_refused(tiny, tmp_path, file, chang
         load(tiny, hf_model_path=folder)
 
 
+def test_reproducible_answers_are_not_promised(tiny):
+    with pytest.raises(RefusedError, match=r"reproducible.*changes from run to run"):
+        load(tiny, reproducible=True)
+
+
 def test_a_cpu_is_refused(tiny, tmp_path):
     write_checkout(tmp_path / "opt")
     with pytest.raises(RefusedError, match="needs a GPU, and this rank runs on cpu"):

@@ -29,7 +29,8 @@ def check_against_megatron(options, spoil_the_reader):
 
 
 def test_the_engines_agree_until_the_direct_reader_misplaces_rows(new_run):
-    options = new_run("check", "b08_fsdp_base_tp2ep1etp1", "b08_dist_loraall_tp2ep2etp1").options(device=DEVICE)
+    run = new_run("check", "b08_fsdp_base_tp2ep1etp1", "b08_dist_loraall_tp2ep2etp1")
+    options = run.options(device=DEVICE, reproducible=True)  # which only the fast engine takes
     status, printed, alive = with_bridge("test_check.check_against_megatron", options, False)
     print(printed)
     assert (status, "the engines agree" in printed) == (0, True)

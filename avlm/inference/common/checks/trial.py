@@ -60,7 +60,7 @@ def compare_engines(settings: Settings, reference: str) -> Agreement:
         find_loader(fast)(fast, sources, Placement(torch.device("meta"), torch.float32))
     with closing(Dataset(settings)) as dataset:
         dataset.require_some_clip(settings)
-        first = _Trial(settings.model_copy(update={"engine": reference}))
+        first = _Trial(settings.model_copy(update={"engine": reference, "reproducible": False}))
         samples = first.choose_samples(dataset)
         expected = first.answer(samples)
         noise, dtype = first.noise(samples, expected), first.placement.dtype

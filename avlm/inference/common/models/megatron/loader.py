@@ -32,6 +32,11 @@ from avlm.inference.common.models.sources import ModelSources
 
 def load(settings: Settings, sources: ModelSources, placement: Placement) -> LoadedModel:
     base, adapter, replica = _base_of(settings, sources), sources.megatron_adapter, placement.replica
+    if settings.reproducible:
+        raise RefusedError(
+            f"{settings.cite('reproducible')}, but Megatron adds up its experts' outputs in an order that changes "
+            "from run to run; unset it, or use engine fast"
+        )
     video = omni_setup.read_video_settings(sources)
     if video.temporal_size == 1:
         raise RefusedError(f"{settings.cite('engine')} doesn't run models of temporal size 1; use engine fast")
