@@ -9,6 +9,7 @@ import pytest
 from transformers.models import nemotron_h_omni as omni
 
 from avlm.config.resolve import CHECKOUT_ROOT
+from tests.checkpoints.helpers import edit_json
 from tests.checkpoints.test_megatron import edit_run_config
 from tests.megatron.conftest import BASE, ITERATION
 from tests.megatron.runs import DEVICE, Run, on_ranks, with_bridge
@@ -88,10 +89,8 @@ def test_the_fast_engine_agrees(run, reference, dtype):
 def test_with_the_same_gelu_and_no_choice_of_experts_only_rounding_is_left(run, tmp_path):
     """Among a prompt's many choices of experts, even float32's rounding decides one now and then."""
     described = shutil.copytree(run.values["hf_model_path"], tmp_path / "hf")
-    config = json.loads((described / "config.json").read_text())
-    config["vision_config"]["hidden_act"] = "gelu_pytorch_tanh"
-    config["text_config"]["num_experts_per_tok"] = EXPERTS
-    (described / "config.json").write_text(json.dumps(config))
+    edit_json(described / "config.json", lambda config: config["vision_config"].update(hidden_act="gelu_pytorch_tanh"))
+    edit_json(described / "config.json", lambda config: config["text_config"].update(num_experts_per_tok=EXPERTS))
     base = shutil.copytree(run.values["model_path"], tmp_path / "base", copy_function=link_weights)
     edit_run_config(base, "model", moe_router_topk=EXPERTS)
 
