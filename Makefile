@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Set 0 on a machine with a GPU: an engine takes all of its free memory.
+TEST_WORKERS ?= 2
 
 # Megatron needs Python 3.12. pyenv's shim for it runs only if PYENV_VERSION chooses that version.
 MEGATRON_PYTHON ?= PYENV_VERSION=3.12 python3.12
@@ -15,7 +17,7 @@ demo: install
 	$(BIN)/avlm demo
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses $(TEST_WORKERS) --dist loadfile
 
 test-megatron: $(MEGATRON_VENV)/installed
 	$(MEGATRON_VENV)/bin/python -m pytest tests/megatron

@@ -8,6 +8,7 @@ import os
 from avlm.errors import RefusedError, RunError, StoppedError
 from avlm.runs.summary import Summary
 
+__version__ = "0.2.0"
 __all__ = ["RefusedError", "RunError", "StoppedError", "Summary", "run"]
 
 

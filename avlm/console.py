@@ -1,12 +1,39 @@
 """Messages for the user. They go to standard error, and text from data or models is never read as markup."""
 
+import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from rich.console import Console
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+class PlainConsole(Console):
+    """Prints text as it is. If its reader goes away, as `head` does, the command goes on with its work."""
+
+    def __init__(self, stderr: bool = False) -> None:
+        super().__init__(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def on_broken_pipe(self) -> None:
+        with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), self.file.fileno())
+
+
+console = PlainConsole(stderr=True)
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+@dataclass(frozen=True)
+class RunWarning:
+    """A warning as a run folder stores it."""
+
+    message: str
+    affects_scores: bool = False  # then `score` and `report` show it beside their figures
+
+
+_collections: list[list[RunWarning]] = []
 
 
 def printable(text: str) -> str:
@@ -23,5 +50,17 @@ def say(message: str, style: str | None = None) -> None:
     console.print(printable(message), style=style)
 
 
-def warn(message: str) -> None:
+def warn(message: str, affects_scores: bool = False) -> None:
     say(f"warning: {message}", style="yellow")
+    for collection in _collections:
+        collection.append(RunWarning(message, affects_scores))
+
+
+@contextmanager
+def collect_warnings() -> Iterator[list[RunWarning]]:
+    """Yields a list that grows with each warning given within the block."""
+    _collections.append([])
+    try:
+        yield _collections[-1]
+    finally:
+        _collections.pop()

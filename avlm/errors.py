@@ -1,9 +1,12 @@
 """The errors that users meet, and the exit statuses that go with them."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NOT_ALLOWED = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 class ExitStatus(IntEnum):
@@ -34,6 +37,17 @@ class StoppedError(RunError):
 
 class RowError(Exception):
     """A row or clip can't be answered. It fails alone, with this message as its reason."""
+
+
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Names the place in an error from writing there, which by itself names a temporary file or none."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (*NO_ROOM, *NOT_ALLOWED):
+            raise OSError(error.errno, error.strerror, str(place)) from None
+        raise
 
 
 def describe(error: BaseException) -> str:

@@ -1,18 +1,31 @@
 """What avlm's processes need of the operating system."""
 
+import ctypes
 import os
 import signal
 import sys
 from pathlib import Path
 from typing import Any
 
+# Resolved at once: a job imports avlm through a link in /tmp, and a child must not fall back on another copy.
+_ROOT = Path(__file__).resolve().parents[1]
+_PARENT = "AVLM_PARENT_PID"
+_PR_SET_PDEATHSIG = 1
+
 
 def child_environment(**variables: str) -> dict[str, str]:
     """For another Python process, which must import this same copy of avlm whether or not it is installed."""
-    root = Path(__file__).resolve().parents[1]
-    if root.name not in ("site-packages", "dist-packages"):
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
-    return {**os.environ, **variables}
+    if _ROOT.name not in ("site-packages", "dist-packages"):
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")]))
+    return {**os.environ, **variables, _PARENT: str(os.getpid())}
+
+
+def end_with_parent() -> None:
+    """Has Linux kill this process when the thread that started it ends, even if it hangs in native code by then."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.environ.pop(_PARENT, None) not in (None, str(os.getppid())):  # it died before Linux was asked
+        signal.raise_signal(signal.SIGKILL)
 
 
 def usable_cores() -> int:

@@ -37,7 +37,7 @@ QUESTION = "Who served and who won this point? " + "(A) The player in the white 
 class InstantModel:
     """Prompter and engine in one."""
 
-    description, sampling_rate, media, thinks = "instant", None, {}, False
+    description, sampling_rate, seconds_in_context, media, thinks = "instant", None, None, {}, False
 
     def __init__(self, settings, seconds_a_row):
         self.settings, self.lock = settings, threading.Lock()

@@ -32,6 +32,7 @@ from torch.distributed.checkpoint import metadata as dcp
 
 from avlm.checkpoints import omni_names
 from avlm.checkpoints.fingerprint import fingerprint
+from avlm.checkpoints.model_files import ModelFiles
 from avlm.checkpoints.weight_map import WeightMap
 from avlm.config.resolve import Override, resolve_settings
 from avlm.console import silence
@@ -229,7 +230,7 @@ def measure_fingerprint(folder):
         path.write_bytes(len(text).to_bytes(8, "little") + text)
         os.truncate(path, 8 + len(text) + end)
     started = time.perf_counter()
-    fingerprint([folder / "full-size"], files)
+    fingerprint(ModelFiles((folder / "full-size",), tuple(files)))
     seconds, size = time.perf_counter() - started, sum(path.stat().st_size for path in files)
     for path in files:
         path.unlink()

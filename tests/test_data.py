@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from avlm.data import jsonl
 from avlm.data.dataset import Dataset
-from avlm.data.rows import Turn, clip_path, parse_row
+from avlm.data.rows import parse_row
 from avlm.data.selection import select_rows
+from avlm.data.turns import Turn, clip_path
 from avlm.errors import RefusedError
 from tests.support.inputs import hf_row, make_settings, write_rows
 
@@ -19,6 +20,15 @@ def text(value):
     return {"type": "text", "text": value}
 
 
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def legacy_row(question, **fields):
+    return {"video": "a.mp4", "conversations": [{"from": "human", "value": question}], **fields}
+
+
+CLIP = {"type": "video", "path": "a.mp4"}
 DIALOGUE = {
     "conversation": [
         {"role": "system", "content": "Be brief."},
@@ -64,6 +74,82 @@ def test_a_placeholder_on_its_own_line_a_null_key_and_a_part_without_a_type():
         assert parse_row(0, fields, legacy=False).turns == (Turn("user", "Set 1.\nWho?", True),)
 
 
+FORMS = {
+    "legacy": legacy_row,
+    "string": lambda question: {"video": "a.mp4", "messages": [user(question)]},
+    "parts": lambda question: hf_row("a.mp4", question),
+}
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+@pytest.mark.parametrize(
+    "marker", ["<video>", "<image>", "<Video-Sound>", "<image><image>", "<video></video>\n<|audio_bos|>"]
+)
+def test_a_marker_never_reaches_the_model_unless_it_is_within_a_sentence(form, marker):
+    for question in ("M\nSet 1.\nWho?", " MSet 1.\nWho?", "Set 1.\nWho? M\n", "Set 1.\n M \r\nWho?"):
+        row = parse_row(0, form(question.replace("M", marker)), legacy=False)
+        assert row.turns == (Turn("user", "Set 1.\nWho?", True),)
+    assert parse_row(0, form(f"Is {marker} a tag?"), legacy=False).turns[0].text == f"Is {marker} a tag?"
+
+
+def test_a_marker_chooses_the_turn_that_shows_the_clip():
+    turns = [user("Hi"), {"role": "assistant", "content": "<video>Yes?"}, user("<image>\nWho?")]
+    row = parse_row(0, {"video": "a.mp4", "messages": turns}, legacy=False)
+    assert [message["content"] for message in row.messages("V")] == ["Hi", "Yes?", "VWho?"]
+
+
+def test_parts_keep_their_order_except_in_legacy_preprocessing():
+    fields = {"messages": [user([text(" Look: "), CLIP, text(" Who? ")])]}
+    assert parse_row(0, fields, legacy=False).messages("V") == [user("Look: V Who?")]
+    assert parse_row(0, fields, legacy=True).messages("V") == [user("VLook: \n Who?")]
+    assert parse_row(0, {"messages": [user([text("Who?"), CLIP])]}, legacy=False).messages("V") == [user("Who?V")]
+
+
+def test_a_field_that_only_repeats_the_turns_or_the_clip_fails_nothing():
+    turns = [{"role": "system", "content": "Be  brief."}, user([CLIP | {"text": None}, text("Who?\nA. Ana\nB. 15-0")])]
+    extras = {"system": "Be brief.", "options": ["(A) Ana", "(B) 15-0"], "videos": ["/clips/a.mp4"], "image": None}
+    row = parse_row(0, {"messages": turns, "frames": 150, "fps": float("nan"), **extras}, legacy=False)
+    assert (row.problem, len(row.turns)) == (None, 2)
+
+
+@pytest.mark.parametrize("options", [["Ana", "Bo Li", None], "['A. Ana', 'B. Bo Li']", {"a": "Ana", "b": "Bo Li"}, 2])
+def test_options_that_the_question_lists_in_any_layout_fail_nothing(options):
+    for listed in ("\n(A)\tAna\n(B)  Bo Li", " A. Ana B. Bo Li", "\nA、Ana\nB、Bo Li", "\n- Ana\n- Bo Li"):
+        assert parse_row(0, legacy_row(f"Who?{listed}", choices=options, source="m.mp4"), legacy=False).problem is None
+
+
+def test_a_row_that_fails_keeps_its_ground_truth():
+    turns = [user([{"type": "image", "path": "a.png"}]), {"role": "assistant", "content": "(B) Bo"}]
+    for key in ("messages", "conversations"):
+        row = parse_row(0, {key: turns}, legacy=False)
+        assert (bool(row.problem), row.ground_truth) == (True, "(B) Bo")
+
+
+def test_a_run_of_format_1_still_asks_what_it_asked_and_fails_what_it_failed():
+    def parse(fields):
+        return parse_row(0, fields, legacy=False, continues_format_1=True)
+
+    for fields in (legacy_row("Who?", fps=25), {"video_file": "a.mp4", "messages": [user("Who?")]}):
+        assert (parse(fields).turns[0].text, parse(fields).problem) == ("Who?", None)
+        assert parse(fields).passed_over == parse_row(0, fields, legacy=False).problem is not None
+    assert "`videos`" in parse({"videos": ["a.mp4"], "messages": [user("Who?")]}).problem
+
+
+@pytest.mark.parametrize("answer", [[], [{"role": "assistant", "content": float("nan")}]])
+def test_a_last_turn_without_an_answer_has_no_ground_truth(answer):
+    row = parse_row(0, {"conversation": DIALOGUE["conversation"][:-1] + answer}, legacy=False)
+    assert (row.problem, row.ground_truth, len(row.turns)) == (None, "", 4)
+
+
+def test_text_only_leaves_the_clip_and_its_marker_out():
+    for fields in (
+        legacy_row("<video>\nWho?"),
+        hf_row("a.mp4", "Who?"),
+        {"video_file": "a", "messages": [user("Who?")]},
+    ):
+        assert parse_row(0, fields, legacy=False, text_only=True).turns == (Turn("user", "Who?"),)
+
+
 def test_a_top_level_path_beats_the_content_part():
     assert clip_path({**DIALOGUE, "video": "top.mp4"}) == "top.mp4"
 
@@ -87,6 +173,33 @@ def test_a_top_level_path_beats_the_content_part():
             "several clips",
         ),
         ({"conversations": [{"from": "human", "value": "<video-sound>x"}]}, "gives no path"),
+        (hf_row("a.mp4", None), "the question is empty"),
+        (hf_row("a.mp4", float("nan")), "the question is empty"),
+        (legacy_row("<video>\n "), "the question is empty"),
+        ({"video_file": "a", "messages": [user("x")]}, "has `video_file` but no clip"),
+        ({"source": ["a.MP4"], "messages": [user("x")]}, "has `source` but no clip"),
+        ({"messages": [user("x") | {"video": "a.mp4"}]}, "has `video` but no clip"),
+        (legacy_row("x", system="Be an umpire."), "has `system`"),
+        (legacy_row("x", **{"System Prompt": "Be an umpire."}), "has `System Prompt`"),
+        (legacy_row("x", history=[["Hi", "Hello"]]), "has `history`"),
+        (legacy_row("Ana or Bo?", options=["(A) Ana", "(B) Bo"]), "has `options`"),
+        (legacy_row("Who?\n(A) Ana\n(B) Bob", choices={"A": "Ana", "B": "Bo"}), "has `choices`"),
+        (legacy_row("At 15-30, or 0:40?", options=[30, 40]), "has `options`"),
+        (legacy_row("Who?\n(A) Bo\n(B) Ana", options_list=["Ana", "Bo"]), "has `options_list`"),
+        (legacy_row("x", wav="b.wav"), "has `wav`"),
+        (legacy_row("How many?", A=1, B=2), "has `A`"),
+        (legacy_row("x", image="b.png"), "has `image`"),
+        (legacy_row("x", audio={"array": [0.1]}), "has `audio`"),
+        (legacy_row("x", videos=["a.mp4", "b.mp4"]), "has `videos`"),
+        (legacy_row("x", nframes=8), "has `nframes`"),
+        (legacy_row("x", video_start=0), "has `video_start`"),
+        ({"video": "a.mp4", "messages": [user("x") | {"images": ["b.png"]}]}, "a turn has `images`"),
+        ({"messages": [user([CLIP | {"fps": 1.0}, text("x")])]}, "a video part has `fps`"),
+        ({"messages": [user([CLIP | {"video_start": 0}, text("x")])]}, "a video part has `video_start`"),
+        ({"messages": [user([CLIP, text("x") | {"image": "b.png"}])]}, "a text part has `image`"),
+        ({"messages": [user([CLIP, text("x"), CLIP])]}, "several clips"),
+        ({"messages": [{"role": "system", "content": [CLIP]}, user("x")]}, "in the system's turn"),
+        ({"messages": [user("x"), {"role": "system", "content": "y"}]}, "a system turn follows"),
         ({"video": ["a", "b"], "conversations": [{"from": "human", "value": "x"}]}, "one string"),
     ],
 )
@@ -131,6 +244,15 @@ def test_rows_are_numbered_after_selection_and_grouped_by_clip(tmp_path):
     ]
     rows, _ = load(path, max_inference_samples=2, max_inference_samples_seed=0)
     assert [(row.index, row.fields["id"]) for row in rows] == [(0, 3), (1, 4)]
+
+
+@pytest.mark.parametrize("layout", ["{}\n{}\n", "[{},{}]"])
+def test_a_lone_surrogate_fails_only_its_row(tmp_path, layout):
+    rows = [json.dumps(hf_row("a.mp4", question, id=question)) for question in ("\ud83d!", "\U0001f3be \\ud83d")]
+    (tmp_path / "rows.jsonl").write_text(layout.format(*rows))
+    (broken, whole), _ = load(tmp_path / "rows.jsonl")
+    assert "lone surrogate" in broken.problem
+    assert (broken.fields["id"], whole.problem, whole.turns[0].text) == ("?!", None, "\U0001f3be \\ud83d")
 
 
 def test_either_spelling_of_an_accent_and_a_tilde_find_the_clip(tmp_path, monkeypatch):

@@ -5,12 +5,15 @@ from dataclasses import replace
 import pytest
 import torch
 
+from avlm.data.rows import Row
+from avlm.data.turns import Turn
 from avlm.errors import RefusedError, RowError
+from avlm.inference.common.models.omni_prompts import OmniPrompter
 from avlm.inference.common.models.vlm_prompts import VlmPrompter
 from tests.support.engines import omni_prompter
 from tests.support.inputs import make_settings, noise_clip, question_row
 from tests.support.tiny_omni import make_model, stock_inputs
-from tests.support.tiny_vlms import make_smolvlm
+from tests.support.tiny_vlms import make_qwen2_vl, make_smolvlm
 
 CLIP = noise_clip(0)
 SILENT = replace(CLIP, sound=None)
@@ -38,7 +41,7 @@ def model():
 )
 def test_tokens_and_tensors_are_the_stock_processors(model, processor, question, clip, settings, media, before):
     prompts = omni_prompter(model, processor, raw_frames=False, **settings).for_clip(clip)
-    request, messages = prompts.prompt(question_row(0, question, before))
+    request, messages, _ = prompts.prompt(question_row(0, question, before))
     stock = stock_inputs(processor, clip, question, media, before, thinking="reasoning" in settings)
 
     assert request.tokens.tolist() == stock.pop("input_ids")[0].tolist()
@@ -100,3 +103,37 @@ def test_at_a_variable_rate_the_model_is_told_each_pictures_own_time(model, proc
     clip = replace(SILENT, frames=SILENT.frames[:2], frame_indices=[0, 1], fps=10.0, ticks=[0, 425])
     prompt = omni_prompter(model, processor).for_clip(clip).prompt(question_row(0, "When?"))
     assert "42.50 seconds" in processor.tokenizer.decode(prompt.request.tokens)
+
+
+AROUND = Row(0, {}, (Turn("user", " Who?", True, "Look <image>: "),))
+
+
+def test_text_before_the_clip_stays_before_it(model, processor):
+    row = Row(0, {}, (Turn("user", " Who?", True, "Look: "),))
+    request, messages, _ = omni_prompter(model, processor).for_clip(CLIP).prompt(row)
+    stock = stock_inputs(processor, CLIP, " Who?", "Look: <video>\n<so_embedding>\n")
+    assert request.tokens.tolist() == stock["input_ids"][0].tolist()
+    assert messages == [{"role": "user", "content": "Look: <video>\n<so_embedding>\n Who?"}]
+
+
+def test_another_models_template_keeps_the_order_of_parts_or_the_row_fails():
+    model, processor = make_qwen2_vl()
+    prompter = VlmPrompter(make_settings(), model, processor)
+    text = processor.tokenizer.decode(prompter.for_clip(CLIP).prompt(AROUND).request.tokens)
+    assert text.index("Look <image>: ") < text.index("<|video_pad|>") < text.index("Who?")
+    processor.chat_template = "<|video_pad|>{% for part in messages[0].content %}{{ part.text }}{% endfor %}"
+    with pytest.raises(RowError, match="would reorder"):
+        prompter.for_clip(CLIP).prompt(AROUND)
+
+
+def test_reasoning_is_refused_where_the_template_has_no_switch():
+    with pytest.raises(RefusedError, match="no thinking switch"):
+        VlmPrompter(make_settings(reasoning=True), *make_smolvlm())
+
+
+def test_a_run_of_format_1_goes_on_without_the_stop_strings_that_it_passed_over(processor):
+    model, said = make_model(), processor.tokenizer.encode("Ace!")
+    model.generation_config.stop_strings = "e!"
+    for continues in (False, True):
+        settings = make_settings().model_copy(update={"continues_format_1": continues})
+        assert OmniPrompter(settings, model, processor, raw_frames=True).is_complete(said) != continues

@@ -77,7 +77,12 @@ def test_values_as_people_type_them(resolve, encoding):
     "text, message",
     [
         ("max_new_token: 5", "did you mean max_new_tokens"),
-        ("Video-FPS: 5", "did you mean video_fps"),
+        ("lora_path: x", "lora_path .* is not a setting; did you mean adapter_path"),
+        ("max_video_frames: None", "could mean no limit or the default; 0 is no limit"),
+        ("fps: 5", "did you mean video_fps"),
+        ("temperature: 0.6", "temperature .* is not a setting; decoding is always greedy"),
+        ("wandb_project: x", "wandb_project .* `avlm settings`"),
+        ("video_fps: 1\nVideo-FPS: 5", "video_fps is given twice"),
         ("video_fps: fast", r"video_fps is 'fast' \(from .*config.yaml\), but should be a valid number"),
         ("video_fps: .nan", "video_fps is"),
         ("max_new_tokens: 0", "greater than 0"),
@@ -104,14 +109,29 @@ def test_missing_things_are_named(resolve):
         resolve_settings("absent.yaml")
 
 
-def test_an_unknown_key_warns_in_a_file_and_is_refused_as_a_flag(resolve, capsys, monkeypatch):
+def test_a_misspelt_key_is_named_before_the_missing_one(resolve):
+    with pytest.raises(RefusedError, match=r"(?s)did you mean model_path.*model_path is not set"):
+        resolve(base="checkpoint: x\ndata_path: y")
+
+
+def test_warnings_go_with_the_settings(resolve, capsys, monkeypatch):
     monkeypatch.setenv("SKIP_UV_SYNC", "1")
-    resolve("wandb_project: x")
-    printed = capsys.readouterr().err
-    assert "wandb_project is not a setting" in printed
-    assert "no use for SKIP_UV_SYNC" in printed
-    with pytest.raises(RefusedError, match="wandb_project"):
-        resolve(wandb_project="x")
+    frozen = resolve("max_inference_samples_seed: 3").freeze()
+    (warning,) = Settings.model_validate_json(frozen).warnings
+    assert "no effect without max_inference_samples" in warning.message
+    assert "no use for SKIP_UV_SYNC" in capsys.readouterr().err
+
+
+def test_words_in_any_case(resolve):
+    settings = resolve("dtype: BF16\nEngine: Plain\nvideo-fps: 4\ndevice: ' CUDA:1'\nmax_inference_samples: None")
+    assert (settings.dtype, settings.engine, settings.video_fps, settings.device) == ("bfloat16", "plain", 4, "cuda:1")
+    assert settings.max_inference_samples is None
+    assert resolve("dtype: torch.float16\ninference_name: None").run_dir.name == "None"
+
+
+@pytest.mark.parametrize("word", ["None", "all"])
+def test_none_takes_back_the_files_limit(resolve, word):
+    assert resolve("max_inference_samples: 16", max_inference_samples=word).max_inference_samples is None
 
 
 @pytest.mark.parametrize("name", ["sft", "lora"])

@@ -87,7 +87,10 @@ class Edits:
 
     def warn_if_untrained(self, adapter: Path) -> None:
         if self.updates and all(update.is_zero for update in self.updates.values()):
-            warn(f"the LoRA factors in {adapter} are all zero, as before training, so they change no answer")
+            warn(
+                f"the LoRA factors in {adapter} are all zero, as before training, so they change no answer",
+                affects_scores=True,
+            )
 
     def applied_to(self, name: str, base: Values) -> Weight:
         return Weight(self.replacements.get(name, base), self.updates.get(name))

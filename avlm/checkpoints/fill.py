@@ -67,9 +67,11 @@ def fill(copies: Sequence[Copy], action: str = "loading") -> None:
         pool.shutdown(cancel_futures=True)
 
 
-def merge_into_loaded(model: torch.nn.Module, adapter: Path, rename: Rename = same_name) -> int:
+def merge_into_loaded(
+    model: torch.nn.Module, adapter: Path, rename: Rename = same_name, beside: Sequence[Path] = ()
+) -> int:
     """Merges an adapter into a model that someone else loaded. Returns how many tensors changed."""
-    edits = read_adapter(adapter, WeightMap(model, rename))
+    edits = read_adapter(adapter, WeightMap(model, rename), beside=beside)
     # A head tied to the embeddings gets its own copy, or editing one would change both.
     names_by_tensor: dict[int, list[str]] = {}
     for name, parameter in model.named_parameters(remove_duplicate=False):

@@ -4,10 +4,11 @@ import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, combinations, islice
 from pathlib import Path
 
-from avlm.checkpoints.locate import SMALL_FILES
-from avlm.checkpoints.megatron.index import METADATA, RUN_CONFIG, Iteration
+from avlm.checkpoints.megatron.index import Iteration
+from avlm.checkpoints.model_files import ModelFiles
 from avlm.checkpoints.safetensors_header import read_header
 from avlm.errors import RefusedError
 
@@ -15,22 +16,46 @@ WHOLE_BYTES = 256 << 20  # weights beyond this, in however many files, are sampl
 SAMPLE_BYTES = 16 << 10
 SAMPLE_INTERVAL = 16 << 20
 BLIND_SAMPLE_INTERVAL = 4 << 20  # in a file whose tensors we can't find
+MAX_GUESSES = 20_000  # of which strays a run of format 1 saw
+_SMALL_IN_FORMAT_1 = ("*.json", "*.jinja", "*.txt", "*.model", "*.py")
 
 Spans = Mapping[Path, list[range]]
 
 
-def fingerprint(folders: Iterable[Path], weight_files: Iterable[Path] = (), iteration: Iteration | None = None) -> str:
-    """Covers the weights and the folders' config, tokenizer and processor files."""
-    small = {path for folder in folders for pattern in (*SMALL_FILES, "*.py") for path in folder.glob(pattern)}
-    if iteration:
-        small |= {iteration.folder / METADATA, iteration.folder / RUN_CONFIG}
+def fingerprint(model: ModelFiles) -> str:
+    """Covers what loading reads: the weights, and the config, tokenizer, processor and template."""
+    return _combine(_digests(model.small_files(), model.weight_files(), model.iteration).values())
+
+
+def matches_format_1(model: ModelFiles, recorded: str) -> bool:
+    """Whether a run of format 1 recorded this very model.
+
+    Its fingerprint took in every small file, read or not. So this looks for the strays that lay there at the time, by
+    leaving out the newest and then any few. It finds none if one of them has been changed or removed.
+    """
+    small = model.matching(_SMALL_IN_FORMAT_1) | model.iteration_files()
+    digests = _digests(small, set(model.weights), model.iteration)
+    strays = sorted(digests.keys() - model.small_files() - model.weight_files(), key=lambda path: -path.stat().st_mtime)
+    counts = range(len(strays) + 1)
+    guesses = chain((strays[:count] for count in counts), *(combinations(strays, count) for count in counts))
+    return any(
+        _combine(digests[path] for path in digests.keys() - set(added)) == recorded
+        for added in islice(guesses, MAX_GUESSES)
+    )
+
+
+def _digests(small: set[Path], weight_files: set[Path], iteration: Iteration | None) -> dict[Path, bytes]:
     try:
-        spans = {path: [range(path.stat().st_size)] for path in small if path.is_file()}
-        spans |= _megatron_spans(iteration) if iteration else _file_spans(set(weight_files) - small)
+        spans = {path: [range(path.stat().st_size)] for path in small}
+        spans |= _megatron_spans(iteration) if iteration else {}
+        spans |= _file_spans(weight_files - spans.keys())
         with ThreadPoolExecutor(16) as pool:
-            digests = list(pool.map(_digest, spans, spans.values()))
+            return dict(zip(spans, pool.map(_digest, spans, spans.values()), strict=True))
     except OSError as error:
         raise RefusedError(f"can't read {error.filename}: {error.strerror}") from None
+
+
+def _combine(digests: Iterable[bytes]) -> str:
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()
 
 

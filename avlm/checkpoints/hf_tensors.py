@@ -1,5 +1,6 @@
 """The tensors of safetensors files, by name."""
 
+import re
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -16,12 +17,14 @@ _DTYPES = {
 }  # fmt: skip
 
 
-def open_tensors(files: Iterable[Path]) -> dict[str, StoredTensor]:
+def open_tensors(files: Iterable[Path], only: re.Pattern[str] | None = None) -> dict[str, StoredTensor]:
     """Whole tensors, also where NeMo AutoModel's ranks each saved a slice."""
     shards: dict[str, list[Piece]] = {}
     dtypes: dict[str, torch.dtype] = {}
     for path in files:
         for name, entry in read_header(path).items():
+            if only and not only.search(name):
+                continue
             if entry.dtype not in _DTYPES:
                 raise RefusedError(f"{name} in {path} is {entry.dtype}; quantised weights can't be loaded")
             if name in shards and entry.offsets is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from avlm.checkpoints.megatron.index import Iteration, is_iteration, read_iteration
+from avlm.checkpoints.megatron.index import METADATA, RUN_CONFIG, Iteration, is_iteration, read_iteration
 from avlm.config.environment import local_files_only
 from avlm.console import console
 from avlm.errors import RefusedError, list_names
@@ -14,7 +14,13 @@ from avlm.errors import RefusedError, list_names
 INDEX = "model.safetensors.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+_PICKLED_ADAPTER = "adapter_model.bin"
+AUTOMODEL_RECIPE = "config.yaml"
 SMALL_FILES = ("*.json", "*.jinja", "*.txt", "*.model")
+WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".pkl", ".npz", ".npy", ".h5", ".msgpack")
+# Of an adapter on the hub: all that may belong to the trained model, but no earlier step or optimizer.
+_ADAPTER_FILES = (*SMALL_FILES, AUTOMODEL_RECIPE, "*.jinja2", "*.j2", *(f"*{suffix}" for suffix in WEIGHT_SUFFIXES))
+_TRAINING_STATE = ("checkpoint-*/*", "*optimizer*", "*optim[._/]*")
 _RANK_SHARDS = "shard-*-model-*.safetensors"
 _MEGATRON_TRACKER = "latest_checkpointed_iteration.txt"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -28,11 +34,12 @@ class Checkpoint:
     is_consolidated: bool = True
     megatron: Iteration | None = None  # then there are no weight files, config or processor
     adapter_beside: Path | None = None  # the folder of an adapter that lies with the weights
+    torch_save: Iteration | None = None  # NeMo AutoModel's format of that name, which has no config or processor
 
 
 def find_checkpoint(path: str, cited: str) -> Checkpoint:
     """`cited` names the setting in messages."""
-    folder = _follow_latest(fetch(path, cited, (*SMALL_FILES, "*.safetensors")), cited).resolve()
+    folder = _follow_latest(fetch(path, cited, (*SMALL_FILES, AUTOMODEL_RECIPE, "*.safetensors")), cited).resolve()
     checkpoint = _checkpoint_in(folder, cited)
     return replace(checkpoint, adapter_beside=_adapter_folder(folder) or _adapter_folder(checkpoint.folder))
 
@@ -46,6 +53,10 @@ def _checkpoint_in(folder: Path, cited: str) -> Checkpoint:
             return Checkpoint(consolidated, _weight_files(consolidated), is_sft=True)
         if shards:
             return Checkpoint(model / ".hf_metadata", shards, is_sft=True, is_consolidated=False)
+        if saved := _torch_save_in(model):
+            # The recipe stands in for the processor's files, so it is a part of the model.
+            files = (model / METADATA, *sorted(model.glob("*.distcp")), *model.parent.glob(AUTOMODEL_RECIPE))
+            return Checkpoint(model, files, is_sft=True, is_consolidated=False, torch_save=saved)
     if _is_filled(folder / INDEX) or _is_filled(folder / "model.safetensors"):
         in_a_step = folder.parts[-2:] == ("model", "consolidated") or (folder.parent / ".hf_metadata").is_dir()
         return Checkpoint(folder, _weight_files(folder), is_sft=in_a_step)
@@ -57,22 +68,38 @@ def _checkpoint_in(folder: Path, cited: str) -> Checkpoint:
     raise RefusedError(f"{cited}: found no complete weights in {folder}{_mention_steps(folder)}")
 
 
+def _torch_save_in(folder: Path) -> Iteration | None:
+    """It has Megatron's files but for the run's config, and the hub's names for the tensors."""
+    if not is_iteration(folder) or (folder / RUN_CONFIG).exists():
+        return None
+    saved = read_iteration(folder, has_run_config=False)
+    return None if any(".decoder.layers." in key for key in saved.weights) else saved
+
+
 def find_adapter(path: str, cited: str) -> tuple[Path, Iteration | None]:
     """Its folder and, if Megatron-Bridge wrote it, what that holds."""
-    folder = _follow_latest(fetch(path, cited, (*SMALL_FILES, ADAPTER_WEIGHTS)), cited).resolve()
+    folder = _follow_latest(fetch(path, cited, _ADAPTER_FILES, _TRAINING_STATE), cited).resolve()
     found = _adapter_folder(folder)
+    if found is None and any(map(_torch_save_in, (folder / "model", folder))):
+        raise RefusedError(f"{cited} is a whole model in NeMo AutoModel's torch_save format; give it as model_path")
     if found is None and is_iteration(folder):
         if not (iteration := read_iteration(folder)).is_adapter:
             raise RefusedError(f"{cited} holds no LoRA tensors; if it is a whole model, give it as model_path")
         return folder, iteration
     if found is None:
         raise RefusedError(f"{cited}: found no {ADAPTER_CONFIG} in {folder} or its model/{_mention_steps(folder)}")
-    if not _is_filled(found / ADAPTER_WEIGHTS):
-        raise RefusedError(f"{cited}: {found / ADAPTER_WEIGHTS} is missing or empty")
+    if not _is_filled(adapter_weights(found)):
+        raise RefusedError(f"{cited}: {adapter_weights(found)} is missing or empty")
     return found, None
 
 
-def fetch(path: str, cited: str, patterns: tuple[str, ...]) -> Path:
+def adapter_weights(folder: Path) -> Path:
+    """As PEFT chooses between its two formats."""
+    is_pickled = not (folder / ADAPTER_WEIGHTS).exists() and (folder / _PICKLED_ADAPTER).exists()
+    return folder / (_PICKLED_ADAPTER if is_pickled else ADAPTER_WEIGHTS)
+
+
+def fetch(path: str, cited: str, patterns: tuple[str, ...], skipped: tuple[str, ...] = ()) -> Path:
     """The folder itself, or the hub cache's copy of those files of a model id."""
     if Path(path).is_dir():
         return Path(path)
@@ -86,7 +113,11 @@ def fetch(path: str, cited: str, patterns: tuple[str, ...]) -> Path:
     if not console.is_terminal:
         disable_progress_bars()
     try:
-        return Path(snapshot_download(path, allow_patterns=list(patterns), local_files_only=local_files_only()))
+        return Path(
+            snapshot_download(
+                path, allow_patterns=list(patterns), ignore_patterns=list(skipped), local_files_only=local_files_only()
+            )
+        )
     except Exception as error:  # the hub, its HTTP client and the cache each have their own
         cause = str(error).strip().split("\n")[0]
         raise RefusedError(

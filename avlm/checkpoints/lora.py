@@ -2,19 +2,24 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from avlm.checkpoints.automodel import PEFT_CONFIG
 from avlm.checkpoints.edits import Edits, LowRank
-from avlm.checkpoints.hf_tensors import open_tensors
-from avlm.checkpoints.locate import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_json
+from avlm.checkpoints.locate import ADAPTER_CONFIG, adapter_weights, read_json
 from avlm.checkpoints.weight_map import WeightMap
+from avlm.checkpoints.whole_weights import add_whole_weights, replacements, tensors_in
 from avlm.errors import RefusedError, list_names
 
 _PART = re.compile(r"(.+)\.lora_(?:(A|B)\.weight|(embedding_[AB])|(magnitude)(?:_vector)?(?:\.weight)?)")
+# AutoModel 0.5 and 0.6 stack the routed experts' factors, each transposed.
+_STACKED_EXPERTS = re.compile(r"(.+\.experts)\.lora_(gate_and_up|down)_(A|B)")
+_PROJECTIONS = {"gate_and_up": "up_proj", "down": "down_proj"}
+_ROUTED_EXPERT = re.compile(r"\.experts\.\d+\.")
 # With any of these, the adapter is more than a sum that can be folded into the base weights.
 _UNMERGEABLE_OPTIONS = (
     "alora_invocation_tokens", "arrow_config", "ensure_weight_tying", "fan_in_fan_out", "kasa_config",
@@ -24,21 +29,29 @@ _UNMERGEABLE_OPTIONS = (
 _HARMLESS_INITIALISATIONS = (True, False, None, "gaussian", "eva", "orthogonal")
 
 
-def read_adapter(folder: Path, weights: WeightMap, unused: re.Pattern[str] | None = None) -> Edits:
-    """Every tensor but the unused finds its place in the model, or the adapter is refused."""
+def read_adapter(
+    folder: Path, weights: WeightMap, unused: re.Pattern[str] | None = None, beside: Sequence[Path] = ()
+) -> Edits:
+    """Every tensor but the unused finds its place in the model, or the adapter is refused.
+
+    `beside` are files of whole weights that were trained with it.
+    """
     config = _read_config(folder / ADAPTER_CONFIG)
+    config["moe_rank_scaling"] = read_json(folder / PEFT_CONFIG).get("moe_rank_scaling")
     edits, strays = Edits(), []
     modules: dict[str, dict[str, torch.Tensor]] = {}
-    for key, stored in open_tensors([folder / ADAPTER_WEIGHTS]).items():
-        name = key.removeprefix("base_model.model.")
-        if unused and unused.search(name):
-            continue
+    for name, stored in tensors_in(own := adapter_weights(folder), unused):
         if match := _PART.fullmatch(name):
             modules.setdefault(match[1], {})[match[2] or match[3] or match[4]] = stored.read()
-        elif places := weights.places(name.replace(".base_layer", ""), stored.shape):  # modules_to_save, and biases
-            edits.replacements.update(weights.cut(stored, places))
+        elif (match := _STACKED_EXPERTS.fullmatch(name)) and len(stored.shape) == 3:
+            for expert, factor in enumerate(stored.read()):
+                modules.setdefault(f"{match[1]}.{expert}.{_PROJECTIONS[match[2]]}", {})[match[3]] = factor.T
+        elif whole := replacements(own, name, stored, weights):  # modules_to_save, and biases
+            edits.replacements.update(whole)
         else:
-            strays.append(key)
+            strays.append(stored.name)
+    for path in beside:
+        add_whole_weights(edits, path, weights, unused)
 
     for module, parts in modules.items():
         updates = dict(_module_updates(module, parts, config, weights))
@@ -53,7 +66,7 @@ def read_adapter(folder: Path, weights: WeightMap, unused: re.Pattern[str] | Non
             "Was it trained on another model?"
         )
     if not edits.targets:
-        raise RefusedError(f"{folder / ADAPTER_WEIGHTS} holds no tensors that the model uses")
+        raise RefusedError(f"{own} holds no tensors that the model uses")
     edits.warn_if_untrained(folder)
     return edits
 
@@ -117,6 +130,8 @@ def _targeted_stacks(module: str, config: dict[str, Any], weights: WeightMap) ->
 
 def _scale(config: dict[str, Any], module: str, a: torch.Tensor, b: torch.Tensor, experts: int = 1) -> float:
     rank = _by_pattern(config.get("rank_pattern"), module, config["r"])
+    if config["moe_rank_scaling"] and _ROUTED_EXPERT.search(module):
+        rank = len(a)  # AutoModel divides the rank by the experts a token, and records only the undivided one
     if min(a.ndim, b.ndim) < 2 or not len(a) == b.shape[1] == rank * experts:
         raise RefusedError(
             f"{module}: lora_A is {list(a.shape)} and lora_B is {list(b.shape)}, but {ADAPTER_CONFIG} says rank {rank}"

@@ -1,6 +1,7 @@
 """Where each tensor lies in a safetensors file. The library checks a header but doesn't tell its offsets."""
 
 import json
+import operator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ def read_header(path: Path) -> dict[str, Entry]:
                 entry["dtype"],
                 tuple(entry["shape"]),
                 range(*(start + offset for offset in entry["data_offsets"])),
-                tuple(sharding[name]["saved_offsets"]) if name in sharding else None,
+                tuple(map(operator.index, sharding[name]["saved_offsets"])) if name in sharding else None,
             )
             for name, entry in header.items()
         }

@@ -58,10 +58,21 @@ class Block(NamedTuple):
         return data.view(self.dtype).as_strided(shape, strides)
 
 
+class _Held(NamedTuple):
+    """An array in memory, which is read as a block is."""
+
+    tensor: torch.Tensor
+
+    def read(self, origin: Shape, shape: Shape) -> torch.Tensor:
+        leading = len(origin) - len(shape)
+        cuts = (slice(start, start + size) for start, size in zip(origin[leading:], shape, strict=True))
+        return self.tensor[origin[:leading]][tuple(cuts)]
+
+
 class Piece(NamedTuple):
     offsets: Shape  # where it lies in its tensor
     shape: Shape
-    block: Callable[[], Block]  # finding it may take a read
+    block: Callable[[], Block | _Held]  # finding it may take a read
     origin: Shape  # where it lies in its block, which may have more leading axes
 
     @property
@@ -131,6 +142,11 @@ class StoredTensor:
         for piece in self.pieces:
             for slab in piece.slabs(READ_BYTES // self.dtype.itemsize):
                 target[slab.region].copy_(slab.block().read(slab.origin, slab.shape))
+
+
+def in_memory(name: str, tensor: torch.Tensor) -> StoredTensor:
+    shape, corner = tuple(tensor.shape), (0,) * tensor.ndim
+    return from_shards(name, shape, tensor.dtype, [Piece(corner, shape, lambda: _Held(tensor), corner)])
 
 
 def concatenate(parts: Sequence[StoredTensor]) -> StoredTensor:

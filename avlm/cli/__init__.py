@@ -3,13 +3,15 @@
 import errno
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand
 
-from avlm.cli import check, demo, export, judge, merge, report, run, score, shell, status, submit
+from avlm import __version__
+from avlm.cli import check, demo, export, judge, merge, report, run, score, settings, shell, status, submit
 from avlm.console import say
-from avlm.errors import NO_ROOM, ExitStatus, RunError
+from avlm.errors import NO_ROOM, NOT_ALLOWED, ExitStatus, RefusedError, RunError
 from avlm.processes import interrupt_on_signals
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -24,27 +26,59 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "judge": judge.judge,
     "report": report.report,
     "export": export.export,
+    "settings": settings.settings,
 }
 
 
+class _Command(TyperCommand):
+    """A command that refuses a flag given twice, of which the parser would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option in given:
+            if given.count(option) > 1 and not option.multiple and not getattr(option, "is_flag", False):
+                raise RefusedError(f"{option.opts[0]} is given twice, and takes one value")
+        return super().parse_args(ctx, args)
+
+
 def main() -> NoReturn:
-    _execute(COMMANDS)
+    app = _app(COMMANDS)
+    app.callback()(_own_flags)
+    _execute(app)
 
 
 def run_as_driver() -> NoReturn:
     """`avlm run` without the word `run`."""
-    _execute({"run": run.run})
+    _execute(_app({"run": run.run}))
 
 
-def _execute(commands: dict[str, Callable[..., None]]) -> NoReturn:
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"avlm {__version__}")
+        raise typer.Exit
+
+
+def _own_flags(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Answers JSONL files of questions about video clips with an audio-video model."""
+
+
+def _app(commands: dict[str, Callable[..., None]]) -> typer.Typer:
     app = typer.Typer(
-        help="Answers JSONL files of questions about video clips with an audio-video model.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
+        context_settings={"token_normalize_func": lambda flag: flag.replace("_", "-")},
     )
     for name, command in commands.items():
-        app.command(name)(command)
+        app.command(name, cls=_Command)(command)
+    return app
+
+
+def _execute(app: typer.Typer) -> NoReturn:
     interrupt_on_signals()
     try:
         app()
@@ -52,11 +86,11 @@ def _execute(commands: dict[str, Callable[..., None]]) -> NoReturn:
         say(f"error: {error}", style="red")
         sys.exit(error.status)
     except OSError as error:
-        if error.errno == errno.ENAMETOOLONG:
-            say(f"error: {error.filename}: {error.strerror}", style="red")
-            sys.exit(ExitStatus.REFUSED)
-        if error.errno not in NO_ROOM:
+        if error.errno in NO_ROOM:
+            say(f"error: there is no room to write ({error})", style="red")
+            sys.exit(ExitStatus.CRASHED)
+        if error.errno not in (errno.ENAMETOOLONG, *NOT_ALLOWED) or error.filename is None:
             raise
-        say(f"error: there is no room to write ({error})", style="red")
-        sys.exit(ExitStatus.CRASHED)
+        say(f"error: {error.filename}: {error.strerror}", style="red")
+        sys.exit(ExitStatus.REFUSED)
     sys.exit(ExitStatus.DONE)

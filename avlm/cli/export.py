@@ -8,9 +8,16 @@ from typing import Annotated, Any
 import typer
 
 from avlm.cli.options import takes_settings
-from avlm.config.settings import Settings
-from avlm.console import say, warn
-from avlm.errors import RunError
+from avlm.config.settings import KEYS, Settings
+from avlm.console import say
+from avlm.errors import RefusedError, RunError
+
+# Any other is refused as a flag. In a file or a variable it is part of a run's settings, which an export takes whole.
+_USED_KEYS = (
+    "model_name", "model_path", "adapter_path", "hf_model_path", "allow_adapter_on_sft", "trust_remote_code",
+    "vision_projector_activation", "audio_scale_input", "preprocessing", "dtype", "is_fsdp", "video_fps",
+    "max_video_frames", "resize",
+)  # fmt: skip
 
 
 @takes_settings
@@ -19,10 +26,11 @@ def _export(
     output: Annotated[Path, typer.Option(help="A new or empty folder.", metavar="DIR", show_default=False)],
 ) -> None:
     """Write a checkpoint and its adapter as one HF folder, in `dtype` if that is set and otherwise as stored."""
+    flags = [key for key in KEYS if settings.source(key).startswith("--") and str(getattr(settings, key)) != os.devnull]
+    if unused := [key for key in flags if key not in _USED_KEYS]:
+        raise RefusedError(f"an export has no use for {', '.join(map(settings.cite, unused))}")
     for key in ("model_path", "adapter_path"):
         say(f"{key}: {getattr(settings, key) or 'none'}  [{settings.source(key)}]")
-    if settings.source("data_path") == "--data-path" and str(settings.data_path) != os.devnull:
-        warn(f"{settings.cite('data_path')} has no effect: an export reads no data")
     try:
         from avlm.inference.common.models.export import export_model
 
@@ -34,5 +42,5 @@ def _export(
 
 
 @functools.wraps(_export)
-def export(data_path: str | None, **flags: Any) -> None:
-    _export(data_path=data_path or os.devnull, **flags)  # a run's settings need data, and an export has none
+def export(data_path: list[str] | None, **flags: Any) -> None:
+    _export(data_path=data_path or [os.devnull], **flags)  # a run's settings need data, and an export has none

@@ -28,7 +28,8 @@ def judge(
         raise RefusedError("there is no default judge; pass --config, a file that sets base_url and model")
     if find_spec("openai") is None:
         raise RefusedError("the judge needs the openai package; in avlm's checkout, run `pip install '.[judge]'`")
-    from avlm.evals.judge.config import read_api_key, read_config
+    from avlm.evals.judge.config import read_api_key
+    from avlm.evals.judge.config_file import read_config
     from avlm.evals.judge.run import judge_folder
 
     if judge_folder(folder, read_config(config, max_llm_judge_samples), read_api_key()):

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from avlm.config.launch_file import resolve_launch
+from avlm.console import collect_warnings
 
 
 def _flags(
@@ -33,8 +34,10 @@ def takes_launch(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_flags(backend: str | None, cluster_params: str | None, dry_run: bool, **arguments: Any) -> None:
-        launch = resolve_launch(backend, cluster_params)
-        command(launch=launch.model_copy(update={"dry_run": dry_run or launch.dry_run}), **arguments)
+        with collect_warnings() as warnings:
+            launch = resolve_launch(backend, cluster_params)
+        launch = launch.model_copy(update={"dry_run": dry_run or launch.dry_run, "warnings": warnings})
+        command(launch=launch, **arguments)
 
     own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "launch"]
     parameters = [*own, *inspect.signature(_flags).parameters.values()]

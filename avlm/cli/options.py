@@ -9,37 +9,42 @@ import typer
 
 from avlm.config.rank_environment import RankEnvironment
 from avlm.config.resolve import Override, resolve_settings
+from avlm.config.settings import KEYS, Settings
 from avlm.console import silence
 from avlm.errors import RefusedError
 
-_SETTING_FLAGS = {
-    "inference_name": "The run folder's name.",
-    "base_output_dir": "Where run folders go.",
-    "data_path": "The JSONL file of questions.",
-    "model_path": "A hub id, an HF folder, a training step's folder, or a checkpoints root.",
-    "adapter_path": "A LoRA adapter; `none` removes the YAML's.",
-    "is_fsdp": "For Megatron checkpoints: true or false.",
-    "fsdp_sharding_strategy": "For Megatron checkpoints.",
-    "max_inference_samples": "Answer only this many rows.",
-    "max_inference_samples_seed": "Draw those rows with this seed; negative takes the first.",
-    "ranks": "Ranks on this machine. The default is one for each visible GPU.",
-}
+# Every key has a flag. `--help` shows these, and `avlm settings` all.
+_SHOWN_KEYS = (
+    "inference_name", "base_output_dir", "data_path", "model_path", "adapter_path", "max_inference_samples",
+    "max_inference_samples_seed", "video_fps", "max_video_frames", "max_new_tokens", "ranks",
+)  # fmt: skip
+_FLAG_KEYS = tuple(key for key in KEYS if key != "resume")
 
 
-def _option(name: str, kind: Any, default: Any, flag: str, text: str, metavar: str | None = None) -> inspect.Parameter:
-    annotation = Annotated[kind, typer.Option(flag, help=text, metavar=metavar, show_default=False)]
+def _option(name: str, kind: Any, default: Any, *flags: str, **options: Any) -> inspect.Parameter:
+    annotation = Annotated[kind, typer.Option(*flags, show_default=False, **options)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def _flag(key: str) -> str:
+def _setting_option(key: str) -> inspect.Parameter:
+    """A list, so that a second value can be refused."""
+    meaning = f"{Settings.model_fields[key].description}."
+    return _option(
+        key, list[str] | None, None, flag_of(key), help=meaning, metavar="VALUE", hidden=key not in _SHOWN_KEYS
+    )
+
+
+def flag_of(key: str) -> str:
     return f"--{key.replace('_', '-')}"
 
 
+_CONFIG_HELP = "A YAML file of settings. INFERENCE_CONFIG stands for it."
+_SET_HELP = "Any key that `avlm settings` lists; may be repeated. Each also has a flag of its own."
 _OPTIONS = [
-    _option("config", str | None, None, "--config", "A YAML file of settings. INFERENCE_CONFIG stands for it.", "FILE"),
-    _option("assignments", list[str] | None, None, "--set", "Any setting; may be repeated.", "KEY=VALUE"),
-    _option("resume", bool, False, "--resume", "Go on with the run of this name."),
-    *(_option(key, str | None, None, _flag(key), text, "VALUE") for key, text in _SETTING_FLAGS.items()),
+    _option("config", str | None, None, "--config", help=_CONFIG_HELP, metavar="FILE"),
+    _option("assignments", list[str] | None, None, "--set", help=_SET_HELP, metavar="KEY=VALUE"),
+    _option("resume", bool, False, "--resume", help="Go on with the run of this name."),
+    *map(_setting_option, _FLAG_KEYS),
 ]
 
 
@@ -51,8 +56,9 @@ def takes_settings(command: Callable[..., None]) -> Callable[..., None]:
         if RankEnvironment.read().rank > 0:
             silence()
         overrides = [_parse_assignment(text) for text in assignments or []]
-        overrides += [Override(key, arguments.pop(key), _flag(key)) for key in _SETTING_FLAGS]
-        overrides += [Override("resume", True, "--resume")] * resume
+        overrides += [Override(key, value, flag_of(key)) for key in _FLAG_KEYS for value in arguments.pop(key) or []]
+        if resume:
+            overrides.append(Override("resume", "true", "--resume"))
         command(resolve_settings(config, overrides), **arguments)
 
     own = list(inspect.signature(command).parameters.values())[1:]

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from avlm.cli.score import Strict
+from avlm.console import PlainConsole
 from avlm.evals.report import DEFAULT_MAX_CLIPS
 
 
@@ -25,4 +26,4 @@ def report(
     """Write report.html in the first folder: charts, and each row's answers beside the frames that the model saw."""
     from avlm.evals.report.page import write_report
 
-    typer.echo(write_report(folders, strict, video_root, max_clips))
+    PlainConsole().print(str(write_report(folders, strict, video_root, max_clips)))

@@ -18,7 +18,7 @@ def score(
     ] = None,
     strict: Strict = False,
 ) -> None:
-    """Score the multiple-choice rows, with 95% intervals, and write mcq/mcq_results.json."""
+    """Score the multiple-choice rows, with 95% intervals, and write the scores and each row's letter to mcq/."""
     from avlm.evals.mcq.score import score_folder
 
     score_folder(folder, strict, baseline)

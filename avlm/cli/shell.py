@@ -6,6 +6,7 @@ import typer
 
 from avlm.cli.launch_options import takes_launch
 from avlm.config.launch import Launch
+from avlm.errors import RefusedError
 
 
 @takes_launch
@@ -14,6 +15,8 @@ def shell(launch: Launch) -> None:
     from avlm.launch.slurm import commands
     from avlm.launch.slurm.shell import Shell
 
+    if launch.mistaken_keys:
+        raise RefusedError("\n".join(launch.mistaken_keys))
     if launch.dry_run:
         typer.echo(shlex.join(Shell(launch).command()))
         return

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from avlm.console import printable
+
 
 def status(
     folder: Annotated[Path, typer.Argument(help="A run folder.")],
@@ -18,7 +20,14 @@ def status(
     if as_json:
         typer.echo(run.model_dump_json(indent=2))
         return
-    typer.echo(f"state    {run.state}" + f", attempt {run.attempts}" * (run.attempts > 1))
+    typer.echo(f"state    {run.state}, attempt {run.attempts}" if run.attempts > 1 else f"state    {run.state}")
+    if run.cause:
+        typer.echo(f"cause    {printable(run.cause)}")
+    if earlier := run.earlier_run:
+        typer.echo(
+            f"earlier  the folder's files are not this job's, but an earlier run's: {earlier.state}, "
+            f"{earlier.answered:,} of {earlier.rows:,} rows answered"
+        )
     if run.rows is not None:
         typer.echo(f"rows     {run.rows:,}: {run.answered:,} answered, {run.failed:,} failed, {run.left:,} left")
     if run.rows_per_second:
@@ -26,7 +35,7 @@ def status(
         typer.echo(f"rate     {run.rows_per_second:,.1f} rows a second{to_go}")
     for job in run.slurm_jobs:
         facts = [
-            job.state + f" ({job.reason})" * bool(job.reason) + f" on {job.nodes}" * bool(job.nodes),
+            job.state + (f" ({job.reason})" if job.reason else "") + (f" on {job.nodes}" if job.nodes else ""),
             job.time_left and f"time left {job.time_left}",
             job.exit_status is not None and f"exit status {job.exit_status}",
             job.log and f"log {job.log}",

@@ -9,7 +9,7 @@ from avlm.cli.launch_options import takes_launch
 from avlm.cli.options import takes_settings
 from avlm.config.launch import Launch
 from avlm.config.settings import Settings
-from avlm.console import say
+from avlm.console import collect_warnings, say
 
 
 @takes_launch
@@ -32,7 +32,11 @@ def submit(
 
     if not launch.dry_run:
         commands.require("sbatch")
-    job = BatchJob(with_latest_pinned(settings), launch, score)
+    with collect_warnings() as warnings:  # not those about the inputs, which the job gives again
+        if launch.mistaken_keys:
+            settings.refuse_new_run("\n".join(launch.mistaken_keys))
+        job = BatchJob(with_latest_pinned(settings), launch, score)
+    job.settings = job.settings.model_copy(update={"warnings": [*launch.warnings, *settings.warnings, *warnings]})
     script = job.script()
     display.show_settings(job.settings)
     check_inputs(job.settings, job.nodes)

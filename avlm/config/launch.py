@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from avlm.config.resolve import locate
+from avlm.console import RunWarning
 from avlm.errors import RefusedError
 
 Backend = Literal["automodel", "megatron_bridge"]
@@ -85,7 +86,9 @@ class Launch(BaseModel):
     backend: Backend = "automodel"
     file: Path | None = None
     exported: dict[str, str] = {}  # the file's other keys
+    mistaken_keys: tuple[str, ...] = ()  # to be refused, once it is known that no run of format 1 is going on
     sources: dict[str, str] = {}
+    warnings: list[RunWarning] = []  # given while the keys were read
 
     @field_validator("container_mount_host", mode="before")
     @classmethod
@@ -96,11 +99,10 @@ class Launch(BaseModel):
     @field_validator("slurm_time_limit")
     @classmethod
     def _in_slurms_form(cls, limit: str) -> str:
+        if limit.upper() in ("UNLIMITED", "INFINITE"):
+            return "0"
         if not _TIME_LIMIT.fullmatch(limit):
             raise ValueError("should be minutes, H:MM:SS or D-H:MM:SS")
-        # A YAML tool that rewrites the file turns an unquoted 4:00:00 into 14400.
-        if limit.isdecimal() and int(limit) >= 3600 and int(limit) % 60 == 0:
-            return f"{int(limit) // 3600}:{int(limit) // 60 % 60:02}:00"
         return limit
 
     @property
@@ -145,7 +147,8 @@ class Launch(BaseModel):
         return f"{key_of(field)} {shown} (from {self.sources.get(field, 'default')})"
 
 
-FIELDS = {key_of(name): name for name in Launch.model_fields if name not in ("backend", "file", "exported", "sources")}
+_NOT_KEYS = ("backend", "file", "exported", "mistaken_keys", "sources", "warnings")
+FIELDS = {key_of(name): name for name in Launch.model_fields if name not in _NOT_KEYS}
 
 
 def _unique(names: tuple[str, ...]) -> tuple[str, ...]:

@@ -8,16 +8,17 @@ from typing import Any
 from pydantic import ValidationError
 
 from avlm.config.launch import FIELDS, Backend, Launch, key_of
-from avlm.config.resolve import locate, suggest
+from avlm.config.launch_keys import NAME, find_mistaken_keys, require_variable_name
+from avlm.config.resolve import locate
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import say, warn
 from avlm.errors import RefusedError, broken_rule
 
 _BACKENDS: dict[str, Backend] = {"automodel": "automodel", "megatron-bridge": "megatron_bridge"}  # by folder
-_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-_REFERENCE = re.compile(rf"\$\{{({_NAME})\}}")
+_REFERENCE = re.compile(rf"\$\{{({NAME})\}}")
 _BOOLEANS = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
 _PLACEHOLDER = "/path/to/"
+_LOGIN_IN_URL = re.compile(r"https?://[^/\s]+@|://[^/\s]+:[^/\s]*@(?!sha256:)")
 
 
 def resolve_launch(backend: str | None = None, cluster_params: str | None = None) -> Launch:
@@ -33,7 +34,10 @@ def resolve_launch(backend: str | None = None, cluster_params: str | None = None
     values: dict[str, Any] = {FIELDS[key]: value for key, value in given.items()}
     sources = {FIELDS[key]: f"${key}" for key in given}
     exported = {}
-    for key, value in _read(path, given).items() if path else ():
+    written = _read(path) if path else {}
+    referred_to = _REFERENCE.findall(str(list(written.values())))
+    mistakes = find_mistaken_keys([key for key in written if key not in referred_to], str(path))
+    for key, value in _evaluate(written, given, path).items():
         if key not in FIELDS:
             exported[key] = os.environ[key] = _as_text(value)
         elif value not in ("", given.get(key)):
@@ -42,11 +46,23 @@ def resolve_launch(backend: str | None = None, cluster_params: str | None = None
     for field, value in values.items():
         if _as_text(value).startswith(_PLACEHOLDER):
             raise RefusedError(f"{key_of(field)} (from {sources[field]}) is still the template's placeholder")
+        if _LOGIN_IN_URL.search(_as_text(value)):
+            raise RefusedError(
+                f"{key_of(field)} (from {sources[field]}) holds a login, which others would see in command lines. "
+                "Put it in ~/.netrc, PIP_EXTRA_INDEX_URL, or the container runtime's own credentials."
+            )
     if "cache_dir" not in values:
         mend = f"set it in {path}" if path else f"copy launch.yaml to {usual} and edit it, or set CLUSTER_PARAMS"
-        raise RefusedError(f"CACHE_DIR is not set; {mend}")
+        raise RefusedError("\n".join([*mistakes, f"CACHE_DIR is not set; {mend}"]))
     try:
-        return Launch(**values, backend=_BACKENDS[folder], file=path, exported=exported, sources=sources)
+        return Launch(
+            **values,
+            backend=_BACKENDS[folder],
+            file=path,
+            exported=exported,
+            mistaken_keys=tuple(mistakes),
+            sources=sources,
+        )
     except ValidationError as error:
         problems = []
         for problem in error.errors():
@@ -63,17 +79,24 @@ def _backend_folder(backend: str | None) -> str:
     return folder
 
 
-def _read(path: Path, given: dict[str, str]) -> dict[str, str | list[str]]:
-    """The file's keys, with the environment's value where that wins. ${NAME} may refer to a key above."""
-    known = dict(os.environ)
-    values: dict[str, str | list[str]] = {}
+def _read(path: Path) -> dict[str, str | list[str]]:
+    values = {}
     for key, written in read_yaml_mapping(path).items():
         if written is None or key.startswith("_"):
             continue
-        _check_key(key, path)
+        require_variable_name(key, str(path))
         items = written if isinstance(written, list) else [written]
         if not all(isinstance(item, str) for item in items):
             raise RefusedError(f"{path}: {key} should be a value or a list of values")
+        values[key] = written
+    return values
+
+
+def _evaluate(keys: dict[str, str | list[str]], given: dict[str, str], path: Path | None) -> dict[str, str | list[str]]:
+    """The file's keys, with the environment's value where that wins. ${NAME} may refer to a key above."""
+    known = dict(os.environ)
+    values: dict[str, str | list[str]] = {}
+    for key, written in keys.items():
         inherited = given.get(key) if key in FIELDS else os.environ.get(key)
         extends_it = f"${{{key}}}" in str(written)
         if inherited and not extends_it and _may_override(key):
@@ -82,6 +105,8 @@ def _read(path: Path, given: dict[str, str]) -> dict[str, str | list[str]]:
             values[key] = inherited
         elif isinstance(written, list):
             values[key] = [_expand(item, known, f"{path}: {key}") for item in written]
+        elif key == "SLURM_TIME_LIMIT" and written.isdecimal():
+            values[key] = _time_limit(int(written), path)
         else:
             text = written if key in FIELDS else _BOOLEANS.get(written.lower(), written)
             values[key] = _expand(text, known, f"{path}: {key}")
@@ -89,14 +114,15 @@ def _read(path: Path, given: dict[str, str]) -> dict[str, str | list[str]]:
     return values
 
 
-def _check_key(key: str, path: Path) -> None:
-    meant = None if key in FIELDS else suggest(key, FIELDS)
-    if meant and meant.lower() == key.lower().replace("-", "_"):
-        raise RefusedError(f"{path}: {key} is not a launch key; did you mean {meant}?")
-    if not re.fullmatch(_NAME, key):
-        raise RefusedError(f"{path}: {key} can't be the name of an environment variable")
-    if meant:
-        warn(f"{path}: {key} is only exported to the job; did you mean {meant}?")
+def _time_limit(number: int, path: Path | None) -> str:
+    """Minutes, unless it may be what a YAML tool made of an unquoted H:MM:00, as it makes 14400 of 4:00:00."""
+    if number < 3600 or number % 60:
+        return str(number)
+    limit = f"{number // 3600}:{number // 60 % 60:02}:00"
+    warn(
+        f"{path}: SLURM_TIME_LIMIT {number} is read as seconds, so '{limit}'. For minutes, write '{number // 60}:00:00'"
+    )
+    return limit
 
 
 def _may_override(key: str) -> bool:

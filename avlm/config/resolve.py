@@ -1,22 +1,23 @@
 """Merges flags, environment, YAML and defaults, in that order of precedence, into `Settings`."""
 
-import difflib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from avlm.config import environment
+from avlm.config.format_1 import continue_format_1
+from avlm.config.keys import as_key, explain_unknown
 from avlm.config.parallelism import wants_split
-from avlm.config.settings import KEYS, OMNI_LOADERS, Settings
+from avlm.config.settings import DEFAULT_OUTPUT_DIR, KEYS, OMNI_LOADERS, Settings
 from avlm.config.yaml_file import read_yaml_mapping
-from avlm.console import warn
+from avlm.console import collect_warnings, warn
 from avlm.errors import RefusedError, broken_rule
 
-DEFAULT_OUTPUT_DIR = "avlm/inference/outputs"
 CHECKOUT_ROOT = Path(__file__).resolve().parents[2]
+_LIMITS = {"max_video_frames": "0 is no limit", "max_new_tokens": "give a number"}
 _INPUT_PATHS = ("data_path", "video_root", "model_path", "adapter_path", "hf_model_path")
 
 
@@ -27,24 +28,29 @@ class Override(NamedTuple):
 
 
 def resolve_settings(config: str | os.PathLike[str] | None, overrides: Sequence[Override] = ()) -> Settings:
+    with collect_warnings() as warnings:
+        settings = _resolve(config or environment.config_file(), overrides)
+    return settings.model_copy(update={"warnings": warnings})
+
+
+def _resolve(config: str | os.PathLike[str] | None, overrides: Sequence[Override]) -> Settings:
     environment.mention_bootstrap_variables()
-    config = config or environment.config_file()
-    layers = _from_yaml(locate(config)) if config else []
-    layers += [Override(name.lower(), value, f"${name}") for name, value in environment.setting_variables().items()]
-    for override in overrides:
-        _refuse_near_miss(override)
-        if override.key not in KEYS:
-            raise RefusedError(f"{override.key} (from {override.source}) is not a setting")
+    in_file = _from_yaml(locate(config)) if config else []
+    variables = [Override(name.lower(), value, f"${name}") for name, value in environment.setting_variables().items()]
+    overrides = [Override(as_key(key), value, source) for key, value, source in overrides]
+    if unknown := _unknown_keys(overrides):
+        raise RefusedError("\n".join(unknown))
 
-    values: dict[str, Any] = {}
-    sources: dict[str, str] = {}
-    for key, value, source in (*layers, *overrides):
-        if value is None or (isinstance(value, str) and value.strip().lower() in ("", "null")):
-            continue
-        removes_adapter = key == "adapter_path" and str(value).lower() == "none"
-        values[key], sources[key] = None if removes_adapter else value, source
-
-    settings = _validate(_with_absolute_paths(values), sources)
+    problems = [*_unknown_keys(in_file), *_repeated_keys(in_file), *_repeated_keys(overrides)]
+    values, sources = _merge([layer for layer in (*in_file, *variables, *overrides) if layer.key in KEYS])
+    try:
+        settings = _validate(_with_absolute_paths(values), sources)
+    except RefusedError as error:  # a misspelt key is the likely cause of a missing one
+        raise RefusedError("\n".join([*problems, str(error)])) from None
+    if settings.resume:
+        settings = continue_format_1(settings)
+    if problems:
+        settings.refuse_new_run("\n".join(problems))
     _check_combination(settings)
     if settings.engine != "megatron":
         environment.mention_bridge_variables()
@@ -60,28 +66,50 @@ def locate(path: str | os.PathLike[str]) -> Path:
     return in_checkout if is_ours and not os.path.exists(near) and os.path.exists(in_checkout) else near  # noqa: PTH110
 
 
-def suggest(key: str, known: Iterable[str]) -> str | None:
-    """The known key that `key` nearly is."""
-    by_spelling = {name.lower(): name for name in known}
-    matches = difflib.get_close_matches(key.lower().strip().replace("-", "_"), by_spelling, n=1, cutoff=0.8)
-    return by_spelling[matches[0]] if matches else None
-
-
 def _from_yaml(path: Path) -> list[Override]:
-    layers = []
-    for key, value in read_yaml_mapping(path).items():
-        layer = Override(key, value, str(path))
-        _refuse_near_miss(layer)
-        if key in KEYS:
-            layers.append(layer)
+    return [Override(as_key(key), value, str(path)) for key, value in read_yaml_mapping(path).items()]
+
+
+def _unknown_keys(layers: Sequence[Override]) -> list[str]:
+    return [
+        f"{key} (from {source}) is not a setting; {explain_unknown(key)}"
+        for key, _, source in layers
+        if key not in KEYS
+    ]
+
+
+def _repeated_keys(layers: Sequence[Override]) -> list[str]:
+    first: dict[str, Override] = {}
+    problems = []
+    for layer in layers:
+        if (earlier := first.setdefault(layer.key, layer)).value != layer.value:
+            problems.append(
+                f"{layer.key} is given twice, as {earlier.value} (from {earlier.source}) and as {layer.value} "
+                f"(from {layer.source}); a run takes one"
+            )
+    return problems
+
+
+def _merge(layers: Sequence[Override]) -> tuple[dict[str, Any], dict[str, str]]:
+    """The values and their sources. `null` sets nothing, and `none` also takes back what a lower layer set."""
+    values: dict[str, Any] = {}
+    sources: dict[str, str] = {}
+    for key, value, source in layers:
+        word = value.strip().lower() if isinstance(value, str) else None
+        if value is None or word in ("", "null"):
+            continue
+        if (key, word) == ("adapter_path", "none"):  # remembered, as it says that an adapter nearby is not wanted
+            values[key], sources[key] = None, source
+        elif word == "none" and key in _LIMITS:
+            raise RefusedError(
+                f"{key} is none (from {source}), which could mean no limit or the default; {_LIMITS[key]}"
+            )
+        elif (word == "none" and key != "inference_name") or (key, word) == ("max_inference_samples", "all"):
+            values.pop(key, None)
+            sources.pop(key, None)
         else:
-            warn(f"{path}: {key} is not a setting, and has no effect")
-    return layers
-
-
-def _refuse_near_miss(layer: Override) -> None:
-    if layer.key not in KEYS and (meant := suggest(layer.key, KEYS)):
-        raise RefusedError(f"{layer.key} (from {layer.source}) is not a setting; did you mean {meant}?")
+            values[key], sources[key] = value, source
+    return values, sources
 
 
 def _with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:

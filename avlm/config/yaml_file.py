@@ -36,7 +36,8 @@ def read_yaml_mapping(path: Path) -> dict[str, Any]:
         content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise RefusedError(f"{path}{line}: not valid YAML: {error.problem}") from None
+        hint = ". The file has no-break spaces; retype them as plain ones" if "\N{NO-BREAK SPACE}" in text else ""
+        raise RefusedError(f"{path}{line}: not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise RefusedError(f"{path}: not valid YAML: {error}") from None
     if content is not None and not isinstance(content, dict):

@@ -5,6 +5,7 @@ import os
 import tempfile
 from array import array
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +13,10 @@ from pydantic_core import from_json
 
 from avlm.config.settings import Settings
 from avlm.data.jsonl import read_entries
-from avlm.data.rows import Row, clip_path, parse_row
+from avlm.data.rows import Row, parse_row
 from avlm.data.selection import select_rows
-from avlm.errors import RefusedError
+from avlm.data.turns import clip_path
+from avlm.errors import RefusedError, naming
 from avlm.media.paths import as_spelt_on_disk, is_url
 
 
@@ -35,22 +37,27 @@ class Dataset:
 
     def __init__(self, settings: Settings, on_malformed: Callable[[int, str], None] | None = None) -> None:
         """With `on_malformed`, a malformed line is given to it with the cause, and skipped."""
-        self._legacy = settings.preprocessing == "legacy"
+        self._rules = (settings.preprocessing == "legacy", settings.text_only, settings.continues_format_1)
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
         self._offsets = array("q", [0])
         self._lines = array("q")
+        self._with_lone_surrogates: set[int] = set()
         content = hashlib.sha256()
         paths: list[str | None] = []
         absolute: dict[str, str] = {}
-        for line, text, fields in read_entries(settings.data_path, on_malformed):
-            self._lines.append(line)
-            self._offsets.append(self._offsets[-1] + self._spool.write(text))
-            content.update(text)
-            path = clip_path(fields)
-            if isinstance(path, str) and path not in absolute:
-                absolute[path] = locate_clip(path, settings.video_root)
-            paths.append(absolute[path] if isinstance(path, str) else None)
-        self._spool.flush()
+        with naming(f"{tempfile.gettempdir()} (TMPDIR)"):
+            for entry in read_entries(settings.data_path, on_malformed):
+                if entry.has_lone_surrogate:
+                    self._with_lone_surrogates.add(len(paths))
+                self._lines.append(entry.line)
+                self._offsets.append(self._offsets[-1] + self._spool.write(entry.json))
+                content.update(entry.json)
+                path = None if settings.text_only else clip_path(entry.fields)
+                if isinstance(path, str) and path not in absolute:
+                    absolute[path] = locate_clip(path, settings.video_root)
+                paths.append(absolute[path] if isinstance(path, str) else None)
+            self._spool.flush()
+        self.names_a_clip = bool(absolute)  # in any row of the file, selected or not
         if not paths:
             raise RefusedError(f"{settings.cite('data_path')} holds no rows")
 
@@ -74,7 +81,11 @@ class Dataset:
     def row(self, index: int) -> Row:
         number = self._selected[index]
         start, stop = self._offsets[number : number + 2]
-        return parse_row(index, from_json(os.pread(self._spool.fileno(), stop - start, start)), self._legacy)
+        fields = from_json(os.pread(self._spool.fileno(), stop - start, start))
+        row = parse_row(index, fields, *self._rules)
+        if number in self._with_lone_surrogates:
+            return replace(row, problem="the row holds half of a character (a lone surrogate, such as \\ud83d)")
+        return row
 
     def line(self, index: int) -> int:
         """Where the row starts in the file."""
@@ -82,6 +93,13 @@ class Dataset:
 
     def require_some_clip(self, settings: Settings) -> None:
         """One missing clip fails its own rows. When all are missing, it is the settings that are wrong."""
+        if not self.names_a_clip and not settings.text_only:
+            first = self.row(0)
+            settings.refuse_new_run(
+                f"no row of {settings.data_path} names a clip (line {self.line(0)}: "
+                f"{first.problem or 'its keys are ' + ', '.join(first.fields)}). Give each row's clip as `video`, "
+                "or set text_only: true if the questions are meant to be asked alone"
+            )
         if self.clips and not any(os.path.exists(clip.path or "") for clip in self.clips):  # noqa: PTH110 (never raises)
             raise RefusedError(
                 f"none of the {len(self.clips):,} clips exists, such as {self.clips[0].path}; "

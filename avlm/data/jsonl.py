@@ -15,6 +15,7 @@ from avlm.text_files import open_text
 _TOO_LONG = f"a row may have at most {MAX_ROW_CHARACTERS:,} characters"
 _TOO_DEEP = f"a row may nest at most {MAX_NESTING} levels deep"
 _BLANKS = re.compile(r"\s*")
+_ESCAPE = re.compile(r"\\(?:\\|u(?i:d[89ab]\w\w)\\u(?i:d[c-f]\w\w)|(?P<lone>u(?i:d[89a-f][\da-f]{2})))")
 _ARRAY_START = re.compile(r"[\s\ufeff]*\[")
 
 
@@ -22,6 +23,7 @@ class Entry(NamedTuple):
     line: int
     json: bytes
     fields: dict[str, Any]
+    has_lone_surrogate: bool = False  # then each is a question mark in `json` and `fields`
 
 
 def read_entries(path: Path, on_malformed: Callable[[int, str], None] | None = None) -> Iterator[Entry]:
@@ -29,12 +31,13 @@ def read_entries(path: Path, on_malformed: Callable[[int, str], None] | None = N
     try:
         with open_text(path) as file:
             for line, text, in_array in _row_texts(file):
+                mended = _without_lone_surrogates(text)
                 try:
-                    fields = _parse(text)
+                    fields = _parse(mended)
                 except ValueError as error:
                     (on_malformed or _give_up)(line, str(error))
                 else:
-                    yield Entry(line, to_json(fields) if in_array else text.encode(), fields)
+                    yield Entry(line, to_json(fields) if in_array else mended.encode(), fields, mended != text)
     except _MalformedError as error:
         line, cause = error.args
         raise RefusedError(f"{path}, line {line}: {cause}") from None
@@ -46,6 +49,11 @@ class _MalformedError(Exception):
 
 def _give_up(line: int, cause: str) -> NoReturn:
     raise _MalformedError(line, cause)
+
+
+def _without_lone_surrogates(text: str) -> str:
+    """Half of an emoji, as cutting a string in JavaScript leaves, is valid JSON but no text."""
+    return _ESCAPE.sub(lambda escape: "?" if escape["lone"] else escape[0], text) if "\\u" in text else text
 
 
 def _parse(text: str) -> dict[str, Any]:

@@ -49,6 +49,7 @@ class PlainEngine:
             **as_model_inputs(inputs, self._model),
             do_sample=False,
             num_beams=1,
+            stop_strings=None,  # `is_complete` looks for them
             max_new_tokens=self._decoding.max_new_tokens,
             repetition_penalty=self._decoding.repetition_penalty,
             no_repeat_ngram_size=self._decoding.no_repeat_ngram_size,

@@ -1,6 +1,7 @@
 """The difference between two runs, row by row. Pairing cancels what the rows' own difficulty adds to the noise."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from avlm.evals.intervals import estimate_mean
@@ -9,17 +10,19 @@ from avlm.evals.predictions import Prediction, split_by
 
 
 class Scored(NamedTuple):
+    """A row and what it earned: 1 or 0 for a choice, or the judge's score."""
+
     row: Prediction
-    value: float
+    value: int
 
 
 class _Pair(NamedTuple):
     row: Prediction
-    ours: float
-    theirs: float
+    ours: int
+    theirs: int
 
 
-def compare(ours: Sequence[Scored], baseline: Sequence[Scored], widest: float = 1) -> dict[str, Any]:
+def compare(ours: Sequence[Scored], baseline: Sequence[Scored], widest: int = 1) -> dict[str, Any]:
     """Ours minus the baseline's, on the rows that both have. No row can differ by more than `widest`."""
     our_keys, their_keys = row_keys([[scored.row for scored in run] for run in (ours, baseline)])
     theirs = dict(zip(their_keys, baseline, strict=True))
@@ -34,13 +37,13 @@ def compare(ours: Sequence[Scored], baseline: Sequence[Scored], widest: float = 
     }
 
 
-def _difference(pairs: list[_Pair], widest: float) -> dict[str, Any]:
+def _difference(pairs: list[_Pair], widest: int) -> dict[str, Any]:
     gains = [pair.ours - pair.theirs for pair in pairs]
     difference = estimate_mean(gains, [pair.row.clip for pair in pairs], (-widest, widest))
     return {
         "num_paired": len(pairs),
-        "mean": sum(pair.ours for pair in pairs) / max(1, len(pairs)),
-        "baseline_mean": sum(pair.theirs for pair in pairs) / max(1, len(pairs)),
+        "mean": fmean(pair.ours for pair in pairs) if pairs else None,
+        "baseline_mean": fmean(pair.theirs for pair in pairs) if pairs else None,
         "difference": difference.mean,
         "ci95": difference.interval,
         "num_better": sum(gain > 0 for gain in gains),

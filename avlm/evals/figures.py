@@ -1,6 +1,7 @@
 """How figures are spelt, in the terminal and on the page."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 ABSENT = "-"
 
@@ -14,8 +15,14 @@ def points(fraction: float) -> str:
     return f"{100 * fraction:+z.1f}"
 
 
-def score(value: float) -> str:
-    return f"{value:.2f}"
+def score(value: float | None) -> str:
+    return ABSENT if value is None else f"{value:.2f}"
+
+
+def scope(*provenances: Mapping[str, Any], is_limited: bool = False) -> str:
+    """The name of a table's line for the whole. `is_limited` says that only some of the predictions were scored."""
+    rows = "sample" if is_limited or any(about["sample"] for about in provenances) else "all"
+    return f"{rows} (partial)" if any(about["partial"] for about in provenances) else rows
 
 
 def span(interval: Sequence[float] | None, spell: Callable[[float], str]) -> str:

@@ -1,49 +1,100 @@
-"""Means with 95% intervals. A clip's rows rise and fall together, so whole clips are resampled, not rows."""
+"""Means with 95% intervals, for rows that are clustered by clip.
+
+A proportion gets the interval of Korn and Graubard (1998): Clopper and Pearson's, at the number of independent rows
+that the sample is worth. A mean of whole numbers is a sum of proportions, one for each step of its scale, so their
+limits are combined by MOVER, the method of variance estimates recovery (Zou and Donner, 2008).
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaincinv, stdtrit  # scipy.stats has the same quantiles, and is slow to import
 
-RESAMPLES = 2000
-_AT_ONCE = 100  # bounds the memory
+_TAIL = 0.025
+_NO_VARIANCE = 1e-20  # above what rounding leaves, and below what one row in millions adds
 
 
 class Estimate(NamedTuple):
-    mean: float
+    """A mean and its 95% interval."""
+
+    mean: float | None  # no rows have none
     interval: tuple[float, float] | None  # one clip can't tell how clips vary
 
 
 def estimate_mean(
-    values: Sequence[float],
+    values: Sequence[int],
     clips: Sequence[str | None],
-    limits: tuple[float, float] = (0, 1),
+    limits: tuple[int, int] = (0, 1),
     weights: Sequence[float] | None = None,
 ) -> Estimate:
-    """`limits` are the lowest and highest possible values. A row without a clip stands alone; no rows give 0."""
+    """The mean of whole numbers that lie within `limits`. A row without a clip is a cluster of its own."""
     if not len(values):
-        return Estimate(0.0, None)
+        return Estimate(None, None)
     numbers: dict[str | int, int] = {}
-    owners = [numbers.setdefault(clip or place, len(numbers)) for place, clip in enumerate(clips)]
-    weight = np.ones(len(values)) if weights is None else np.divide(weights, np.mean(weights))
-    totals = np.column_stack([np.bincount(owners, weight * np.asarray(values)), np.bincount(owners, weight)])
-    mean = float(totals[:, 0].sum() / totals[:, 1].sum())
-    if len(totals) < 2:
+    owners = np.array([numbers.setdefault(clip or place, len(numbers)) for place, clip in enumerate(clips)])
+    value = np.asarray(values, dtype=float)
+    weight = np.ones(len(value)) if weights is None else np.asarray(weights)
+    mean = float(np.average(value, weights=weight))
+    if len(numbers) < 2:
         return Estimate(mean, None)
-    low, high = np.quantile(_resample(totals, mean, limits), [0.025, 0.975]).clip(*limits)
-    return Estimate(mean, (min(float(low), mean), max(float(high), mean)))
+
+    lowest, highest = limits
+    # By clip and step: the weight of the rows that reach that step. The mean is `lowest` plus the steps' shares.
+    reached = np.column_stack([np.bincount(owners, weight * (value > step)) for step in range(lowest, highest)])
+    sizes = np.bincount(owners, weight)
+    shares = (reached.sum(axis=0) / sizes.sum()).clip(0, 1)
+    shifts = _jackknife(reached, sizes)
+    covariance = shifts.T @ shifts
+    worth = _effective_rows(shares, covariance.diagonal(), _degrees_of_freedom(shifts.sum(axis=1)), weight, sizes)
+    low, high = _clopper_pearson(shares, worth)
+    correlation = _correlation(covariance)
+    below, above = (float(np.sqrt(margins @ correlation @ margins)) for margins in (shares - low, high - shares))
+    return Estimate(mean, (max(float(lowest), mean - below), min(float(highest), mean + above)))
 
 
-def _resample(totals: np.ndarray, mean: float, limits: tuple[float, float]) -> np.ndarray:
-    """`totals` has each clip's sum and count."""
-    random, clips = np.random.default_rng(0), len(totals)
-    # Clips with equal totals are interchangeable, so it is enough to draw how many of each kind a resample has.
-    kinds, counts = np.unique(totals, axis=0, return_counts=True)
-    batches = [random.multinomial(clips, counts / clips, _AT_ONCE) @ kinds for _ in range(RESAMPLES // _AT_ONCE)]
-    sums, rows = np.concatenate(batches).T
-    # Few clips understate their own spread. This is the widening of Student's t.
-    means = mean + (sums / rows - mean) * np.sqrt(clips / random.chisquare(clips - 1, RESAMPLES))
-    # No resample holds a kind of clip that the sample missed. A few imagined rows at each limit stand in for those,
-    # and keep "all 12 right" from looking certain. Their number was chosen by the simulations in the tests.
-    imagined = random.exponential(np.sqrt(totals[:, 1].mean()), size=(RESAMPLES, 2))
-    return (means * rows + imagined @ limits) / (rows + imagined.sum(axis=1))
+def _jackknife(reached: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """How far each share moves when each clip is left out, scaled so that the squares add up to its variance."""
+    totals, clips = reached.sum(axis=0), len(sizes)
+    shifts = (totals - reached) / (sizes.sum() - sizes)[:, None] - totals / sizes.sum()
+    return shifts * np.sqrt((clips - 1) / clips)
+
+
+def _degrees_of_freedom(shifts: np.ndarray) -> float:
+    """Satterthwaite's. They are few if the variance rests on a few clips: large ones, or the only ones with errors."""
+    if (shifts**2).sum() <= _NO_VARIANCE:
+        return 0
+    return min(_kish_count(shifts**2), len(shifts) - 1)
+
+
+def _effective_rows(
+    shares: np.ndarray, variances: np.ndarray, freedom: float, weights: np.ndarray, sizes: np.ndarray
+) -> np.ndarray:
+    """The independent rows that the sample is worth for each share: at most its rows, and at least one a clip."""
+    rows, clips = _kish_count(weights), _kish_count(sizes)
+    if not freedom:  # nothing shows how alike a clip's rows are
+        return np.full_like(shares, clips)
+    worth = np.divide(shares * (1 - shares), variances, out=np.full_like(shares, rows), where=variances > _NO_VARIANCE)
+    discount = min(1, (stdtrit(len(weights) - 1, _TAIL) / stdtrit(freedom, _TAIL)) ** 2)
+    return np.maximum(np.minimum(worth, rows) * discount, clips)
+
+
+def _kish_count(weights: np.ndarray) -> float:
+    """The number of equal weights that would give a mean as steady as these do."""
+    return float(weights.sum() ** 2 / (weights**2).sum())
+
+
+def _clopper_pearson(shares: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    hits, misses = rows * shares, rows * (1 - shares)
+    low = np.where(hits > 0, betaincinv(hits, misses + 1, _TAIL), 0)
+    high = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - _TAIL), 1)
+    return low, high
+
+
+def _correlation(covariance: np.ndarray) -> np.ndarray:
+    """The shares' correlations. None is taken as negative, or a few clips could cancel each other's doubt by luck."""
+    is_flat = covariance.diagonal() <= _NO_VARIANCE
+    spread = np.sqrt(np.where(is_flat, 1, covariance.diagonal()))
+    correlation = (covariance / np.outer(spread, spread)).clip(0, 1)
+    # Steps that no row has crossed would all be crossed by the same unseen row.
+    return np.where(np.outer(is_flat, is_flat), 1, correlation)

@@ -1,25 +1,36 @@
 """Writes results beside the predictions that they were made from."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from avlm.errors import NO_ROOM, RefusedError, StoppedError
+from avlm.errors import NO_ROOM, RefusedError, RunError, StoppedError
 from avlm.evals.predictions import Predictions
 from avlm.runs.files import publish
+
+_NON_FINITE_AS_NULL = json.JSONDecoder(parse_constant=lambda _: None)
 
 
 def json_path(predictions: Predictions, name: str) -> Path:
     """Results of a part get another name, so that no script takes them for the whole's."""
     path = predictions.folder / name
-    return path.with_suffix(".partial.json") if predictions.is_partial else path
+    return path.with_suffix(f".partial{path.suffix}") if predictions.is_partial else path
 
 
 def write_json(predictions: Predictions, name: str, content: Mapping[str, Any]) -> Path:
-    text = json.dumps(content, indent=2, ensure_ascii=False)
-    return write_text(predictions, json_path(predictions, name), text + "\n")
+    return write_text(predictions, json_path(predictions, name), _as_json(content, indent=2))
+
+
+def write_json_lines(predictions: Predictions, name: str, lines: Iterable[Mapping[str, Any]]) -> Path:
+    return write_text(predictions, json_path(predictions, name), "".join(map(_as_json, lines)))
+
+
+def _as_json(content: Mapping[str, Any], indent: int | None = None) -> str:
+    """Older predictions may hold NaN and Infinity, which JSON lacks. They are written as null."""
+    finite = _NON_FINITE_AS_NULL.decode(json.dumps(content))
+    return json.dumps(finite, indent=indent, ensure_ascii=False) + "\n"
 
 
 def write_text(predictions: Predictions, path: Path, text: str) -> Path:
@@ -32,10 +43,11 @@ def write_text(predictions: Predictions, path: Path, text: str) -> Path:
 
 @contextmanager
 def about_to_write(path: Path) -> Iterator[None]:
+    """Makes the file's folder, and names the file in any error from the disk."""
     try:
         path.parent.mkdir(exist_ok=True)
         yield
     except OSError as error:
         if error.errno in NO_ROOM:
-            raise
+            raise RunError(f"there is no room to write {path}: {error.strerror}") from None
         raise RefusedError(f"can't write {path}: {error.strerror}") from None

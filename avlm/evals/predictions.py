@@ -1,28 +1,31 @@
 """A folder's predictions, whether avlm or the earlier tool wrote them."""
 
 import hashlib
+import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
+from avlm.data.evaluation_type import MCQ, OPEN_ENDED, clean_evaluation_type
 from avlm.data.jsonl import read_entries
 from avlm.errors import RefusedError
 from avlm.runs.info import RUN_INFO, RunInfo
 from avlm.runs.merge import PARTIAL_PREDICTIONS, PREDICTIONS
-from avlm.runs.records import FAILED, SUCCESS
+from avlm.runs.records import SUCCESS
 
-MCQ = "mcq"
-OPEN_ENDED = "open_ended"
 GROUPINGS = ("class", "super_category", "fine_category")
 _NEEDED_KEYS = {"ground_truth", "prediction", "inference_status"}
-_MEDIA_PLACEHOLDERS = re.compile(r"(?:\s*<(?:video|video-sound|image|so_embedding|\|\w+\|)>)+")
+_CLIP_PLACEHOLDERS = re.compile(r"<video>(?:\n?<so_embedding>\n?)?|<\|video\w*\|>")
+_OPENING_PLACEHOLDERS = re.compile(r"\A(?:\s*<(?:video|video-sound|image|so_embedding|\|\w+\|)>)+")
 
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
+    """One row of the predictions."""
+
     index: Any
     id: Any
     kind: str  # evaluation_type
@@ -47,6 +50,8 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Predictions:
+    """A file of predictions, and the record of the run that wrote it."""
+
     path: Path
     rows: list[Prediction]
     info: RunInfo | None  # the earlier tool wrote none
@@ -58,7 +63,7 @@ class Predictions:
         path = _find(folder)
         version, digest, rows = _version(path), hashlib.sha256(), list[Prediction]()
         missing = set(_NEEDED_KEYS)
-        for _, text, record in read_entries(path):
+        for _, text, record, _ in read_entries(path):
             digest.update(text + b"\n")
             rows.append(_parse(record, len(rows)))
             missing.difference_update(record)
@@ -77,38 +82,34 @@ class Predictions:
     def is_partial(self) -> bool:
         return self.path.name == PARTIAL_PREDICTIONS or bool(self.info and len(self.rows) < self.info.rows)
 
+    @property
+    def is_sample(self) -> bool:
+        """Whether max_inference_samples left out rows of the eval file."""
+        if not self.info:
+            return False
+        if self.info.rows_in_file is not None:
+            return self.info.rows < self.info.rows_in_file
+        # Format 1 has only the setting. A limit that the rows didn't reach left none out.
+        return 0 < (self.info.settings.get("max_inference_samples") or 0) <= self.info.rows
+
     def has_changed(self) -> bool:
         return _version(self.path) != self.version
 
     def of_kind(self, kind: str) -> list[Prediction]:
         return [row for row in self.rows if row.kind == kind]
 
+    def of_no_known_kind(self) -> list[Prediction]:
+        return [row for row in self.rows if row.kind not in (MCQ, OPEN_ENDED)]
+
     def provenance(self) -> dict[str, Any]:
         """What a file of results was made from."""
-        return {"file": self.path.name, "sha256": self.digest, "rows": len(self.rows), "partial": self.is_partial}
-
-    def caveats(self) -> list[str]:
-        caveats = []
-        if self.is_partial:
-            whole = f" of {self.info.rows:,}" if self.info else ""
-            caveats.append(f"the predictions are partial: {len(self.rows):,}{whole} rows, and no random sample of them")
-        elif self.info and self.info.attempts and self.info.attempts[-1].outcome != "finished":
-            caveats.append("the run's last attempt hasn't finished, so its journals may hold newer answers than these")
-        if others := Counter(row.kind for row in self.rows if row.kind not in (MCQ, OPEN_ENDED)):
-            kinds = ", ".join(repr(kind) for kind, _ in others.most_common(3))
-            caveats.append(
-                f"{others.total():,} rows aren't scored: their evaluation_type is {kinds}, not {MCQ} or {OPEN_ENDED}"
-            )
-        statuses = (row.record.get("inference_status") for row in self.rows)
-        if odd := [status for status in statuses if status not in (SUCCESS, FAILED)]:
-            caveats.append(f"{len(odd):,} rows count as failed: their inference_status is {odd[0]!r}, not {SUCCESS}")
-        unsure = [row for row in self.rows if "finish_reason" not in row.record and not row.is_thinking]
-        if 0 < (ended := sum(map(_has_ended_a_thought, unsure))) < len(unsure):
-            caveats.append(
-                f"only {ended:,} replies end a thought with </think>. If the run had reasoning on, the other "
-                f"{len(unsure) - ended:,} were cut off, and their unfinished thoughts are scored as answers"
-            )
-        return caveats
+        return {
+            "file": self.path.name,
+            "sha256": self.digest,
+            "rows": len(self.rows),
+            "partial": self.is_partial,
+            "sample": self.is_sample,
+        }
 
 
 def _find(folder: Path) -> Path:
@@ -131,15 +132,16 @@ def _version(path: Path) -> tuple[int, int] | None:
 def _parse(record: dict[str, Any], place: int) -> Prediction:
     status = record.get("inference_status")
     answer = _text(record.get("prediction")).rpartition("</think>")[2].strip()
+    truth = _text(record.get("ground_truth")).strip()  # older records spell a NaN answer as "nan"
     is_thinking = "<think>" in answer
     return Prediction(
         index=record.get("index", place),
         id=record.get("id"),
-        kind=_text(record.get("evaluation_type"), "null"),
+        kind=clean_evaluation_type(_text(record.get("evaluation_type"))),
         groups={grouping: _text(record.get(grouping), "null") for grouping in GROUPINGS},
         clip=_text(record.get("video-sound")) or None,
-        turns=_turns(record.get("conversations")),
-        truth=_text(record.get("ground_truth")).strip(),
+        turns=_turns(record.get("conversations"), saw_a_clip=bool(record.get("frame_indices"))),
+        truth="" if truth == "nan" else truth,
         answer=answer,
         error=None if status == SUCCESS else _text(record.get("error")) or f"inference_status is {status!r}",
         is_cut_off=is_thinking or record.get("finish_reason") == "length",
@@ -149,26 +151,26 @@ def _parse(record: dict[str, Any], place: int) -> Prediction:
 
 
 def _text(value: Any, absent: str = "") -> str:
-    return absent if value is None else str(value)
+    is_absent = value is None or (isinstance(value, float) and math.isnan(value))
+    return absent if is_absent else str(value)
 
 
-def _turns(conversation: Any) -> list[tuple[str, str]]:
+def _turns(conversation: Any, saw_a_clip: bool) -> list[tuple[str, str]]:
     turns = [turn for turn in conversation if isinstance(turn, dict)] if isinstance(conversation, list) else []
-    return [(_text(turn.get("role")), _without_placeholders(_text(turn.get("content")))) for turn in turns]
+    texts = [_text(turn.get("content")) for turn in turns]
+    if saw_a_clip and not any(map(_OPENING_PLACEHOLDERS.match, texts)):  # then the row put text before it
+        texts = [_CLIP_PLACEHOLDERS.sub("", text, count=1) for text in texts]
+    texts = [_OPENING_PLACEHOLDERS.sub("", text).strip() for text in texts]
+    return [(_text(turn.get("role")), text) for turn, text in zip(turns, texts, strict=True)]
 
 
-def _without_placeholders(text: str) -> str:
-    match = _MEDIA_PLACEHOLDERS.match(text)
-    return text[match.end() if match else 0 :].strip()
-
-
-def _has_ended_a_thought(row: Prediction) -> bool:
+def has_ended_a_thought(row: Prediction) -> bool:
     return "</think>" in _text(row.record.get("reasoning_trace"))
 
 
 def _mark_unfinished_thoughts(rows: list[Prediction]) -> list[Prediction]:
     """The earlier tool records no finish_reason. Where most of a run's thoughts end, one without an end was cut."""
-    ended = [_has_ended_a_thought(row) for row in rows]
+    ended = [has_ended_a_thought(row) for row in rows]
     if 2 * sum(ended) <= len(rows):
         return rows
     return [

@@ -1,33 +1,39 @@
-"""The process that torchrun starts for each rank. Its argument is the launcher's scratch folder."""
+"""The process that torchrun starts for each rank. It is given the launcher's scratch folder, and any Slurm job's."""
 
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from avlm.config.rank_environment import RankEnvironment
 from avlm.config.settings import Settings
 from avlm.console import say, silence
 from avlm.errors import ExitStatus, RunError
+from avlm.launch.slurm.job_folder import JobFolder
+from avlm.launch.slurm.libraries import require_same_libraries
 from avlm.launch.torchrun import RESULT_FILE, SETTINGS_FILE
-from avlm.processes import interrupt_on_signals
+from avlm.processes import end_with_parent, interrupt_on_signals
 from avlm.runs.files import publish
 from avlm.runs.result import Result
 
 
-def main(scratch: Path) -> None:
+def main(scratch: Path, job: Path | None = None) -> None:
     place = RankEnvironment.read()
     if place.rank > 0:
         silence()
     if place.restarts:
         say("the ranks were restarted after a crash", style="yellow")
-    from avlm.inference.common.run_inference import run_inference
-
+    settings = Settings.model_validate_json((scratch / SETTINGS_FILE).read_bytes())
     try:
-        result = Result(summary=run_inference(Settings.model_validate_json((scratch / SETTINGS_FILE).read_bytes())))
+        if job:  # a rank that is restarted after a crash imports its libraries anew
+            require_same_libraries(JobFolder(job), settings)
+        from avlm.inference.common.run_inference import run_inference
+
+        result = Result(summary=run_inference(settings))
     except RunError as error:
         result = Result.of_error(error)
     # torchrun restarts on any status but 0, so an agreed ending goes by file.
-    with publish(scratch / RESULT_FILE) as file:
+    with suppress(OSError), publish(scratch / RESULT_FILE) as file:  # the launcher reports a missing one
         file.write(result.model_dump_json().encode())
 
 
@@ -42,9 +48,10 @@ def interrupt_once_on_termination() -> None:
 
 
 if __name__ == "__main__":
+    end_with_parent()  # torchrun gives each rank a session of its own, where no signal to the launcher reaches it
     interrupt_on_signals()
     interrupt_once_on_termination()
     try:
-        main(Path(sys.argv[1]))
+        main(*map(Path, sys.argv[1:]))
     except KeyboardInterrupt:
         sys.exit(ExitStatus.STOPPED)

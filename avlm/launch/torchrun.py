@@ -6,7 +6,7 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,8 @@ from avlm.checkpoints.locate import pin_latest
 from avlm.config.rank_environment import LAUNCH_ID, STOP_FILE
 from avlm.config.settings import Settings
 from avlm.errors import RunError
+from avlm.launch.folders import writing_to
+from avlm.launch.slurm.job_folder import JobFolder
 from avlm.processes import child_environment, usable_cores
 from avlm.runs.result import Result
 from avlm.runs.summary import Summary
@@ -38,12 +40,12 @@ def run_ranks(
     settings: Settings,
     ranks: int,
     rendezvous: Rendezvous | None = None,
-    launch_id: str | None = None,
+    job: JobFolder | None = None,
     stop_file: Path | None = None,
 ) -> Summary:
     """Starts `ranks` ranks on this node, again after a crash, and returns or raises what they agreed on.
 
-    Attempts with the same `launch_id` resume each other. When `stop_file` appears, the ranks end with `StoppedError`.
+    The attempts of one Slurm `job` resume each other. When `stop_file` appears, the ranks end with `StoppedError`.
     """
     from torch.distributed import run as torchrun
     from torch.distributed.elastic.multiprocessing.api import SignalException
@@ -51,7 +53,7 @@ def run_ranks(
     from torch.distributed.elastic.rendezvous import RendezvousError
 
     meeting = rendezvous or Rendezvous()
-    launch_id = launch_id or uuid.uuid4().hex
+    launch_id = job.launch_id if job else uuid.uuid4().hex
     variables = {
         LAUNCH_ID: launch_id,
         "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(1, usable_cores() // ranks)),
@@ -59,10 +61,9 @@ def run_ranks(
     if stop_file:
         variables[STOP_FILE] = str(stop_file)
     with (
-        tempfile.TemporaryDirectory(prefix="avlm-ranks-") as scratch,
+        _scratch_with(with_latest_pinned(settings)) as scratch,
         _lent_to_torchrun(child_environment(**variables)),
     ):
-        Path(scratch, SETTINGS_FILE).write_text(with_latest_pinned(settings).freeze())
         arguments = [
             f"--nnodes={meeting.nodes}",
             f"--nproc-per-node={ranks}",
@@ -74,6 +75,7 @@ def run_ranks(
             f"--log-dir={scratch}",
             f"--local-addr={meeting.own_address}",
             *("--no-python", sys.executable, "-P", "-m", "avlm.launch.rank", scratch),
+            *([str(job.path)] if job else []),
         ]
         options = torchrun.parse_args(arguments)
         if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup
@@ -93,7 +95,23 @@ def run_ranks(
                 f"rank {rank} ended with status {failure.exitcode}, and the {settings.max_restarts} restarts of "
                 "max_restarts are used up. The rows so far are saved, and --resume goes on."
             ) from None
-        return Result.model_validate_json(Path(scratch, RESULT_FILE).read_bytes()).unwrap()
+        result = Path(scratch, RESULT_FILE)
+        if not result.exists():
+            raise RunError(
+                f"the ranks ended, but couldn't write how to {scratch}; check that TMPDIR has room. "
+                "The rows so far are saved, and --resume goes on."
+            )
+        return Result.model_validate_json(result.read_bytes()).unwrap()
+
+
+@contextmanager
+def _scratch_with(settings: Settings) -> Iterator[str]:
+    """The folder through which this node's ranks get their settings, and tell how they ended."""
+    with ExitStack() as held:
+        with writing_to(Path(tempfile.tempdir or os.environ.get("TMPDIR") or "/tmp"), "TMPDIR"):
+            scratch = held.enter_context(tempfile.TemporaryDirectory(prefix="avlm-ranks-"))
+            Path(scratch, SETTINGS_FILE).write_text(settings.freeze())
+        yield scratch
 
 
 def with_latest_pinned(settings: Settings) -> Settings:

@@ -1,56 +1,84 @@
 """A clip's whole sound track as training read it: downmixed and resampled by FFmpeg to 16-bit mono."""
 
+import math
 from collections.abc import Iterator
 from itertools import chain, groupby
 
 import av
 import numpy as np
+from av.stream import Disposition
 
 from avlm.errors import RowError
 from avlm.limits import MAX_SOUND_HOURS
 from avlm.media.clip import Sound
-from avlm.media.containers import open_container
+from avlm.media.containers import is_unsupported, open_container
 
 MIN_SECONDS = 0.05  # features are normalised over time, which takes a few of them
 PARTIAL_PACKETS = 8  # a capture may begin in the middle of one, and the parser takes a few to find its footing
+_UNSUPPORTED = "its sound's codec is unsupported; convert it, or set include_audio: false"
 
 
-def read_sound(path: str, sampling_rate: int) -> Sound | None:
+def read_sound(path: str, sampling_rate: int, seconds_in_context: float | None = None) -> Sound | None:
     """None if the clip has no track, or one too short to hear."""
     samples = bytearray()
     with open_container(path, for_frames=False) as container:
-        if (stream := _audio_stream(container)) is None:
+        if (stream := _decodable_track(container)) is None:
             return None
+        _checked_seconds(path, container, stream, seconds_in_context)
         # A broadcast may switch between stereo and 5.1 midway, and a resampler takes one format.
         for _, frames in groupby(_decode(container, stream), lambda f: (f.format.name, f.layout.name, f.rate)):
             resampler = av.AudioResampler("s16", "mono", sampling_rate)
             for frame in chain(frames, [None]):
                 for piece in resampler.resample(frame):
                     samples += memoryview(piece.planes[0])[: 2 * piece.samples]
-                _require_within_limit(len(samples) / 2 / sampling_rate)
+                _require_within_limits(len(samples) / 2 / sampling_rate, seconds_in_context)
     if len(samples) / 2 < MIN_SECONDS * sampling_rate:
         return None
     return np.divide(np.frombuffer(samples, np.int16), 32768, dtype=np.float32)
 
 
-def stated_samples(container: av.container.InputContainer, sampling_rate: int) -> int:
-    """About as many as `read_sound` would give, by the file's headers."""
-    if (stream := _audio_stream(container)) is None:
-        return 0
-    seconds = (container.duration or 0) / av.time_base
-    if stream.duration and stream.time_base:
-        seconds = float(stream.duration * stream.time_base)
-    _require_within_limit(seconds)
+def stated_samples(path: str, sampling_rate: int, seconds_in_context: float | None = None) -> int:
+    """About as many as `read_sound` would give, with nothing decoded."""
+    with open_container(path, for_frames=False) as container:
+        if (stream := _decodable_track(container)) is None:
+            return 0
+        seconds = _checked_seconds(path, container, stream, seconds_in_context)
     return int(seconds * sampling_rate) if seconds >= MIN_SECONDS else 0
 
 
-def _audio_stream(container: av.container.InputContainer) -> av.AudioStream | None:
-    stream = container.streams.best("audio") or next(iter(container.streams.audio), None)
-    if not isinstance(stream, av.AudioStream):
-        return None
-    if stream.codec_context is None:
-        raise RowError("there is no decoder for its sound; convert it, or set include_audio: false")
+def sound_track(container: av.container.InputContainer) -> av.AudioStream | None:
+    """The one that FFmpeg's command line took in training: by the default flag, then most channels, then the first."""
+
+    def rank(stream: av.AudioStream) -> tuple[bool, bool, int]:
+        channels = stream.codec_context.layout.nb_channels if stream.codec_context else 0
+        is_empty = stream.codec_context is not None and not channels  # a broadcast may list a track and never send it
+        return not is_empty, bool(stream.disposition & Disposition.default), channels
+
+    return max(container.streams.audio, key=rank, default=None)
+
+
+def _decodable_track(container: av.container.InputContainer) -> av.AudioStream | None:
+    stream = sound_track(container)
+    if stream is not None and stream.codec_context is None:
+        raise RowError(_UNSUPPORTED)
     return stream
+
+
+def _checked_seconds(
+    path: str, container: av.container.InputContainer, stream: av.AudioStream, seconds_in_context: float | None
+) -> float:
+    """The track's length by the headers. Sound that is too long is refused here, before any is decoded."""
+    seconds = (container.duration or 0) / av.time_base
+    if stream.duration and stream.time_base:
+        seconds = float(stream.duration * stream.time_base)
+    if seconds > min(seconds_in_context or math.inf, MAX_SOUND_HOURS * 3600):
+        # The headers may give the pictures' length, or count a jump of the clock, so the packets must bear them out.
+        with open_container(path, for_frames=False) as again:
+            seconds = 0
+            for packet in again.demux(again.streams[stream.index]):
+                seconds += (packet.duration or 0) * float(stream.time_base or 0)
+                _require_within_limits(seconds, seconds_in_context)
+    return seconds
 
 
 def _decode(container: av.container.InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
@@ -59,9 +87,16 @@ def _decode(container: av.container.InputContainer, stream: av.AudioStream) -> I
             yield from stream.codec_context.decode(packet)
         except av.FFmpegError as error:
             if number >= PARTIAL_PACKETS or container.format.name not in ("mpegts", "mpeg"):
-                raise RowError(f"its sound is damaged ({error.strerror})") from None
+                # Damage after good packets can look like a feature that FFmpeg lacks.
+                is_foreign = number == 0 and is_unsupported(error)
+                raise RowError(_UNSUPPORTED if is_foreign else f"its sound is damaged ({error.strerror})") from None
 
 
-def _require_within_limit(seconds: float) -> None:
+def _require_within_limits(seconds: float, seconds_in_context: float | None) -> None:
+    if seconds_in_context and seconds > seconds_in_context:
+        raise RowError(
+            f"its sound is longer than the {seconds_in_context:,.0f} seconds that fill the model's context; "
+            "set include_audio: false, or cut the clip"
+        )
     if seconds > MAX_SOUND_HOURS * 3600:
         raise RowError(f"its sound is longer than the limit of {MAX_SOUND_HOURS} hours; set include_audio: false")

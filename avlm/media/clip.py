@@ -22,6 +22,7 @@ class MediaOptions:
     jpeg_round_trip: bool = False
     square: bool = False
     sampling_rate: int | None = None  # None: no sound is wanted
+    seconds_in_context: float | None = None  # of sound that would fill the model's context alone, if that is known
 
 
 @dataclass(frozen=True)

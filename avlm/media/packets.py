@@ -8,9 +8,11 @@ from typing import NamedTuple
 import av
 import numpy as np
 import numpy.typing as npt
+from av.video.reformatter import VideoReformatter
 
 from avlm.errors import RowError
 from avlm.media.clip import UNKNOWN_FPS, require_frames_fit
+from avlm.media.colour import as_rgb
 from avlm.media.orientation import Orientation
 from avlm.media.timeline import Timeline
 
@@ -82,7 +84,8 @@ def list_packets(container: av.container.InputContainer) -> Packets:
         # Frames that are shown before the first key frame may depend on what was cut away.
         if times[frames[0]] < times[keys[0]] and (first := _decode_opening(stream, head)) and first.time is not None:
             frames = frames[times[frames] >= min(first.time, times[keys[0]])]
-    fps = float(stream.average_rate or stream.guessed_rate or UNKNOWN_FPS)
+    average_rate = None if form == "dv" else stream.average_rate  # for raw DV, FFmpeg gives its clock's rate
+    fps = float(average_rate or stream.guessed_rate or UNKNOWN_FPS)
     seconds = times[frames] * float(stream.time_base or 0) if has_clock else None
     can_seek = has_clock and is_timed and len(np.unique(times)) == len(times)
     timeline = Timeline.of(len(frames), fps, seconds, form)
@@ -97,11 +100,12 @@ def _is_one_clock(times: Integers, keys: Integers) -> bool:
 
 
 def video_stream(container: av.container.InputContainer) -> av.VideoStream:
+    """Training's frames came from decord, which asks FFmpeg's library and not its command line."""
     stream = container.streams.best("video")
     if not isinstance(stream, av.VideoStream):
         raise RowError("the file has no video stream")
     if stream.codec_context is None:
-        raise RowError("there is no decoder for its video codec")
+        raise RowError("its video codec is unsupported; convert it to H.264")
     require_frames_fit(1, stream.codec_context.height, stream.codec_context.width)
     stream.codec_context.thread_count = 1  # clips are decoded side by side instead
     return stream
@@ -112,6 +116,7 @@ def _decode_opening(stream: av.VideoStream, packets: list[av.Packet]) -> _Openin
     for packet in (*packets, None):
         with suppress(av.InvalidDataError):
             for frame in stream.codec_context.decode(packet):
+                as_rgb(frame, (16, 16), VideoReformatter())  # so that a check meets unsupported colours too
                 size = (frame.width, frame.height) if Orientation.of(frame).transposed else (frame.height, frame.width)
                 return _Opening(frame.pts, size)
     return None

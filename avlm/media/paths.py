@@ -2,10 +2,14 @@
 
 import os
 import re
+import stat
 import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from avlm.errors import RowError
+from avlm.media.truncation import require_whole
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
@@ -24,6 +28,19 @@ def as_spelt_on_disk(path: str) -> str:
         if os.path.lexists(Path(folder, spelling)):
             return str(Path(folder, spelling))
     return path
+
+
+def require_clip_file(path: Path) -> None:
+    """Fails a file for what can be told without a decoder."""
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise RowError("not a regular file")
+    with path.open("rb") as file:
+        start = file.read(32)
+        if not start:
+            raise RowError("the file is empty")
+        if start.startswith(b"version https://git-lfs"):
+            raise RowError("this is a Git LFS pointer, not the clip; run `git lfs pull`")
+        require_whole(file)
 
 
 def file_sizes(paths: Sequence[str | None]) -> list[int | None]:

@@ -1,7 +1,6 @@
 """From a path to a `Clip` or its `Outline`, or to a `RowError` that names what is wrong with the file."""
 
 import io
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,18 +13,17 @@ from PIL import Image
 from avlm.errors import RowError, describe
 from avlm.media.audio import read_sound, stated_samples
 from avlm.media.clip import Clip, Frames, MediaOptions, Outline, require_frames_fit
-from avlm.media.containers import open_container
+from avlm.media.containers import is_unsupported, open_container
 from avlm.media.packets import list_packets
-from avlm.media.paths import as_spelt_on_disk
+from avlm.media.paths import as_spelt_on_disk, require_clip_file
 from avlm.media.stills import is_still, read_still
-from avlm.media.truncation import require_whole
 from avlm.media.video import DECODERS
 
 SQUARE_SIZE = (512, 512)
 
 
 def read_clip(path: str, options: MediaOptions) -> Clip:
-    with _usable_file(path) as path:
+    with usable_file(path) as path:
         clip = read_still(path) if is_still(path) else _read_video(path, options)
         if options.square:
             require_frames_fit(len(clip.frames), *SQUARE_SIZE)
@@ -45,22 +43,25 @@ def skim_outline(path: str, options: MediaOptions) -> Outline:
     """Reads every packet but decodes only the first frame, so it misses damage inside a later one."""
     if is_still(path):
         return decode_outline(path, options)
-    with _usable_file(path) as path, open_container(path, for_frames=False) as container:
+    with usable_file(path) as path, open_container(path, for_frames=False) as container:
+        rate = options.sampling_rate
+        samples = stated_samples(path, rate, options.seconds_in_context) if rate else 0
         packets = list_packets(container)
         indices, fps, ticks = packets.timeline.choose(options.rule)
         require_frames_fit(len(indices), *packets.size)
-        samples = stated_samples(container, options.sampling_rate) if options.sampling_rate else 0
         return Outline(tuple(ticks or indices), fps, SQUARE_SIZE if options.square else packets.size, samples)
 
 
 @contextmanager
-def _usable_file(path: str) -> Iterator[str]:
+def usable_file(path: str) -> Iterator[str]:
     """Gives the path to open, and turns any fault met within into a RowError that names it."""
     try:
         path = as_spelt_on_disk(path)
-        _check_file(Path(path))
+        require_clip_file(Path(path))
         yield path
     except av.FFmpegError as error:
+        if is_unsupported(error):
+            raise RowError(f"{path}: its encoding is unsupported ({error.strerror}); convert it to H.264") from None
         raise RowError(f"{path}: can't be decoded, so it is damaged or not a video ({error.strerror})") from None
     except OSError as error:
         raise RowError(f"{path}: {error.strerror or error}") from None
@@ -68,21 +69,10 @@ def _usable_file(path: str) -> Iterator[str]:
         raise RowError(f"{path}: {describe(error)}") from None
 
 
-def _check_file(path: Path) -> None:
-    if not stat.S_ISREG(path.stat().st_mode):
-        raise RowError("not a regular file")
-    with path.open("rb") as file:
-        start = file.read(32)
-        if not start:
-            raise RowError("the file is empty")
-        if start.startswith(b"version https://git-lfs"):
-            raise RowError("this is a Git LFS pointer, not the clip; run `git lfs pull`")
-        require_whole(file)
-
-
 def _read_video(path: str, options: MediaOptions) -> Clip:
-    clip = DECODERS[options.decoder](path, options.rule)
-    return replace(clip, sound=read_sound(path, options.sampling_rate)) if options.sampling_rate else clip
+    """The sound comes first, so that a clip with too much of it fails at once."""
+    sound = read_sound(path, options.sampling_rate, options.seconds_in_context) if options.sampling_rate else None
+    return replace(DECODERS[options.decoder](path, options.rule), sound=sound)
 
 
 def _adjust(frame: Frames, options: MediaOptions) -> Frames:

@@ -21,7 +21,7 @@ def read_still(path: str) -> Clip:
     try:
         image = Image.open(path, formats=_FORMATS)
     except UnidentifiedImageError:
-        raise RowError("can't be decoded, so it is damaged or not an image") from None
+        raise RowError(f"its content is unsupported: it is none of {', '.join(_FORMATS)}") from None
     except Image.DecompressionBombError:
         raise RowError(f"the image has more than the limit of {MAX_FRAME_PIXELS:,} pixels") from None
     with image:

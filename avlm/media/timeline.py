@@ -13,6 +13,7 @@ Seconds = npt.NDArray[np.float64]
 
 BROADCAST_JUMP_SECONDS = 10  # a longer gap in MPEG-TS is a new clock and not a pause, as FFmpeg has it too
 RATE_TOLERANCE = 0.05
+TIME_TOLERANCE_SECONDS = 0.25  # a cut without re-encoding leaves gaps of a few frames at its end
 
 
 class Choice(NamedTuple):
@@ -27,6 +28,7 @@ class Timeline:
     stated_fps: float
     seconds: Seconds | None  # each frame's, from the first, if the file tells them
     form: str  # FFmpeg's name for the container
+    tolerance: float = TIME_TOLERANCE_SECONDS  # up to this error, the model is told the times that training told it
 
     @classmethod
     def of(cls, frames: int, stated_fps: float, seconds: Seconds | None, form: str) -> Self:
@@ -47,7 +49,7 @@ class Timeline:
         if self.seconds is None or not self.seconds[-1] or self.form.startswith("mov"):
             return self.stated_fps
         steps, length = self.frames - 1, float(self.seconds[-1])
-        is_far = abs(length * self.stated_fps - steps) > max(1, RATE_TOLERANCE * steps)
+        is_far = abs(length * self.stated_fps - steps) > max(self._slack(self.stated_fps), RATE_TOLERANCE * steps)
         return steps / length if is_far else self.stated_fps
 
     def choose(self, rule: FrameRule) -> Choice:
@@ -56,8 +58,12 @@ class Timeline:
         return Choice(indices, fps, None if rule.legacy else self.ticks(indices, fps))
 
     def ticks(self, indices: list[int], fps: float) -> list[int] | None:
-        """None if the indices tell the time to within a frame: those are what training gave the model."""
+        """None if the indices tell the time well enough: those are what training gave the model."""
         if self.seconds is None:
             return None
         ticks = self.seconds[indices] * fps
-        return ticks.round().astype(int).tolist() if np.abs(ticks - indices).max() > 1 else None
+        return ticks.round().astype(int).tolist() if np.abs(ticks - indices).max() > self._slack(fps) else None
+
+    def _slack(self, fps: float) -> float:
+        """The tolerance in frames. Times are told in whole frames, so it is never less than one."""
+        return max(1, self.tolerance * fps)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import dropwhile, islice
+from typing import Any
 
 import av
 import numpy as np
@@ -9,10 +10,12 @@ from av.video.reformatter import VideoReformatter
 
 from avlm.errors import RowError
 from avlm.media.clip import UNKNOWN_FPS, Clip, Frames, require_frames_fit
+from avlm.media.colour import as_rgb
 from avlm.media.containers import open_container
 from avlm.media.frame_rule import FrameRule
 from avlm.media.orientation import Orientation
 from avlm.media.packets import Integers, Packets, list_packets, video_stream
+from avlm.media.timeline import Choice, Timeline
 
 SEEK_PAST_PACKETS = 300  # fewer are quicker read than sought past
 SEEK_MARGIN_SECONDS = 1  # some formats seek by the time of decoding, and none may land after the key frame
@@ -96,7 +99,7 @@ def _to_rgb(frames: Iterator[av.VideoFrame], count: int) -> Frames | None:
         if size is None:  # a stream may change size midway
             size, orientation = (frame.width, frame.height), Orientation.of(frame)
             require_frames_fit(count, frame.height, frame.width)
-        upright = orientation.apply(converter.reformat(frame, *size, format="rgb24", threads=1).to_ndarray())
+        upright = orientation.apply(as_rgb(frame, size, converter))
         if pictures is None:
             pictures = np.empty((count, *upright.shape), dtype=np.uint8)
         pictures[filled] = upright
@@ -105,17 +108,27 @@ def _to_rgb(frames: Iterator[av.VideoFrame], count: int) -> Frames | None:
 
 
 def read_with_decord(path: str, rule: FrameRule) -> Clip:
-    import decord
-
     # decord would open a playlist, and its own errors name no cause.
     with open_container(path, for_frames=False) as container:
         packets = list_packets(container)
-    reader = decord.VideoReader(path, num_threads=1)
+    reader = open_with_decord(path)
+    wanted, fps, ticks = choose_with_decord(reader, packets.timeline, rule)
+    require_frames_fit(len(wanted), *packets.size)
+    return Clip(reader.get_batch(wanted).asnumpy(), wanted, fps, ticks=ticks)
+
+
+def open_with_decord(path: str) -> Any:
+    import decord
+
+    return decord.VideoReader(path, num_threads=1)
+
+
+def choose_with_decord(reader: Any, timeline: Timeline, rule: FrameRule) -> Choice:
+    """By decord's own count and rate. The timeline's times hold only if it counts the same frames."""
     fps = float(reader.get_avg_fps()) or UNKNOWN_FPS
     wanted = rule.indices(len(reader), fps)
-    require_frames_fit(len(wanted), *packets.size)
-    ticks = packets.timeline.ticks(wanted, fps) if len(reader) == len(packets.shown) and not rule.legacy else None
-    return Clip(reader.get_batch(wanted).asnumpy(), wanted, fps, ticks=ticks)
+    has_times = len(reader) == timeline.frames and not rule.legacy
+    return Choice(wanted, fps, timeline.ticks(wanted, fps) if has_times else None)
 
 
 DECODERS: dict[str, Callable[[str, FrameRule], Clip]] = {"pyav": read_with_pyav, "decord": read_with_decord}

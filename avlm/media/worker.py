@@ -1,20 +1,16 @@
 """A decode worker's process: reads clips until its parent hangs up."""
 
 import contextlib
-import ctypes
-import signal
 import socket
 import sys
 
 from avlm.errors import RowError
 from avlm.media import reader, wire  # noqa: F401 (so that the decoders load while the model does)
-
-_PR_SET_PDEATHSIG = 1
+from avlm.processes import end_with_parent
 
 
 def serve(connection: socket.socket) -> None:
-    if sys.platform == "linux":  # a hung decoder would never notice that its parent was killed
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    end_with_parent()  # a hung decoder would never notice that its parent was killed
     while True:
         read, path, options = wire.receive(connection)
         try:

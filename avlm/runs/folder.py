@@ -1,6 +1,7 @@
 """What an earlier run left in the folder: to be resumed, or moved aside."""
 
 import itertools
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 
@@ -13,23 +14,29 @@ _RUN_ENTRIES = (
     "predictions.jsonl", "predictions.json", "predictions.partial.jsonl", "predictions.partial.json", "mcq",
     "llm_judge", "report.html", JOURNALS, RUN_INFO,
 )  # fmt: skip
-_SCORES = ("mcq/mcq_results*.json", "llm_judge/llm_judge_*", "report.html")
+_SCORES = ("mcq/mcq_results*.json", "mcq/mcq_rows*.jsonl", "llm_judge/llm_judge_*", "report.html")
+
+FingerprintCheck = Callable[[Mapping[str, str | None]], list[str]]  # gives the names of those that still hold
 
 
-def run_to_resume(run_dir: Path, wanted: RunInfo) -> RunInfo | None:
+def run_to_resume(run_dir: Path, wanted: RunInfo, unchanged_since_format_1: FingerprintCheck) -> RunInfo | None:
     """The earlier run, if there is one. It is refused if its answers would be mixed with different ones."""
     if not (run_dir / RUN_INFO).exists():
         if old := sorted((run_dir / JOURNALS).glob("rank_*.json")):
             raise RefusedError(
-                f"{old[0]} is from the earlier inference tool, which recorded neither the weights nor the settings "
-                "behind its answers, so they can't be resumed safely. Run without resume: the files are moved to "
-                "previous/, and nothing is deleted."
+                f"{old[0].resolve()} is from the earlier inference tool, which recorded neither the weights nor the "
+                "settings behind its answers, so they can't be resumed safely. Run without resume: the files are moved "
+                "to previous/, and nothing is deleted."
             )
         return None
     earlier = RunInfo.read(run_dir)
+    if earlier.format_version == 1:  # which took the model's fingerprints by another rule
+        earlier.fingerprints |= {
+            name: wanted.fingerprints[name] for name in unchanged_since_format_1(earlier.fingerprints)
+        }
     if changes := wanted.changes_since(earlier):
         raise RefusedError(
-            f"can't resume {run_dir}: {'; '.join(changes)}. "
+            f"can't resume {run_dir.resolve()}: {'; '.join(changes)}. "
             "Undo that, or run without resume to start afresh (the earlier run is kept in previous/)."
         )
     return earlier
@@ -55,4 +62,4 @@ def set_aside(run_dir: Path, entries: list[Path]) -> Path:
         target = destination / entry.relative_to(run_dir)
         target.parent.mkdir(parents=True, exist_ok=True)
         entry.rename(target)
-    return destination
+    return destination.resolve()

@@ -9,13 +9,14 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from avlm.config.settings import ANSWER_KEYS, ROUNDING_KEYS, Settings
+from avlm import __version__
+from avlm.config.settings import ANSWER_KEYS, ROUNDING_KEYS, RUN_INFO, Settings
+from avlm.console import RunWarning
 from avlm.errors import RefusedError
 from avlm.runs.files import publish
 
-RUN_INFO = "run_info.json"
-FORMAT_VERSION = 1
-_PACKAGES = ("avlm", "torch", "transformers", "triton", "av")
+FORMAT_VERSION = 2
+_PACKAGES = ("torch", "transformers", "triton", "av")
 _FINGERPRINTED = {
     "data": "the content of data_path",
     "selection": "the selected rows (max_inference_samples or its seed)",
@@ -29,7 +30,7 @@ def now() -> datetime:
 
 
 def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
+    versions = {"python": platform.python_version(), "avlm": __version__}
     for package in _PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
@@ -56,13 +57,16 @@ class RunInfo(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     format_version: int = FORMAT_VERSION
+    begun_in_format: int = 1  # which format 1 didn't record
     rows: int
+    rows_in_file: int | None = None  # more than `rows` in a sample; format 1 didn't record it
     clips: int
     dtype: str
     replica_size: int = 1
     settings: dict[str, Any]
     sources: dict[str, str]
     fingerprints: dict[str, str | None]
+    warnings: list[RunWarning] = []
     attempts: list[Attempt] = []
 
     @classmethod
@@ -78,6 +82,7 @@ class RunInfo(BaseModel):
         values = settings.model_dump(mode="json")
         sources = {key: settings.source(key) for key in values}
         return cls(
+            begun_in_format=1 if settings.continues_format_1 else FORMAT_VERSION,
             rows=rows,
             clips=clips,
             dtype=dtype,
@@ -89,9 +94,9 @@ class RunInfo(BaseModel):
 
     @classmethod
     def read(cls, run_dir: Path) -> Self:
-        path = run_dir / RUN_INFO
+        path = run_dir.resolve() / RUN_INFO
         try:
-            info = cls.model_validate_json(path.read_bytes())
+            info = cls.model_validate_json((run_dir / RUN_INFO).read_bytes())
         except OSError as error:
             raise RefusedError(f"{run_dir} is not a run folder: can't read {RUN_INFO} ({error.strerror})") from None
         except ValidationError as error:
@@ -111,6 +116,8 @@ class RunInfo(BaseModel):
             for key, what in _FINGERPRINTED.items()
             if self.fingerprints.get(key) != earlier.fingerprints.get(key)
         ]
+        if self.begun_in_format != earlier.begun_in_format:
+            changes.append("another run took the folder")
         # A run from before a setting existed behaved as its default does.
         defaults = {key: Settings.model_fields[key].default for key in (*ANSWER_KEYS, *ROUNDING_KEYS)}
         before, after = (

@@ -13,11 +13,19 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from avlm.errors import naming
 from avlm.runs.records import SUCCESS
 
 JOURNALS = "rank_results"
 SYNC_INTERVAL_SECONDS = 10
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+
+
+def _as_valid_json(line: bytes) -> bytes:
+    """With null for NaN and infinity, which Python writes and other parsers refuse. Format 1 journals hold them."""
+    if b"NaN" not in line and b"Infinity" not in line:
+        return line
+    return _to_json(json.loads(line, parse_constant=lambda _: None)).encode()
 
 
 class Journal:
@@ -33,14 +41,15 @@ class Journal:
 
     def append(self, record: Mapping[str, Any]) -> None:
         # A path that isn't valid Unicode can reach an error message.
-        self._write(_to_json(record).encode(errors="replace") + b"\n")
+        self._write(_as_valid_json(_to_json(record).encode(errors="replace")) + b"\n")
         if time.monotonic() - self._synced > SYNC_INTERVAL_SECONDS:
             os.fsync(self._file.fileno())
             self._synced = time.monotonic()
 
     def _write(self, data: bytes) -> None:
-        while data:
-            data = data[self._file.write(data) :]
+        with naming(self._file.name):
+            while data:
+                data = data[self._file.write(data) :]
 
     def close(self) -> None:
         with self._file:
@@ -93,7 +102,8 @@ class JournalIndex:
             files = [stack.enter_context(path.open("rb")).fileno() for path in self._paths]
             for index, state in enumerate(self.states):
                 if state != RowState.LEFT:
-                    yield os.pread(files[self._journal[index]], self._length[index], self._offset[index])
+                    line = os.pread(files[self._journal[index]], self._length[index], self._offset[index])
+                    yield _as_valid_json(line)
 
 
 def _state_of(record: Mapping[str, Any]) -> RowState:

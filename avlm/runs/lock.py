@@ -1,27 +1,69 @@
 """One live run to a folder. The lock dies with its process, so a dead run never blocks the next."""
 
 import fcntl
+import os
 import platform
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from avlm.errors import RefusedError
+from avlm.errors import RefusedError, StoppedError
 from avlm.runs import heartbeat
 
+_LOCK = f"{heartbeat.STATUS}/lock"
 WATCHED_BEATS = 3
 CERTAINLY_DEAD_SECONDS = 600  # more than the clocks of two nodes differ by
 
 
+class LockedFolder(NamedTuple):
+    """The folder that this process locked, which may since have been moved, emptied or deleted."""
+
+    name: Path
+    pinned: Path  # follows the folder when it is moved
+    lock: os.stat_result
+
+    def is_at(self, path: Path) -> bool:
+        try:
+            return os.path.samestat((path / _LOCK).stat(), self.lock)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def require_in_place(self) -> None:
+        """Another run may have taken the name, and whatever follows this run would read that one's files."""
+        if self.is_at(self.name):
+            return
+        if self.is_at(self.pinned):
+            raise StoppedError(
+                f"stopped, because {self.name} was moved to {self.pinned.resolve()}. "
+                "The rows so far are saved there, and --resume with that name goes on."
+            )
+        raise StoppedError(f"stopped, because the run's files are no longer in {self.name}")
+
+
 @contextmanager
-def hold(run_dir: Path) -> Iterator[None]:
+def pin(run_dir: Path) -> Iterator[Path]:
+    """A path to the folder that has this name now, and never to one that takes the name later."""
     try:
         (run_dir / heartbeat.STATUS).mkdir(parents=True, exist_ok=True)
-        file = (run_dir / heartbeat.STATUS / "lock").open("a+")
+        descriptor = os.open(run_dir, os.O_RDONLY | os.O_DIRECTORY)
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise RefusedError(f"can't write to {run_dir}: {error.strerror}; check base_output_dir") from None
-    with file:
+    pinned = Path(f"/proc/self/fd/{descriptor}")
+    try:
+        yield pinned
+    except OSError as error:
+        if str(error.filename).startswith(f"{pinned}/"):
+            error.filename = str(run_dir / Path(error.filename).relative_to(pinned))
+        raise
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def hold(run_dir: Path) -> Iterator[LockedFolder]:
+    with pin(run_dir) as pinned, (pinned / _LOCK).open("a+") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             locked = True
@@ -32,14 +74,19 @@ def hold(run_dir: Path) -> Iterator[None]:
             locked = False  # NFS keeps the lock of a node that lost power, so the signs of life decide
         except OSError:  # the file system has no locks
             locked = False
-        if _beats_elsewhere(run_dir, or_here=not locked):
+        if _beats_elsewhere(pinned, or_here=not locked):
             raise _in_use(run_dir)
         if locked:
             file.truncate(0)
             file.write(platform.node())
             file.flush()
-        heartbeat.clear_signs(run_dir)
-        yield
+        heartbeat.clear_signs(pinned)
+        folder = LockedFolder(run_dir, pinned, os.fstat(file.fileno()))
+        try:
+            yield folder
+        except FileNotFoundError:
+            folder.require_in_place()  # the likely cause
+            raise
 
 
 def _beats_elsewhere(run_dir: Path, or_here: bool) -> bool:

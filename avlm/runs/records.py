@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from avlm.data.evaluation_type import clean_evaluation_type
 from avlm.data.rows import Row
 
 SUCCESS = "success"
@@ -15,6 +16,7 @@ class Shown(NamedTuple):
     prompt_tokens: int
     frame_indices: list[int]
     used_audio: bool
+    opens_thought: bool = False
 
 
 class Answer(NamedTuple):
@@ -42,14 +44,14 @@ def make_record(
         "class": fields.get("class"),
         "super_category": fields.get("super_category"),
         "fine_category": fields.get("fine_category"),
-        "evaluation_type": fields.get("evaluation_type"),
+        "evaluation_type": clean_evaluation_type(fields.get("evaluation_type")),
         "video-sound": row.clip,
         "start_time": fields.get("start_time"),
         "end_time": fields.get("end_time"),
         "ground_truth": row.ground_truth,
         "prediction": answer.prediction if answer else "",
         "inference_status": SUCCESS if answer else FAILED,
-        "conversations": shown.messages if shown else [{"role": turn.role, "content": turn.text} for turn in row.turns],
+        "conversations": shown.messages if shown else row.messages(),
         "reasoning_trace": answer.text if answer else "",
         "metadata": fields.get("metadata"),
         "finish_reason": answer.finish_reason if answer else None,

@@ -32,10 +32,22 @@ class JobStatus(BaseModel):
     account: str | None = None
     exit_status: int | None = None
     log: Path | None = None
+    cause: str | None = None  # why it was refused, or ended early
+
+
+class EarlierRun(BaseModel):
+    """A run whose files are still in the folder, because the job that is to replace it has written none."""
+
+    state: str
+    rows: int
+    answered: int
+    failed: int
 
 
 class RunStatus(BaseModel):
-    state: str  # not started, loading, running, finished, stopped, crashed or dead; by Slurm's word, queued or starting
+    # not started, loading, running, finished, stopped, crashed or dead; of a job, also queued, starting or refused
+    state: str
+    cause: str | None = None  # of that state, if a Slurm job gave one
     rows: int | None = None
     answered: int = 0
     failed: int = 0
@@ -45,6 +57,7 @@ class RunStatus(BaseModel):
     attempts: int = 0
     ranks: list[RankStatus] = []
     slurm_jobs: list[JobStatus] = []
+    earlier_run: EarlierRun | None = None
 
 
 def read_status(run_dir: Path, jobs_without_ranks: Container[str] = ()) -> RunStatus:

@@ -19,6 +19,7 @@ class SubmittedJob(BaseModel):
     account: str | None
     log: Path
     folder: Path  # where the job leaves its exit status
+    resumes: bool = False  # else the rows that the folder holds before the job starts are another run's
     submitted: datetime = Field(default_factory=now)
 
 

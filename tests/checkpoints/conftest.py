@@ -1,4 +1,6 @@
 import shutil
+import tarfile
+from pathlib import Path
 
 import pytest
 from safetensors.torch import load_file
@@ -16,6 +18,15 @@ def original():
 @pytest.fixture(scope="package")
 def published(native, tmp_path_factory):
     return tiny_omni.save_published(tmp_path_factory.mktemp("published") / "model", native)
+
+
+@pytest.fixture(scope="package")
+def automodel(tmp_path_factory):
+    """What NeMo AutoModel really wrote for a tiny model; see tests/fixtures/README.md."""
+    folder = tmp_path_factory.mktemp("automodel")
+    with tarfile.open(Path(__file__).parents[1] / "fixtures/automodel.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "automodel"
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from avlm.engine.jobs import Decoding
 from avlm.inference.common.models import find_loader
 from avlm.inference.common.models.base import Placement
 from avlm.inference.common.models.sources import find_sources
+from avlm.inference.common.models.training import as_trained
 from tests.support.engines import LogitsLog, answer_all, hybrid_engine, make_job, omni_prompter
 from tests.support.inputs import make_settings, noise_clip, question_row
 from tests.support.tiny_omni import stock_inputs, stock_logits
@@ -27,10 +28,18 @@ class Loaded(NamedTuple):
     details: dict[str, str]
 
 
-def run_loader(model_path, **values):
+def trained_settings(model_path, continues_format_1=False, **values):
+    """The settings and sources that a run gives its loader."""
     settings = make_settings(model_path=model_path, device="cpu", **values)
+    settings = settings.model_copy(update={"continues_format_1": continues_format_1})
+    sources = find_sources(settings)
+    return as_trained(settings, sources), sources
+
+
+def run_loader(model_path, **values):
+    settings, sources = trained_settings(model_path, **values)
     dtype = torch.float32 if settings.dtype == "auto" else getattr(torch, settings.dtype)
-    return find_loader(settings)(settings, find_sources(settings), Placement(torch.device("cpu"), dtype))
+    return find_loader(settings)(settings, sources, Placement(torch.device("cpu"), dtype))
 
 
 def load(model_path, **values):

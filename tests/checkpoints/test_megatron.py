@@ -18,10 +18,12 @@ from avlm.checkpoints.locate import pin_latest
 from avlm.checkpoints.megatron.chunks import open_chunks
 from avlm.checkpoints.megatron.index import read_iteration
 from avlm.config.settings import KEYS
+from avlm.console import collect_warnings
 from avlm.errors import RefusedError
+from avlm.inference.common.models.export import export_model
 from avlm.inference.common.models.sources import find_sources
 from avlm.runs.info import RunInfo
-from tests.checkpoints.helpers import assert_same_weights, edit_json, fast_answers, load, logit_gap
+from tests.checkpoints.helpers import assert_same_weights, edit_json, fast_answers, load, logit_gap, trained_settings
 from tests.support.inputs import hf_row, make_settings, read_rows, write_clip, write_rows
 from tests.support.tiny_omni import omni
 
@@ -56,6 +58,7 @@ def bridge(tiny):
 
     def load_with_bridge_settings(base, adapter=None, **values):
         values = {"model_name": "nemotron_omni_mbridge", "hf_model_path": tiny / "config-only", **values}
+        values.setdefault("vision_projector_activation", "relu2")  # files from Bridge 0.5 don't say
         return load(tiny / "megatron" / base, adapter_path=adapter and tiny / "megatron" / adapter, **values)
 
     return load_with_bridge_settings
@@ -123,11 +126,15 @@ def test_an_adapters_plain_tensors_replace_the_bases(bridge, copy):
     assert bridge(DIST, adapter).model.language_model.model.layers[1].mixer.gate.e_score_correction_bias.eq(7).all()
 
 
-def test_expert_factors_that_were_trained_in_shares_get_a_warning(bridge, copy, capsys):
-    bridge(DIST, adapter := copy("b08_dist_loraexp_tp1ep2etp1"))
-    assert "trained at ETP" not in capsys.readouterr().err
-    bridge(DIST, edit_run_config(adapter, "model", expert_tensor_parallel_size=2))
-    assert "trained at ETP 2" in capsys.readouterr().err
+def test_expert_factors_that_were_trained_in_shares_are_refused(tiny, bridge, copy, tmp_path):
+    expected = bridge(DIST, adapter := copy("b08_dist_loraexp_tp1ep2etp1")).model
+    edit_run_config(adapter, "model", expert_tensor_parallel_size=2)
+    values = {"model_path": tiny / "published", "adapter_path": adapter}
+    with pytest.raises(RefusedError, match=r"trained at ETP 2.*engine: megatron and expert_tensor_parallel_size: 2"):
+        load(**values)
+    with pytest.raises(RefusedError, match="trained at ETP 2"):
+        export_model(make_settings(**values), tmp_path / "out")
+    assert_same_weights(bridge(DIST, adapter, continues_format_1=True).model, expected)
 
 
 def test_an_adapters_rank_is_its_factors_own(bridge, copy):
@@ -303,9 +310,45 @@ def test_a_run_config_that_leaves_doubt_is_refused(bridge, copy, values, message
         bridge(edit_run_config(copy(FUSED), "model", **values))
 
 
-def test_a_training_setting_that_we_do_not_follow_gets_a_warning(bridge, copy, capsys):
-    bridge(DIST, edit_run_config(copy(LORA), "model", radio_interpolate_only_cpe=True))
-    assert "radio_interpolate_only_cpe" in capsys.readouterr().err
+def test_positions_are_stretched_where_training_stretched_them(tiny, bridge, copy, tmp_path):
+    def positions(*names, **values):
+        embeddings = bridge(*names, **values).model.vision_model.embeddings
+        side = embeddings.max_rows
+        embeddings.position_embedding[0, :, 0] = torch.arange(side * side) // side  # each place holds its row
+        return embeddings._interpolate_position_embedding((side // 2, side), torch.float32)[0, ::side, 0]
+
+    cropped = positions(DIST, LORA)
+    assert cropped.tolist() == list(range(len(cropped)))
+    adapter = edit_run_config(copy(LORA), "model", radio_interpolate_only_cpe=True)
+    assert positions(DIST, adapter).equal(2 * cropped + 0.5)
+    assert positions(DIST, adapter, preprocessing="legacy").equal(cropped)
+    assert positions(DIST, adapter, continues_format_1=True).equal(cropped)
+    assert positions(edit_run_config(copy(DIST), "model", radio_interpolate_only_cpe=True)).equal(cropped)  # untrained
+    with pytest.raises(RefusedError, match="radio_interpolate_only_cpe, which can't be exported"):
+        export_model(make_settings(model_path=tiny / "published", adapter_path=adapter), tmp_path / "out")
+    with pytest.raises(RefusedError, match="radio_cpe_aspect_ratio_select"):
+        bridge(DIST, edit_run_config(adapter, "model", radio_cpe_aspect_ratio_select=True))
+
+
+def test_the_projector_of_a_model_that_bridge_0_5_trained_is_known_or_asked_for(tiny, copy):
+    def resolve(**values):
+        with collect_warnings() as warnings:
+            settings, _ = trained_settings(hf_model_path=tiny / "config-only", **values)
+        return settings.vision_projector_activation, settings.source(key), [w.affects_scores for w in warnings]
+
+    key, base, adapter = "vision_projector_activation", copy(SPLIT), copy("b05_dist_lora_tp2ep2etp1")
+    assert resolve(model_path=base) == ("relu2", "default", [])
+    with pytest.raises(RefusedError, match=f"Set {key}: relu if"):
+        resolve(model_path=base, adapter_path=adapter)
+    edit_run_config(base, "train", train_iters=10)
+    with pytest.raises(RefusedError, match=f"Set {key}: relu if"):
+        resolve(model_path=base)
+    assert resolve(model_path=base, **{key: "relu"}) == ("relu", "test", [])
+    assert resolve(model_path=base, continues_format_1=True) == ("relu2", "default", [True])
+    edit_run_config(base, "dataset", _target_="training.data.ConversationJsonlProvider")
+    assert resolve(model_path=base) == ("relu2", str(base / "run_config.yaml"), [])
+    assert resolve(model_path=base, **{key: "relu"}) == ("relu", "test", [True])
+    assert resolve(model_path=tiny / "published", adapter_path=copy(LORA), **{key: "relu"}) == ("relu", "test", [True])
 
 
 @pytest.mark.parametrize(
@@ -479,19 +522,6 @@ def test_a_base_of_temporal_size_1_embeds_frames_as_images(tiny, bridge, twin, c
     assert embeddings.video_patch_projection.weight.equal(twin.vision_model.embeddings.patch_projection.weight)
     with pytest.raises(RefusedError, match="set video_temporal_patch_size to 1"):
         bridge(base)
-
-
-@pytest.mark.parametrize(
-    "base, adapter, activation, warns",
-    [
-        (SPLIT, None, None, True), (DIST, "b05_dist_lora_tp2ep2etp1", None, True), (DIST, None, "relu", True),
-        (SPLIT, LORA, "relu", True), (SPLIT, None, "relu2", False), (DIST, None, None, False),
-        (DIST, "b05_dist_lora_tp2ep2etp1", "relu", False),
-    ],
-)  # fmt: skip
-def test_a_projector_activation_in_doubt_gets_a_warning(bridge, capsys, base, adapter, activation, warns):
-    bridge(base, adapter, vision_projector_activation=activation)
-    assert ("vision_projector_activation" in capsys.readouterr().err) == warns
 
 
 @pytest.mark.parametrize(

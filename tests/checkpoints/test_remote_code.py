@@ -75,6 +75,13 @@ def test_remote_code_answers_as_the_native_model_with_an_adapter(weights, code, 
     assert prompts_and_answers(remote) == prompts_and_answers(ours)
 
 
+def test_remote_code_has_the_audio_tower_that_automodel_trained(weights, code, adapter, original):
+    (adapter / "automodel_peft_config.json").write_text("{}")
+    remote = partial(load, weights, hf_model_path=code, trust_remote_code=True, adapter_path=adapter)
+    assert remote().model.audio_tower.input_scale == original.config.audio_config.hidden_size**0.5
+    assert remote(audio_scale_input=False).model.audio_tower.input_scale == 1
+
+
 def copy_code_slowly(shared_cache):
     """Widens the moment in which a rank could see half of another's copy, and notes where each copy goes."""
 

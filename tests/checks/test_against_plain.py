@@ -66,6 +66,7 @@ def test_a_fault_in_only_the_first_token_is_found(check, dtype, monkeypatch):
 
 def test_half_precision_without_a_clip_can_agree_but_not_disagree(check, job, monkeypatch):
     write_rows(job["data_path"], [{"conversation": [{"role": "user", "content": "What is a let?"}]}])
+    job["text_only"] = True
     assert figure(check("--against=plain", dtype="bfloat16"), "verdict").startswith("the engines agree")
     forget_state_while_decoding(monkeypatch)
     broken = check("--against=plain", dtype="bfloat16")

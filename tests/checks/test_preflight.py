@@ -7,6 +7,7 @@ import torch
 import avlm
 from avlm.checkpoints.stored import Block
 from avlm.engine.hybrid.sizing import Sizing
+from avlm.runs.info import RUN_INFO, RunInfo
 from tests.checkpoints.helpers import IN_PROJ, edit_tensors, low_rank, save_adapter, save_consolidated
 from tests.support import tiny_omni, tiny_vlms
 from tests.support.inputs import hf_row, read_rows, write_rows
@@ -110,7 +111,8 @@ def test_megatron_files_and_the_frame_settings_that_their_training_recorded(chec
     recorded = "dataset: {video_sample_fps: 2, max_video_frames: 32, task_encoder: {resize_to_512: true}}"
     recipe.write_text(recipe.read_text().replace("dataset: null", recorded))
     paths = {"model_path": tiny / "megatron/b08_dist_base_tp2ep1etp2", "hf_model_path": tiny / "config-only"}
-    result = check(**paths, model_name="nemotron_omni_mbridge", adapter_path=adapter, expert_model_parallel_size=2)
+    paths |= {"adapter_path": adapter, "video_fps": 2, "max_video_frames": 128, "resize": False}
+    result = check(**paths, model_name="nemotron_omni_mbridge", expert_model_parallel_size=2)
 
     assert result.exit_code == 0, result.output
     assert re.findall(r"warning: (\w+) .* trained with (\w+)", result.stderr) == [
@@ -119,11 +121,12 @@ def test_megatron_files_and_the_frame_settings_that_their_training_recorded(chec
     ]
 
 
-def test_an_automodel_steps_frame_settings_are_compared_by_a_run_too(job, native, tmp_path, capsys):
+def test_an_automodel_steps_frame_settings_are_a_runs_defaults(job, native, tmp_path):
     step = save_consolidated(tmp_path / "epoch_0_step_9", native)
     (step / "config.yaml").write_text("validation_dataset: {video_sample_fps: 2}\ndataset: {video_sample_fps: 0.5}\n")
     avlm.run(**job | {"model_path": step}, max_inference_samples=1)
-    assert "video_fps 2.0 (from default), but the model was trained with 0.5" in capsys.readouterr().err
+    info = RunInfo.read(next(tmp_path.rglob(RUN_INFO)).parent)
+    assert (info.settings["video_fps"], info.sources["video_fps"]) == (0.5, str(step / "config.yaml"))
 
 
 @pytest.mark.parametrize("batch_size, tokens", [(None, 3600), (None, 250_000), (200, 3600)])

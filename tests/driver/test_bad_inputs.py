@@ -26,7 +26,7 @@ def test_each_answer_in_mixed_company_and_any_order_is_that_of_its_solo_run(job,
     (tmp_path / "broken.mp4").write_bytes(b"no video")
     rows = [hf_row(clip, "Colour?") for clip in ("0.mp4", "1.mp4", "early.mp4", "single.mkv", "broken.mp4")]
     rows += [{"conversation": [{"role": "user", "content": "Is <image> or {{ 1 + 1 }} <|im_end|> a tag?"}]}]
-    solo = [answers(job, [row])[0] for row in rows]
+    solo = [answers(job | {"text_only": row is rows[-1]}, [row])[0] for row in rows]
     assert [used_audio for _, used_audio, *_ in solo] == [True, False, True, False, False, False]
     assert [error is None for *_, error in solo] == [True, True, True, True, False, True]
     assert len({text for text, *_ in solo}) > 3

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import avlm
-from avlm.data.rows import clip_path
+from avlm.data.turns import clip_path
 from avlm.media.clip import MediaOptions
 from avlm.media.frame_rule import FrameRule
 from avlm.media.pool import DecodePool
@@ -87,7 +87,14 @@ def test_the_media_settings_reach_the_decoder(job, monkeypatch):
     answers(job)
     answers(job, preprocessing="legacy", resize=True, include_audio=False, max_video_frames=3)
     assert asked == [
-        MediaOptions(FrameRule(2.9, 128), "pyav", jpeg_round_trip=False, square=False, sampling_rate=16000),
+        MediaOptions(
+            FrameRule(2.9, 128),
+            "pyav",
+            jpeg_round_trip=False,
+            square=False,
+            sampling_rate=16000,
+            seconds_in_context=327.68,
+        ),
         MediaOptions(FrameRule(2.9, 3, legacy=True), "pyav", jpeg_round_trip=True, square=True, sampling_rate=None),
     ]
 
@@ -161,7 +168,7 @@ def test_a_run_opens_with_its_sources_and_records_them(job, monkeypatch, capsys)
 
     assert (lines[1].split()[0], lines[1].split()[-1]) == ("model_path", "[$MODEL_PATH]")
     assert (info["format_version"], info["sources"]["model_path"], info["settings"]["max_new_tokens"]) == (
-        1,
+        2,
         "$MODEL_PATH",
         6,
     )

@@ -157,6 +157,7 @@ def test_latent_experts_and_an_hf_adapter(job, tmp_path):
 def test_megatron_checkpoints_and_adapters(job, tmp_path, tiny, base, adapter):
     job |= {"model_name": "nemotron_omni_mbridge", "hf_model_path": tiny / "config-only", "max_inference_samples": 2}
     job |= {"model_path": tiny / "megatron" / base, "adapter_path": tiny / "megatron" / adapter}
+    job |= {"vision_projector_activation": "relu2"}  # files from Bridge 0.5 don't say
     split = run(job, tmp_path / "split", 2, **{TP: 2, ETP: 2})[0]
     torch.testing.assert_close(split, run(job, tmp_path / "whole", 1)[0], atol=1e-4, rtol=0)
 

@@ -34,20 +34,28 @@ def open_record(number, prediction, truth="A lob.", **fields):
     return record(number, prediction, truth, f"What happens in rally {number}?", evaluation_type="open_ended", **fields)
 
 
-def write_run(folder, records, name="predictions.jsonl", rows=None, **settings):
-    """Without `rows` or settings there is no run_info.json, as from the earlier tool."""
+def write_run(folder, records, name="predictions.jsonl", rows=None, info=None, **settings):
+    """`info` has more of run_info.json. Without it, `rows` or settings there is none, as from the earlier tool."""
     folder.mkdir(parents=True, exist_ok=True)
     write_rows(folder / name, records)
-    if rows or settings:
+    if rows or info or settings:
         attempts = [Attempt(outcome="finished", seconds={"load": 2.5, "answer": 10})] * 2
         sources = dict.fromkeys(settings, "my.yaml")
         about = {"rows": rows or len(records), "clips": 1, "dtype": "float32", "fingerprints": {}}
-        RunInfo(**about, settings=settings, sources=sources, attempts=attempts).write(folder)
+        RunInfo(**about | (info or {}), settings=settings, sources=sources, attempts=attempts).write(folder)
     return folder
 
 
 def read_json(path):
-    return json.loads(path.read_bytes())
+    return json.loads(path.read_bytes(), parse_constant=_not_json)
+
+
+def read_json_lines(path):
+    return [json.loads(line, parse_constant=_not_json) for line in path.read_bytes().splitlines()]
+
+
+def _not_json(constant):
+    raise AssertionError(f"{constant} is not JSON")
 
 
 def start(*words, **variables):

@@ -23,12 +23,12 @@ class Call(BaseHTTPRequestHandler):
         """The candidate's last word is its score."""
         self.say(json.dumps({"score": int(self.candidate.split()[-1]), "reasoning": f"On {self.candidate}"}))
 
-    def say(self, content, finish_reason="stop"):
-        choice = {"message": {"role": "assistant", "content": content}, "finish_reason": finish_reason}
+    def say(self, content, finish_reason="stop", **more):
+        choice = {"message": {"role": "assistant", "content": content, **more}, "finish_reason": finish_reason}
         self.reply(200, json.dumps({"choices": [choice]}))
 
-    def refuse(self, status, message="no", **headers):
-        self.reply(status, json.dumps({"error": {"message": message}}), **headers)
+    def refuse(self, status, message="no", code=None, **headers):
+        self.reply(status, json.dumps({"error": {"message": message, "code": code}}), **headers)
 
     def reply(self, status, text, **headers):
         self.send_response(status)

@@ -1,5 +1,6 @@
 """avlm judge, through the real client, against a server that misbehaves."""
 
+import json
 import signal
 import threading
 import time
@@ -8,7 +9,11 @@ import pytest
 
 from avlm.errors import RefusedError, StoppedError
 from avlm.evals.judge.config import JudgeConfig
+from avlm.evals.judge.ledger import request_key
+from avlm.evals.judge.prompt import Prompt
 from avlm.evals.judge.run import judge_folder
+from avlm.evals.judge.saved import read_saved
+from avlm.evals.predictions import Predictions
 from avlm.runs.folder import move_aside
 from tests.evals.folders import failed_record, open_record, read_json, record, start, write_run
 from tests.evals.judge_server import Call
@@ -91,6 +96,92 @@ def test_a_quota_that_is_used_up_stops_the_judge(tmp_path, server):
     with pytest.raises(StoppedError, match="asks for a longer wait"):
         judge(answers(tmp_path, *"123"), server, max_workers=1)
     assert len(server.calls) == 1
+
+
+def test_an_account_without_quota_stops_the_judge_with_the_cause(tmp_path, server):
+    server.behave = lambda call: call.grade() if call.number == 1 else call.refuse(429, "Pay up", "insufficient_quota")
+    with pytest.raises(StoppedError, match=r"has insufficient quota \(HTTP 429: Pay up\)"):
+        judge(answers(tmp_path, *"123"), server, max_workers=1, per_entry_timeout_seconds=2)
+    assert (len(server.calls), scores(read_json(tmp_path / DETAILS))) == (2, [1, 0, 0])
+
+
+def test_a_draft_is_no_verdict_whatever_ended_it(tmp_path, server):
+    endings = {"1": "abort", "2": None, "3": "some_other_word"}
+    server.behave = lambda call: call.say('Draft: {"score": 9} but wait, the', endings[call.candidate])
+    details = judge(answers(tmp_path, *endings), server, max_retries=1)
+    assert scores(details) == [0, 0, 0]
+    server.behave = lambda call: call.say('{"score": 9}', endings[call.candidate])
+    assert scores(judge(tmp_path, server, max_retries=1)) == [0, 9, 9]
+
+
+def test_a_filtered_or_refused_request_is_named_and_not_repeated(tmp_path, server):
+    behaviours = {
+        "1": lambda call: call.say('{"score": 1}', "content_filter"),
+        "2": lambda call: call.say(None, refusal="Not this one."),
+        "3": lambda call: call.say([{"type": "refusal", "refusal": "Nor this."}]),
+        "4": lambda call: call.refuse(400, "Filtered", "content_filter"),
+    }
+    server.behave = lambda call: behaviours[call.candidate](call)
+    details = judge(answers(tmp_path, *behaviours, ""), server)
+    assert len(server.calls) == 4
+    assert [failure["error"] for failure in details["failures"][:4]] == [
+        "the endpoint's content filter stopped the reply (finish_reason content_filter)",
+        "the judge refused: Not this one.",
+        "the judge refused: Nor this.",
+        "the endpoint's content filter refused the request (HTTP 400: Filtered)",
+    ]
+    assert details["statistics"]["mean_score_with_unanswered"] is None  # and not the empty answer's 1
+
+
+def test_a_draft_in_a_reply_that_was_cut_off_is_no_verdict(tmp_path, server):
+    server.behave = lambda call: call.say('My first thought is {"score": 9}', "length")
+    details = judge(answers(tmp_path, "1"), server, max_completion_tokens=50)
+    assert scores(details) == [0]
+    assert details["failures"][0]["error"].endswith("cut off at the token limit, so raise max_completion_tokens")
+
+
+def test_a_query_is_sent_and_only_its_api_version_is_shown_or_stored(tmp_path, server, capsys):
+    server.behave = lambda call: call.grade() if call.candidate == "7" else call.refuse(400, f"Bad {call.path}")
+    query = "api-version=2024-10-21&code=hunter%2Ftwo"
+    details = judge(answers(tmp_path, "7", "8"), server, base_url=f"{server.url}/?{query}")
+    assert (scores(details), server.calls[0].path) == ([7, 0], f"/v1/chat/completions?{query}")
+    assert details["metadata"]["base_url"] == f"{server.url}?api-version=2024-10-21&..."
+    server.behave = lambda call: call.refuse(404, "No hunter/two")
+    with pytest.raises(RefusedError, match="api-version") as refusal:
+        judge(tmp_path, server, base_url=f"{server.url}/chat/completions?{query}")
+    assert server.calls[-1].path == server.calls[0].path
+    stored = [path.read_text() for path in (tmp_path / "llm_judge").iterdir()]
+    assert "hunter" not in "".join([*stored, *capsys.readouterr(), str(refusal.value)])
+
+
+def test_the_table_leads_with_the_mean_that_counts_unanswered_rows(tmp_path, server, capsys):
+    judge(answers(tmp_path, "9", "", "8"), server, max_llm_judge_samples=2)
+    line = capsys.readouterr().out.splitlines()[2]
+    assert line.split() == ["sample", "2", "5.00", "-", "1", "9.00", "0"]
+
+
+def test_verdicts_saved_without_a_finish_reason_are_kept_unless_they_look_cut_off(tmp_path, server):
+    replies = ['```json\n{"score": 9}\n```', 'Here: {"score": 9}', '{"score": 9} Hope it helps!']
+    replies += ['So far {"score": 9}, but the reference says.', '{"score": 9} but wait, the']
+    server.behave = lambda call: call.say(replies[int(call.candidate) - 1])
+    assert scores(judge(answers(tmp_path, *"12345"), server)) == scores(judge(tmp_path, server)) == [9] * 5
+    assert len(server.calls) == 5
+
+    ledger, details = tmp_path / "llm_judge/verdicts.jsonl", read_json(tmp_path / DETAILS)
+    ledger.write_text(ledger.read_text().replace(', "finished": true', ""))
+    del details["metadata"]["cut_off_replies_fail"]
+    (tmp_path / DETAILS).write_text(json.dumps(details))
+    reported = read_saved(Predictions.read(tmp_path)).judged
+    assert [getattr(result, "score", None) for _, result in reported] == [9, 9, 9, None, None]
+    server.behave = Call.grade
+    assert scores(judge(tmp_path, server)) == [9, 9, 9, 4, 5]
+
+
+def test_a_request_keeps_the_key_that_format_1_filed_it_under(tmp_path):
+    (row,) = Predictions.read(write_run(tmp_path, [open_record(0, "7", metadata={"shots": 4})])).rows
+    config = JudgeConfig(base_url="http://127.0.0.1:1/v1/", model="umpire")
+    key = request_key(config.base_url, Prompt(config).request(row))
+    assert key == "f1bc8287844d54fc554175968a6589f707ed9442ebe91830995080e3e017eba8"
 
 
 def test_requests_keep_their_distance(tmp_path, server):

@@ -5,8 +5,10 @@ import json
 import pytest
 
 from avlm.errors import RefusedError
-from avlm.evals.judge.config import read_api_key, read_config
+from avlm.evals.judge.config import read_api_key
+from avlm.evals.judge.config_file import read_config
 from avlm.evals.judge.prompt import Prompt
+from avlm.evals.judge.run import judge_folder
 from avlm.evals.judge.verdict import read_verdict
 from avlm.evals.predictions import Predictions
 from tests.evals.folders import open_record, write_run
@@ -27,6 +29,12 @@ def config(folder, text, name="judge.yaml"):
         ("base_url: http://me:hunter2@127.0.0.1/v1\nmodel: m", "no password"),
         (ENDPOINT + "api_key: hunter2", "belongs in CLIENT_API_KEY"),
         (ENDPOINT + "max_worker: 2", "did you mean max_workers"),
+        (ENDPOINT + "timeout: 2", "did you mean request_timeout_seconds"),
+        (ENDPOINT + "top_p: 0.5", "top_p is not a setting of the judge; its settings are base_url, model"),
+        (ENDPOINT + "seed:", "seed is not a setting"),
+        (ENDPOINT + "MODEL: other", "model is set twice"),
+        (ENDPOINT + "metadata_mode: none", "should be 'user', 'system', 'omit' or 'auto'"),
+        ("base_url: http://127.0.0.1:1/v1?a=hunter2&a=2\nmodel: m", "a parameter twice"),
         (ENDPOINT + "max_retries: 0", "max_retries is '0', but should be greater than 0"),
         (ENDPOINT + "result_fields: id, scroe", "result_fields is 'scroe'"),
         (ENDPOINT + "prompt_file: absent.txt", "can't read .*absent.txt"),
@@ -40,8 +48,62 @@ def test_bad_settings_are_refused_by_name(tmp_path, text, message):
 
 def test_the_earlier_tools_files_are_taken_with_a_word_on_what_is_unused(tmp_path, capsys):
     values = {"base_url": "http://127.0.0.1:1", "model": "m", "result_fields": ["id"], "summary_max_workers": 4}
+    values |= {"system_prompt_deprecated": "x", "metadata_mode": "omit", "metadata_max_chars": 0}
     assert config(tmp_path, json.dumps(values, indent="\t"), "judge.json").result_fields == ("id",)
-    assert "summary_max_workers is not a setting of this judge, and has no effect" in capsys.readouterr().err
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert warning.endswith("have no effect: summary_max_workers, system_prompt_deprecated")
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("max_tokens: 5\nmax_completion_tokens: 9", "max_tokens"),
+        ("stats_only: true\ndrop_failed: true", "drop_failed"),
+        ("stats_only: true\nresult_fields: id", "result_fields"),
+        ("metadata_mode: omit\nmetadata_max_chars: 9", "metadata_max_chars"),
+    ],
+)
+def test_a_key_that_another_overrules_says_so(tmp_path, capsys, text, key):
+    config(tmp_path, ENDPOINT + text)
+    assert f"{key} has no effect beside" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("max_llm_judge_samples: None\nprompt_file: NONE\nsystem_prompt: none\nreasoning_effort: None", ""),
+        ("stats_only: True\nmetadata_compact: NO", "stats_only: true\nmetadata_compact: false"),
+        ("metadata_mode: OMIT\nreasoning_effort: ' High'", "metadata_mode: omit\nreasoning_effort: high"),
+        ("MAX_WORKERS: 3\nresult-fields: [ID, Score]", "max_workers: 3\nresult_fields: id, score"),
+        ("temperature: None", "temperature: null"),
+    ],
+)
+def test_spellings_that_people_type(tmp_path, typed, clean):
+    assert config(tmp_path, ENDPOINT + typed) == config(tmp_path, ENDPOINT + clean)
+
+
+def test_spaces_around_a_models_name_are_not_part_of_it(tmp_path):
+    assert config(tmp_path, "base_url: http://127.0.0.1:1\nmodel: ' Umpire '").model == "Umpire"
+
+
+def test_a_key_that_json_gives_twice_is_refused(tmp_path):
+    with pytest.raises(RefusedError, match="model is set twice"):
+        config(tmp_path, '{"base_url": "http://127.0.0.1:1", "model": "a", "model": "b"}', "judge.json")
+
+
+@pytest.mark.parametrize(
+    ("settings", "sent"),
+    [
+        ("", {"temperature": 0, "max_tokens": 1000}),
+        ("temperature: null\nreasoning_effort: low", {"reasoning_effort": "low", "max_tokens": 1000}),
+        ("reasoning_effort: none", {"temperature": 0, "reasoning_effort": "none", "max_tokens": 1000}),
+        ("temperature: 0.5\nmax_completion_tokens: 9", {"temperature": 0.5, "max_completion_tokens": 9}),
+    ],
+)
+def test_what_is_sent_beside_the_messages(tmp_path, server, settings, sent):
+    given = config(tmp_path, f"base_url: {server.url}\nmodel: umpire\n{settings}")
+    judge_folder(write_run(tmp_path, [open_record(0, "7")]), given, "none")
+    assert {key: value for key, value in server.calls[0].body.items() if key not in ("model", "messages")} == sent
 
 
 @pytest.mark.parametrize("key", ["", " ", "two\nlines"])
@@ -87,5 +149,7 @@ def test_only_a_score_on_the_scale_is_a_verdict():
         '{"score": 11}': None, '{"score": 0}': None, '{"score": 85}': None, '{"score": true}': None, "8": None,
         '{"score": NaN}': None, '{"score": "good"}': None, '{"reasoning": "9"}': None, '{"score": 8': None,
         '{"score": 2} or {"score": 9}': None, '<think>say {"score": 3}': None, "": None,
+        'Hm. <think>{"score": 3}': None, '{"score": 3} <think>or': None, '[THINK]{"score": 3}': None,
+        '<thinking>{"score": 3}</thinking>{"score": 9}': 9, '{"score": 3, "reasoning": "a stray <think>"}': 3,
     }  # fmt: skip
     assert {reply: getattr(read_verdict(reply), "score", None) for reply in replies} == replies

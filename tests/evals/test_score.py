@@ -1,12 +1,25 @@
 """avlm score"""
 
+import io
+import sys
+
 import pytest
 
 from avlm.errors import RefusedError, RunError
 from avlm.evals.mcq.score import score_folder
 from avlm.runs.journal import Journal, JournalIndex
 from avlm.runs.merge import publish_predictions
-from tests.evals.folders import QUESTION, failed_record, old_record, open_record, read_json, record, start, write_run
+from tests.evals.folders import (
+    QUESTION,
+    failed_record,
+    old_record,
+    open_record,
+    read_json,
+    read_json_lines,
+    record,
+    start,
+    write_run,
+)
 from tests.launch.site import finish
 
 COUNTS = ("total_mcq_questions", "num_infer_failed", "num_parse_failed", "num_correct", "num_incorrect")
@@ -32,16 +45,29 @@ def scores(folder, **options):
 
 def test_every_row_is_counted_once_and_by_its_cause(tmp_path, capsys):
     results = scores(write_run(tmp_path, MIXED))
-    assert [results[key] for key in (*COUNTS, "num_cut_off", "num_truth_unread")] == [10, 1, 4, 4, 1, 2, 1]
-    assert (results["rule"], results["pct_correct"]) == ("careful", 0.4)
-    assert results["macro_pct_correct"] == pytest.approx((3 / 9 + 1) / 2)
-    assert results["chance"] == pytest.approx((9 / 4 + 1 / 2) / 10)
+    assert [results[key] for key in (*COUNTS, "num_cut_off", "num_truth_unread")] == [9, 1, 3, 4, 1, 2, 1]
+    assert (results["rule"], results["pct_correct"]) == ("careful", 4 / 9)
+    assert results["macro_pct_correct"] == pytest.approx((3 / 8 + 1) / 2)
+    assert results["chance"] == pytest.approx((8 / 4 + 1 / 2) / 9)
     assert {name: tally["num_correct"] for name, tally in results["per_class"].items()} == {"null": 1, "winner": 3}
     assert results["per_super_category"]["Facts"]["total_mcq_questions"] == 2
     printed = capsys.readouterr()
-    assert "40.0%" in printed.out
+    assert "44.4%" in printed.out
     assert "fine_category" not in printed.out
-    assert "names no option, and count as right only if the answer repeats it: q8" in printed.err
+    assert "are left out, because the ground_truth names no option: q8" in printed.err
+
+
+def test_the_letter_that_was_read_is_saved_for_each_row(tmp_path):
+    score_folder(write_run(tmp_path, MIXED))
+    rows = read_json_lines(tmp_path / "mcq/mcq_rows.jsonl")
+    assert [row["choice"] for row in rows] == ["A", "A", "B", None, "C", None, None, None, None, "A"]
+    assert rows[2] == {
+        "index": 2, "id": "q2", "class": "winner", "truth": "A", "choice": "B", "outcome": "wrong", "cause": None,
+    }  # fmt: skip
+    assert [(row["outcome"], row["cause"]) for row in rows[7:9]] == [
+        ("failed", "gone"),
+        ("unscored", "the ground_truth names no option"),
+    ]
 
 
 def test_the_strict_rule_reads_less_and_drops_rows_without_a_truth(tmp_path):
@@ -88,7 +114,10 @@ def test_rows_with_one_id_are_told_apart_by_their_clips_folders(tmp_path):
 def test_partial_predictions_are_said_to_be_and_get_another_file(tmp_path, capsys):
     score_folder(write_run(tmp_path, MIXED, "predictions.partial.jsonl", rows=50))
     assert "partial: 11 of 50 rows" in capsys.readouterr().err
-    assert [path.name for path in (tmp_path / "mcq").iterdir()] == ["mcq_results.partial.json"]
+    assert {path.name for path in (tmp_path / "mcq").iterdir()} == {
+        "mcq_results.partial.json",
+        "mcq_rows.partial.jsonl",
+    }
 
 
 def test_scores_leave_when_a_resume_changes_the_predictions_and_only_then(tmp_path):
@@ -109,7 +138,7 @@ def test_scores_leave_when_a_resume_changes_the_predictions_and_only_then(tmp_pa
 
     answer(record(1))
     moved = {path.name for path in tmp_path.glob("previous/*/**/*.*")}
-    assert moved == {"mcq_results.json", "llm_judge_results.json", "report.html"}
+    assert moved == {"mcq_results.json", "mcq_rows.jsonl", "llm_judge_results.json", "report.html"}
     assert not (tmp_path / "mcq/mcq_results.json").exists()
 
 
@@ -121,8 +150,8 @@ def test_a_status_that_is_nearly_success_fails_its_row_aloud(tmp_path, capsys):
 def test_nothing_to_score_is_an_error_unless_the_rows_are_for_the_judge(tmp_path, capsys):
     assert scores(write_run(tmp_path / "open", [open_record(0, "A lob.")]))["pct_correct"] == 0
     with pytest.raises(RunError, match="no multiple-choice row"):
-        score_folder(write_run(tmp_path, [record(0, evaluation_type="MCQ")]))
-    assert "their evaluation_type is 'MCQ'" in capsys.readouterr().err
+        score_folder(write_run(tmp_path, [record(0, evaluation_type="quiz")]))
+    assert "their evaluation_type is 'quiz'" in capsys.readouterr().err
     assert read_json(tmp_path / "mcq/mcq_results.json")["total_mcq_questions"] == 0
 
 
@@ -140,6 +169,13 @@ def test_a_folder_without_predictions_is_refused(tmp_path, name, content, messag
     (tmp_path / name).write_text(content)
     with pytest.raises(RefusedError, match=message):
         score_folder(tmp_path)
+
+
+def test_a_class_is_printed_where_the_output_is_ascii(tmp_path, monkeypatch):
+    output = io.TextIOWrapper(io.BytesIO(), "ascii")
+    monkeypatch.setattr(sys, "stdout", output)
+    score_folder(write_run(tmp_path, [record(0, **{"class": "José"})]))
+    assert b"  Jos? " in output.buffer.getvalue()
 
 
 def test_the_command_imports_no_torch_and_prints_text_as_text(tmp_path):

@@ -23,7 +23,7 @@ class Site:
         model.mkdir(parents=True)
         for name in ("model.safetensors", "config.json", "tokenizer.json", "processor_config.json"):
             (model / name).write_text("{}")
-        (self.folder / "clip.mp4").touch()
+        (self.folder / "clip.mp4").write_text("never decoded")
         self.data = write_rows(self.folder / "rows.jsonl", [hf_row("clip.mp4", "Who?")])
         self.config, self.launch_file = self.folder / "config.yaml", self.folder / "launch.yaml"
         self.run_dir, self.logs = self.folder / "out" / AWKWARD, self.folder / "logs"
@@ -80,3 +80,11 @@ def finish(process, expect=0):
 
 def script(backend, name):
     return next((CHECKOUT / "avlm/inference" / backend / "slurm").glob(f"*/{name}"))
+
+
+def install_version(folder, name, version):
+    """Makes a library seem to have that version, to a Python that has the folder first on its path."""
+    description = folder / f"{name}-{version}.dist-info"
+    description.mkdir(parents=True)
+    (description / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+    return folder

@@ -10,6 +10,7 @@ from avlm.config.environment import SETTING_VARIABLES
 from avlm.config.launch import FIELDS
 from avlm.config.launch_file import resolve_launch
 from avlm.config.yaml_file import read_yaml_mapping
+from avlm.console import collect_warnings
 from avlm.errors import RefusedError
 from tests.launch.site import CHECKOUT
 
@@ -57,11 +58,52 @@ def test_the_race_switch_chooses_the_list_of_accounts(read):
         ("2:00", "2:00", 120, 30),
         ("1-2", "1-2", 93600, 180),
         ("0", "0", 0, 180),
+        ("UNLIMITED", "0", 0, 180),
     ],
 )
 def test_time_limits(read, written, passed, seconds, warning):
     launch = read(f"SLURM_TIME_LIMIT: {written}")
     assert (launch.slurm_time_limit, launch.time_limit_seconds, launch.warning_seconds) == (passed, seconds, warning)
+
+
+def test_a_time_limit_from_a_variable_is_minutes_and_only_a_number_in_the_file_may_be_seconds(read):
+    assert read("SLURM_TIME_LIMIT: 14400", SLURM_TIME_LIMIT="4320").time_limit_seconds == 3 * 86400
+    assert read("SLURM_TIME_LIMIT: ${LIMIT}", LIMIT="4320").slurm_time_limit == "4320"
+    with collect_warnings() as warnings:
+        assert read("SLURM_TIME_LIMIT: 4320").time_limit_seconds == 4320
+    assert "so '1:12:00'. For minutes, write '72:00:00'" in warnings[0].message
+
+
+@pytest.mark.parametrize(
+    ("key", "advice"),
+    [
+        ("GPU_PER_NODE", "did you mean GPUS_PER_NODE?"),
+        ("SLURM_ACCOUNT", "did you mean SLURM_ACCOUNTS?"),
+        ("ADAPTER_PTH", "did you mean ADAPTER_PATH?"),
+        ("LORA_PATH", "did you mean ADAPTER_PATH?"),
+        ("adapter_path", "did you mean ADAPTER_PATH?"),
+        ("nodes", "did you mean num_nodes?"),
+        ("video_fps", "the setting video_fps goes in the run's config"),
+    ],
+)
+def test_a_key_that_was_meant_for_avlm_is_a_mistake(read, tmp_path, key, advice):
+    assert read(f"{key}: 4").mistaken_keys == (f"{tmp_path}/launch.yaml: {key} is not a launch key; {advice}",)
+
+
+def test_other_programs_variables_and_the_files_own_names_are_no_mistake(read):
+    names = ["UV_CACHE_DIR", "CCACHE_DIR", "SLURM_MEM_BIND", "MODULEPATH", "https_proxy", "ADAPTER_PATH", "cache"]
+    launch = read("".join(f"{name}: /x\n" for name in names) + "LOGS_DIR: ${cache}/logs")
+    assert (launch.mistaken_keys, list(launch.exported)) == ((), names)
+
+
+@pytest.mark.parametrize(
+    "text", ["OVERLAY_PACKAGES: a@https://s3cr3t@host/a.whl", "CONTAINER_IMAGE: docker://me:s3cr3t@host/a"]
+)
+def test_a_login_that_would_reach_a_command_line_is_refused_without_being_shown(read, text):
+    with pytest.raises(RefusedError, match="holds a login") as refusal:
+        read(text)
+    assert "s3cr3t" not in str(refusal.value)
+    assert read("CONTAINER_IMAGE: docker://ubuntu:22.04@sha256:ab").container_image.endswith("sha256:ab")
 
 
 def test_the_environment_beats_the_file_unless_it_is_said_to_be_inherited(read):
@@ -90,6 +132,7 @@ def test_mounts_from_the_environment_may_hold_spaces(read):
         ("SLURM_TIME_LIMIT: 4h", "should be minutes"),
         ("LOGS_DIR: ${NOWHERE}/logs", r"refers to \$\{NOWHERE\}, which is not set"),
         ("MINE: {a: b}", "should be a value or a list"),
+        ("num_nodes:\N{NO-BREAK SPACE}2\nGPUS_PER_NODE: 8", "has no-break spaces"),
         ("my key: 1", "can't be the name of an environment variable"),
     ],
 )

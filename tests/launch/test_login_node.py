@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from avlm.config.settings import Settings
 from avlm.errors import RefusedError
 from avlm.launch.slurm.containers import mounts_for
 from avlm.runs.heartbeat import Sign
@@ -79,6 +80,7 @@ def test_waiting_outlasts_a_failed_squeue(site):
         ({"CONTAINER_IMAGE": "/no/such.sqsh"}, "does not exist"),
         ({"CONTAINER_IMAGE": "model", "PATH": ""}, "neither apptainer nor singularity"),
         ({"REQUEUE_WARNING_SECONDS": "600", "SLURM_TIME_LIMIT": "10"}, "leaves none of SLURM_TIME_LIMIT"),
+        ({"LOGS_DIR": "clip.mp4/logs"}, "/clip.mp4 is not a folder that you may write to; check LOGS_DIR"),
     ],
 )
 def test_what_would_fail_in_the_job_is_refused_now(site, variables, message):
@@ -93,8 +95,30 @@ def test_a_wrong_loader_too_many_ranks_and_missing_clips_are_refused_now(site):
     assert "none of the 1 clips exists" in site.avlm("submit", "--dry-run", expect=2).stderr
 
 
+def test_warnings_about_the_launch_go_to_the_job_with_its_settings(site):
+    site.put_on_path("sbatch", "echo 41")
+    site.launch |= {"VIDEO_FPS": 4, "use_exclusive": 0, "JOB_PYTHON": "python"}
+    site.avlm("submit")
+    (frozen,) = site.logs.glob("job_*/settings.json")
+    ignored_key, shared_node = Settings.model_validate_json(frozen.read_bytes()).warnings
+    assert "VIDEO_FPS is only exported" in ignored_key.message
+    assert "on a shared node" in shared_node.message
+    assert (ignored_key.affects_scores, shared_node.affects_scores) == (True, False)
+
+
+def test_what_submit_or_shell_would_ignore_is_refused(site):
+    assert "a shell has one node" in site.avlm("shell", "--dry-run", expect=2, num_nodes="2").stderr
+    site.launch["LOG_DIR"] = "logs"
+    for command in ("submit", "shell"):
+        assert "did you mean LOGS_DIR?" in site.avlm(command, "--dry-run", expect=2).stderr
+
+
 def test_rows_that_will_fail_are_a_warning_now(site):
-    write_rows(site.folder / "rows.jsonl", [hf_row("clip.mp4", "Who?"), hf_row("absent.mp4", "Who?"), {"id": 3}])
+    (site.folder / "empty.mp4").touch()
+    failing = [hf_row("empty.mp4", "Who?"), hf_row("absent.mp4", "Who?"), {"id": 3}]
+    write_rows(site.data, failing)
+    assert "every row would fail" in site.avlm("submit", "--dry-run", expect=2).stderr
+    write_rows(site.data, [*failing, hf_row("clip.mp4", "Who?")])
     message = site.avlm("submit", "--dry-run").stderr
     assert "3 rows will fail" in message
     assert "1 row: the file is empty" in message
@@ -121,7 +145,7 @@ def test_a_job_that_is_starting_is_not_mistaken_for_the_finished_run_before_it(s
     site.put_on_path("squeue", "echo '41|RUNNING|None|n1|3:00|mine'")
     assert site.status()["state"] == "starting"
     site.put_on_path("squeue", "echo '41|RUNNING|None|n1|3:00|a later job with the same id'")
-    assert site.status()["state"] == "finished"
+    assert site.status()["state"] == "not started"
 
 
 def test_a_killed_rank_does_not_look_alive_once_its_job_has_ended(site):

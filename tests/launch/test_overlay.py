@@ -91,6 +91,10 @@ def test_wheels_for_another_python_are_refused_with_the_mend(image, tmp_path):
     assert f"set CONTAINER_PYTHON_VERSION={VERSION}" in refused.stderr
 
 
+def test_an_overlay_that_was_deleted_with_its_wheels_is_refused_with_the_mend(image, tmp_path):
+    assert "are gone; submit again" in finish(start_node(image, plan(tmp_path), tmp_path), expect=2).stderr
+
+
 def test_a_failed_download_leaves_nothing_that_looks_complete(index, tmp_path):
     overlay = plan(tmp_path, requirements=["numpy", "peft"])
     with pytest.raises(RefusedError, match="peft"):

@@ -1,8 +1,16 @@
+import os
+import resource
 import subprocess
 import sys
+import tempfile
 
-from avlm.launch.torchrun import SETTINGS_FILE
+import psutil
+import pytest
+
+from avlm.errors import RunError
+from avlm.launch.torchrun import SETTINGS_FILE, run_ranks
 from tests.launch.site import CHECKOUT
+from tests.slurm.cluster import wait_until
 from tests.support.inputs import make_settings
 
 TERMINATED_TWICE = """
@@ -47,3 +55,88 @@ except KeyboardInterrupt:
 def test_a_signal_that_lands_in_a_finaliser_is_not_lost():
     process = subprocess.run([sys.executable, "-c", INTERRUPTED_IN_A_FINALISER], cwd=CHECKOUT, capture_output=True)
     assert (process.stdout, process.stderr) == (b"interrupted\n", b"")
+
+
+# Holds a child at the import of one module, until a file `go` appears beside this one.
+SLOW_IMPORT = """
+import os, pathlib, sys, time
+here = pathlib.Path(__file__).parent
+
+def hold(event, arguments):
+    if event == "import" and arguments[0] == os.environ["HELD_AT"]:
+        (here / f"{os.getpid()}.held").touch()
+        while not (here / "go").exists():
+            time.sleep(0.05)
+
+if "-m" in sys.orig_argv:
+    sys.addaudithook(hold)
+"""
+START_RANKS = """
+from avlm.config.settings import Settings
+from avlm.launch.torchrun import run_ranks
+run_ranks(Settings(model_path="a/b", data_path="rows.jsonl", video_root=".", base_output_dir="."), 2)
+"""
+START_A_WORKER_THAT_WILL_HANG = """
+import signal
+from avlm.media import pool, wire
+worker = pool._Worker()
+wire.send(worker.connection, (eval, "__import__('signal').pause()", {}))
+print(flush=True)
+signal.pause()
+"""
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.fixture
+def orphans(tmp_path):
+    """Runs a program, kills it while its children import a module, and returns those."""
+    children = []
+
+    def orphans(program, held_at, count, reports_ready=False):
+        (tmp_path / "sitecustomize.py").write_text(SLOW_IMPORT)
+        variables = os.environ | {"PYTHONPATH": f"{tmp_path}:{CHECKOUT}", "HELD_AT": held_at, "TMPDIR": str(tmp_path)}
+        with subprocess.Popen([sys.executable, "-c", program], env=variables, stdout=subprocess.PIPE) as parent:
+            try:
+                if reports_ready:
+                    parent.stdout.readline()
+                wait_until(lambda: len(list(tmp_path.glob("*.held"))) == count or parent.poll() is not None)
+                children.extend(psutil.Process(int(path.stem)) for path in tmp_path.glob("*.held"))
+            finally:
+                parent.kill()
+        assert len(children) == count
+        return children
+
+    yield orphans
+    for child in filter(is_alive, children):
+        child.kill()
+
+
+def test_ranks_end_with_a_launcher_that_is_killed_while_they_import(orphans):
+    ranks = orphans(START_RANKS, held_at="torch", count=2)
+    wait_until(lambda: not any(map(is_alive, ranks)))
+
+
+def test_a_decode_worker_ends_if_its_rank_was_killed_before_it_could_ask_to_die_with_it(orphans, tmp_path):
+    (worker,) = orphans(START_A_WORKER_THAT_WILL_HANG, held_at="avlm.errors", count=1, reports_ready=True)
+    (tmp_path / "go").touch()
+    wait_until(lambda: not is_alive(worker))
+
+
+def test_a_full_tmpdir_is_named(tmp_path, monkeypatch):
+    import torch.distributed.run  # noqa: F401 (it may write its bytecode, which needs room)
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(RunError, match=f"can't write to {tmp_path}: File too large; .* TMPDIR"):
+            run_ranks(make_settings(), 2)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())

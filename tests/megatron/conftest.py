@@ -39,6 +39,7 @@ def new_run(tiny, rows, tmp_path):
             "device": "cpu",
             "dtype": "float32",
             "decode_workers": 1,
+            "vision_projector_activation": "relu2",  # files from Bridge 0.5 don't say
         }
         values |= {"adapter_path": tiny / "megatron" / adapter} if adapter else {}
         return Run(tmp_path / name, values | changes)

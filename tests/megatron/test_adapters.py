@@ -34,7 +34,7 @@ def train(new_run, tiny, tmp_path):
         logits = on_ranks(
             split.size, "writing.write_adapter", base, adapter, file_format, options, split, prompt, STEPS
         )
-        return partial(new_run, adapter=adapter, data_path=data), torch.from_numpy(logits)
+        return partial(new_run, adapter=adapter, data_path=data, text_only=True), torch.from_numpy(logits)
 
     return train
 

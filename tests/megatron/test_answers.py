@@ -1,8 +1,11 @@
 """Megatron's cached logits against the fast engine's, at every step."""
 
+import shutil
+
 import pytest
 
-from tests.megatron.conftest import BASE
+from tests.checkpoints.test_megatron import edit_run_config
+from tests.megatron.conftest import BASE, ITERATION
 from tests.megatron.runs import EP, ETP, TOLERANCE, TP, largest_gap
 
 SPREAD = {"fsdp_sharding_strategy": "optim_grads_params"}
@@ -53,6 +56,24 @@ def test_settings_that_change_answers_are_followed(new_run):
     changes = {"vision_projector_activation": "relu", "repetition_penalty": 1.7, "no_repeat_ngram_size": 1}
     fast = new_run("fast", **changes).on_the_fast_engine()
     assert largest_gap(new_run("megatron", **changes).on_megatron(), fast) < TOLERANCE
+
+
+def test_the_audio_towers_scale_is_followed(new_run):
+    values = {"audio_scale_input": True, "max_inference_samples": 1}
+    run, fast = new_run("megatron", **values).on_megatron(), new_run("fast", **values).on_the_fast_engine()
+    assert largest_gap(run, fast) < TOLERANCE
+    unscaled = new_run("unscaled", max_inference_samples=1).on_the_fast_engine()
+    assert (run.logits(run.records[0])[0] - unscaled.logits(unscaled.records[0])[0]).abs().max() > 10 * TOLERANCE
+
+
+def test_positions_that_training_stretched_are_stretched_on_both_engines(new_run, tiny, tmp_path):
+    name = "b08_dist_loraall_tp2ep2etp1"
+    adapter = shutil.copytree(tiny / "megatron" / name / ITERATION, tmp_path / "adapter")
+    edit_run_config(adapter, "model", radio_interpolate_only_cpe=True)
+    run = new_run("megatron", adapter=adapter).on_megatron()
+    assert largest_gap(run, new_run("fast", adapter=adapter).on_the_fast_engine()) < TOLERANCE
+    cropped = new_run("cropped", adapter=name).on_the_fast_engine()
+    assert (run.logits(run.records[0])[0] - cropped.logits(cropped.records[0])[0]).abs().max() > 10 * TOLERANCE
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 0.2), ("float16", 0.04)])

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.launch.site import AWKWARD, CHECKOUT, finish, script
+from avlm.runs.info import Attempt, RunInfo
+from tests.launch.site import AWKWARD, finish, install_version, script
 from tests.slurm.cluster import wait_until
+from tests.support.inputs import make_settings
 
 
 @pytest.fixture
@@ -91,6 +93,27 @@ def test_a_node_that_fails_ends_the_job_at_once(site):
     assert "requeueing" not in site.log()
 
 
+def test_a_job_whose_libraries_change_in_the_queue_is_refused_and_says_so(site, cluster, tmp_path):
+    earlier = RunInfo.describe(make_settings(), 5, 1, "bfloat16", {})
+    earlier.attempts.append(Attempt(outcome="finished"))
+    site.run_dir.mkdir(parents=True)
+    earlier.write(site.run_dir)
+    del site.launch["JOB_PYTHON"]
+    site.launch["PYTHONPATH"] = f"{install_version(tmp_path / 'libraries', 'av', '18')}:${{PYTHONPATH}}"
+    waiting = site.start(sys.executable, "-m", "avlm", "submit", "--wait", partition="closed")
+    job_id = waiting.stdout.readline().split()[-1]
+    shutil.rmtree(tmp_path / "libraries")
+    install_version(tmp_path / "libraries", "av", "19")
+    cluster.run("scontrol", "update", f"JobId={job_id}", "Partition=batch")
+
+    cause = "the job's libraries have changed: av was 18 and is 19."
+    assert f"error: {cause}" in finish(waiting, expect=2).stderr
+    state, shown_cause, earlier_run, _ = site.avlm("status", site.run_dir).stdout.splitlines()
+    assert state == "state    refused"
+    assert shown_cause.startswith(f"cause    {cause}")
+    assert "an earlier run's: finished, 0 of 5 rows" in earlier_run
+
+
 def test_of_racing_accounts_only_one_runs_even_if_all_start(site, cluster):
     site.put_on_path("scancel", "exit 0")  # as if it came too late
     site.launch |= {"num_nodes": 1, "SLURM_ACCOUNT_RACE": True, "SLURM_ACCOUNTS_RACE": ["red", "green", "blue"]}
@@ -149,4 +172,4 @@ def test_pyxis_options_pass_through_srun(site, pyxis, tmp_path):
         variables = seen["variables"]
         assert variables["STUB_IMAGE"] == str(site.folder / "nemo.sqsh")
         assert variables["STUB_WORKDIR"] == str(site.folder)
-        assert set(variables["STUB_MOUNTS"].split(",")) == {f"{p}:{p}" for p in ("/srv", CHECKOUT / "avlm", tmp_path)}
+        assert set(variables["STUB_MOUNTS"].split(",")) == {f"{p}:{p}" for p in ("/srv", tmp_path)}

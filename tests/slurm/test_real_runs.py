@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from avlm.launch.slurm.snapshot import take_snapshot
 from avlm.runs.heartbeat import read_signs
 from avlm.runs.info import RunInfo
 from avlm.runs.status import read_status
@@ -47,9 +48,11 @@ def rank_on_second_node(run_dir):
     return next(process for process in processes if process.environ()["SLURMD_NODENAME"] == "n2")
 
 
-def test_two_nodes_outlast_a_taken_port_a_killed_rank_and_a_time_limit(site, cluster):
+def test_two_nodes_outlast_a_broken_checkout_a_taken_port_a_killed_rank_and_a_time_limit(site, cluster):
     (site.folder.parent / "sitecustomize.py").write_text(SLOW_DISK)
     site.launch["PYTHONPATH"] = f"{site.folder.parent}:${{PYTHONPATH}}"
+    checkout = site.folder.parent / "checkout"
+    take_snapshot(checkout)
     hold = site.folder / "4.mp4.hold"
     hold.touch()
 
@@ -66,7 +69,10 @@ def test_two_nodes_outlast_a_taken_port_a_killed_rank_and_a_time_limit(site, clu
         wait_until(is_held, site.log)
 
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        job_id = site.avlm("submit", "--score", MASTER_PORT=str(taken.getsockname()[1])).stdout.split()[-1]
+        port = str(taken.getsockname()[1])
+        job_id = site.avlm("submit", "--score", MASTER_PORT=port, PYTHONPATH=str(checkout)).stdout.split()[-1]
+        for file in checkout.rglob("*.py"):
+            file.write_text("raise SystemExit('a pull that must not reach the job')")
         site.config.write_text("an edit that must not reach the job")
         wait_for_attempt(1)
     assert "is taken" in site.log()
@@ -98,6 +104,7 @@ def test_two_nodes_outlast_a_taken_port_a_killed_rank_and_a_time_limit(site, clu
     attempts = RunInfo.read(site.run_dir).attempts
     assert [(attempt.ranks, attempt.rows_done_before) for attempt in attempts] == [(2, 0), (2, 8), (2, 8)]
     assert "Traceback" not in site.log()
+    assert "must not reach" not in site.log()
     assert site.log().count("running avlm score") == 1  # by one node, and not before the requeue
     assert json.loads((site.run_dir / "mcq/mcq_results.json").read_text())["total_mcq_questions"] == ROWS
     assert "Frames are shown for 5 of 5 clips" in (site.run_dir / "report.html").read_text()

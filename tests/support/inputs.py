@@ -7,7 +7,8 @@ import av
 import numpy as np
 
 from avlm.config.resolve import Override, resolve_settings
-from avlm.data.rows import Row, Turn
+from avlm.data.rows import Row
+from avlm.data.turns import Turn
 from avlm.demo.encoding import SAMPLING_RATE, write_video
 from avlm.media.clip import Clip
 

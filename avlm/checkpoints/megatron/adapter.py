@@ -12,7 +12,6 @@ from avlm.checkpoints.megatron.layout import ROUTED_EXPERTS, Layout, Named
 from avlm.checkpoints.megatron.names import IN_ROUTED_EXPERTS, hub_name, without_wrappers
 from avlm.checkpoints.stored import StoredTensor
 from avlm.checkpoints.weight_map import WeightMap
-from avlm.console import warn
 from avlm.errors import RefusedError, list_names
 
 _FACTOR = re.compile(r"(.+)\.adapter\.linear_(in|out)(\.weight(?:\.\w+)?)")
@@ -57,18 +56,18 @@ def read_bridge_adapter(iteration: Iteration, config: Any, weights: WeightMap) -
             f"{list_names(sorted(set(strays)))}. Was it trained on another model?"
         )
     edits.warn_if_untrained(iteration.folder)
-    _warn_of_split_expert_factors(iteration)
     return edits
 
 
-def _warn_of_split_expert_factors(iteration: Iteration) -> None:
+def why_merging_is_inexact(iteration: Iteration) -> str | None:
     etp = iteration.saved_size("expert_tensor_parallel_size")
-    if etp not in (None, 1) and any(IN_ROUTED_EXPERTS in key and ".adapter." in key for key in iteration.weights):
-        warn(
-            f"{iteration.folder} adapts the routed experts and was trained at ETP {etp}, where Bridge 0.8 multiplies "
-            "only each rank's share of the factors. The merged model may answer otherwise than the trained one; "
-            "engine megatron at that ETP computes as training did"
-        )
+    if etp in (None, 1) or not any(IN_ROUTED_EXPERTS in key and ".adapter." in key for key in iteration.weights):
+        return None
+    return (
+        f"{iteration.folder} adapts the routed experts and was trained at ETP {etp}, where Bridge 0.8 multiplies "
+        "only each rank's share of the factors, so the merged model is not the trained one. "
+        f"Run it with engine: megatron and expert_tensor_parallel_size: {etp}"
+    )
 
 
 def _read_alpha(iteration: Iteration) -> float:

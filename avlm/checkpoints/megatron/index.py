@@ -1,5 +1,6 @@
 """What one saved iteration holds, and where. Needs no torch."""
 
+import operator
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,12 +76,13 @@ def is_iteration(folder: Path) -> bool:
     return (folder / METADATA).exists() or any(folder.glob("*.distcp"))
 
 
-def read_iteration(folder: Path) -> Iteration:
-    for name in (METADATA, RUN_CONFIG):
+def read_iteration(folder: Path, has_run_config: bool = True) -> Iteration:
+    for name in (METADATA, RUN_CONFIG) if has_run_config else (METADATA,):
         if not (folder / name).is_file() or not (folder / name).stat().st_size:
             raise RefusedError(f"{folder} is half written: its {name} is missing or empty")
     try:
-        metadata = inert_pickle.loads((folder / METADATA).read_bytes()).state
+        with (folder / METADATA).open("rb") as file:
+            metadata = inert_pickle.load(file).state
         stored = {_chunk_key(index.state): _place(info.state) for index, info in metadata["storage_data"].items()}
         paths = {name: folder / name for name, _ in stored.values()}
         entries = {key: entry.state for key, entry in metadata["state_dict_metadata"].items()}
@@ -92,10 +94,12 @@ def read_iteration(folder: Path) -> Iteration:
     except RefusedError:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
-        raise RefusedError(f"{folder / METADATA} is damaged or half written: {error!r}") from None
+        raise RefusedError(f"{folder / METADATA} is damaged or half written: {error!r:.200}") from None
     _require_whole_files(folder, list(stored.values()))
     has_optimizer_state = any(_OPTIMIZER.match(key) for key in entries)
-    return Iteration(folder, weights, _read_run_config(folder / RUN_CONFIG), has_optimizer_state)
+    return Iteration(
+        folder, weights, _read_run_config(folder / RUN_CONFIG) if has_run_config else {}, has_optimizer_state
+    )
 
 
 def _chunk_key(index: dict[str, Any]) -> tuple[str, tuple[int, ...]]:
@@ -109,11 +113,16 @@ def _place(info: dict[str, Any]) -> tuple[str, range]:
 def _entry(key: str, entry: dict[str, Any], stored: dict[Any, tuple[str, range]], paths: dict[str, Path]) -> Entry:
     chunks = []
     for chunk in entry["chunks"]:
-        offsets, shape = tuple(chunk.state["offsets"]), tuple(chunk.state["sizes"])
+        offsets, shape = _integers(chunk.state["offsets"]), _integers(chunk.state["sizes"])
         if all(shape) and (key, offsets) in stored:  # a chunk with no bytes leaves a gap, which is refused later
             name, span = stored[key, offsets]
             chunks.append(Chunk(offsets, shape, paths[name], span))
-    return Entry(tuple(entry["size"]), entry["properties"].state[0].__name__, chunks)
+    return Entry(_integers(entry["size"]), entry["properties"].state[0].__name__, chunks)
+
+
+def _integers(values: Any) -> tuple[int, ...]:
+    """Sizes get multiplied, and a string or a list among them would be repeated that many times."""
+    return tuple(map(operator.index, values))
 
 
 def _require_whole_files(folder: Path, places: list[tuple[str, range]]) -> None:

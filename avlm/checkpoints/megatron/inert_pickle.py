@@ -3,7 +3,9 @@
 import io
 import pickle
 from functools import cache
-from typing import Any
+from typing import Any, BinaryIO
+
+MAX_VALUE_BYTES = 64 << 20  # of one string, or one of the frames that a pickle is written in
 
 
 class Record:
@@ -35,7 +37,27 @@ def _record_class(name: str) -> type[Record]:
     return type(name, (Record,), {})
 
 
-class _Unpickler(pickle.Unpickler):
+class _BoundedFile:
+    """A file that sets no memory aside for a length that damage made up."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def read(self, size: int) -> bytes:
+        if size > MAX_VALUE_BYTES:
+            raise pickle.UnpicklingError(f"it claims a value of {size:,} bytes")
+        return self._file.read(size)
+
+    def readline(self) -> bytes:
+        return self._file.readline(MAX_VALUE_BYTES)
+
+
+class _Unpickler(pickle._Unpickler):
+    """The one in Python. The one in C sizes its memo by the largest index that it meets, which may be billions."""
+
+    # A bytearray would be allocated before it is read, so it is read as bytes, which are stored alike.
+    dispatch = pickle._Unpickler.dispatch | {pickle.BYTEARRAY8[0]: pickle._Unpickler.dispatch[pickle.BINBYTES8[0]]}
+
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("torch", "Size"):
             return tuple
@@ -45,5 +67,9 @@ class _Unpickler(pickle.Unpickler):
         return reference
 
 
+def load(file: BinaryIO) -> Any:
+    return _Unpickler(_BoundedFile(file)).load()
+
+
 def loads(data: bytes) -> Any:
-    return _Unpickler(io.BytesIO(data)).load()
+    return load(io.BytesIO(data))

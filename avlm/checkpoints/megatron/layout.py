@@ -10,7 +10,6 @@ from avlm.checkpoints.megatron.chunks import open_chunks
 from avlm.checkpoints.megatron.index import RUN_CONFIG, Iteration
 from avlm.checkpoints.megatron.names import hub_name, without_wrappers
 from avlm.checkpoints.stored import StoredTensor, concatenate
-from avlm.console import warn
 from avlm.errors import RefusedError
 
 Named = tuple[str, StoredTensor]
@@ -161,8 +160,6 @@ class Layout:
                 f"{path} has temporal_patch_dim {saved['temporal_patch_dim']}, but the model has temporal size "
                 f"{temporal_size}; {mend}"
             )
-        if saved.get("radio_interpolate_only_cpe"):
-            warn(f"{path} sets radio_interpolate_only_cpe, but frames get their positions as if it were false")
 
 
 def _group_limit(groups: int, chosen: int | None) -> tuple[int, int] | None:

@@ -2,18 +2,17 @@
 
 import asyncio
 import contextlib
-import json
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 import openai
 
 from avlm.errors import RefusedError
+from avlm.evals.judge.completion import read_completion
 from avlm.evals.judge.config import KEY_VARIABLE, JudgeConfig
-from avlm.evals.judge.verdict import Cause, Failure, Verdict, read_verdict
+from avlm.evals.judge.verdict import Cause, Failure, Verdict
 
 MAX_UNREADABLE_REPLIES = 3  # each is paid for, and at temperature 0 the next is seldom better
 MAX_BACKOFF_SECONDS = 30
@@ -28,11 +27,22 @@ class OutageError(Exception):
         self.failure, self.wait, self.is_throttled = Failure(cause, message), wait, is_throttled
 
 
+class NoQuotaError(Exception):
+    """The account can't pay for more requests, which no wait will mend."""
+
+
 class Endpoint:
+    """The client, with the pace that all of its requests share."""
+
     def __init__(self, config: JudgeConfig, key: str) -> None:
-        self.config, self._key = config, key
+        self.config, address = config, config.address
+        self._url = address.shown
+        names = dict.fromkeys(address.secrets, "...") | {key: f"${KEY_VARIABLE}"}
+        self._secrets = {secret: name for secret, name in names.items() if len(secret) > _PLACEHOLDER_KEY_LENGTH}
         # The client's own retries would hold back one request, where a rate limit is on all of them.
-        self._client = openai.AsyncOpenAI(base_url=config.base_url, api_key=key, max_retries=0, timeout=None)
+        self._client = openai.AsyncOpenAI(
+            base_url=address.base, default_query=address.query, api_key=key, max_retries=0, timeout=None
+        )
         self._turns = asyncio.Lock()
         self._next_start = 0.0
 
@@ -48,7 +58,7 @@ class Endpoint:
             started, outage = time.monotonic(), None
             try:
                 result = await self._ask(request, seconds_left)
-                if isinstance(result, Verdict) or result.cause == Cause.ENDPOINT:
+                if isinstance(result, Verdict) or result.cause in (Cause.ENDPOINT, Cause.REFUSED):
                     return result
                 unreadable += 1
             except OutageError as error:
@@ -87,47 +97,39 @@ class Endpoint:
             return self._rejection(error)
         except openai.APIError as error:
             reason = self._brief(str(error.__cause__ or "") or str(error))
-            raise OutageError(Cause.ENDPOINT, f"can't reach {self.config.base_url}: {reason}") from None
+            raise OutageError(Cause.ENDPOINT, f"can't reach {self._url}: {reason}") from None
         try:
-            choice = json.loads(response.text)["choices"][0]
-            result = read_verdict(self._without_key(_text_of(choice["message"].get("content"))))
+            return read_completion(response.text, self.config.token_limit_key, self._without_secrets)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise OutageError(Cause.ENDPOINT, f"not a chat completion: {self._brief(response.text)}") from None
-        if isinstance(result, Failure) and choice.get("finish_reason") == "length":
-            return replace(result, message=f"{result.message}: it was cut off, so raise max_tokens")
-        return result
 
     def _rejection(self, error: openai.APIStatusError) -> Failure:
         """Returns only if the fault may lie with this one request."""
         status = error.status_code
         detail = error.body.get("message") if isinstance(error.body, dict) else None
         message = f"HTTP {status}: {self._brief(str(detail or error.body or ''))}"
+        if status == 402 or (status == 429 and "insufficient_quota" in error.response.text):
+            raise NoQuotaError(f"the account at {self._url} has insufficient quota ({message})") from None
+        if error.code == "content_filter":
+            return Failure(Cause.REFUSED, f"the endpoint's content filter refused the request ({message})")
         if status == 401:
-            raise RefusedError(f"{self.config.base_url} refused {KEY_VARIABLE} ({message})") from None
+            raise RefusedError(f"{self._url} refused {KEY_VARIABLE} ({message})") from None
         if status == 404:
-            raise RefusedError(
-                f"check base_url {self.config.base_url} and model {self.config.model} ({message})"
-            ) from None
+            raise RefusedError(f"check base_url {self._url} and model {self.config.model} ({message})") from None
         if status == 429 or status >= 500 or status in _WORTH_RETRYING:
             wait = _retry_after(error.response.headers)
             asked = f" (it asks for a wait of {wait:.3g} s)" if wait else ""
             raise OutageError(Cause.ENDPOINT, message + asked, wait, is_throttled=status == 429) from None
         return Failure(Cause.ENDPOINT, message)
 
-    def _without_key(self, text: str) -> str:
-        """Servers quote a key that they refuse."""
-        secret = self._key if len(self._key) > _PLACEHOLDER_KEY_LENGTH else f"${KEY_VARIABLE}"
-        return text.replace(secret, f"${KEY_VARIABLE}")
+    def _without_secrets(self, text: str) -> str:
+        """Servers quote a key or a URL that they refuse."""
+        for secret, name in self._secrets.items():
+            text = text.replace(secret, name)
+        return text
 
     def _brief(self, text: str) -> str:
-        return " ".join(self._without_key(text).split())[:300]
-
-
-def _text_of(content: Any) -> Any:
-    """Some servers send a list of parts, with the thinking in one of its own."""
-    if isinstance(content, list):
-        return "".join(part["text"] for part in content if part["type"] == "text")
-    return content or ""
+        return " ".join(self._without_secrets(text).split())[:300]
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:

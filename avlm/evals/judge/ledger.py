@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from avlm.evals.judge.verdict import Verdict, read_verdict
+from avlm.evals.judge.verdict import Verdict, looks_cut_off, read_verdict
 from avlm.evals.outputs import about_to_write
 
 LEDGER = "llm_judge/verdicts.jsonl"
@@ -17,6 +17,8 @@ def request_key(base_url: str, request: dict[str, Any]) -> str:
 
 
 class Ledger:
+    """The saved replies of a folder, and of the runs that it held before."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / LEDGER
         self._replies: dict[str, str] = {}
@@ -26,17 +28,19 @@ class Ledger:
             for line in path.read_bytes().splitlines():
                 with contextlib.suppress(ValueError, LookupError, TypeError):  # torn by a crash
                     entry = json.loads(line)
-                    self._replies[entry["request"]] = str(entry["reply"])
+                    reply = str(entry["reply"])
+                    if "finished" in entry or not looks_cut_off(reply):  # older entries may have been cut off
+                        self._replies[entry["request"]] = reply
 
     def get(self, key: str) -> Verdict | None:
         verdict = read_verdict(self._replies.get(key, ""))
         return verdict if isinstance(verdict, Verdict) else None
 
     def save(self, key: str, verdict: Verdict) -> None:
-        self._append(json.dumps({"request": key, "reply": verdict.reply}).encode() + b"\n")
+        self._append(json.dumps({"request": key, "reply": verdict.reply, "finished": True}).encode() + b"\n")
 
     def _append(self, line: bytes) -> None:
         with about_to_write(self._path), self._path.open("a+b") as file:
             file.seek(max(0, file.tell() - 1))
             is_torn = file.read(1) not in (b"", b"\n")
-            file.write(b"\n" * is_torn + line)
+            file.write(b"\n" + line if is_torn else line)

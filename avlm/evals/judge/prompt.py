@@ -19,6 +19,8 @@ _DATA_IS_DATA = (
 
 
 class Prompt:
+    """The rubric and guidance of a config, and the requests made of them."""
+
     def __init__(self, config: JudgeConfig) -> None:
         self._config = config
         with open_text(config.prompt_file or _BUILT_IN) as file:
@@ -55,9 +57,10 @@ class Prompt:
             {"role": "user", "content": _paragraphs(user, self._guidance)},
         ]
 
-        request = {"model": config.model, "messages": messages, "temperature": config.temperature}
-        limit = "max_completion_tokens" if config.max_completion_tokens else "max_tokens"
-        request[limit] = config.max_completion_tokens or config.max_tokens
+        request: dict[str, Any] = {"model": config.model, "messages": messages}
+        for key in ("temperature", "reasoning_effort", config.token_limit_key):
+            if (value := getattr(config, key)) is not None:
+                request[key] = value
         if config.structured_output:
             schema = {"name": "verdict", "strict": True, "schema": REPLY_SCHEMA}
             request["response_format"] = {"type": "json_schema", "json_schema": schema}

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from avlm.errors import list_names
 from avlm.evals.comparison import Scored
 from avlm.evals.intervals import Estimate, estimate_mean
 from avlm.evals.judge.config import JudgeConfig
 from avlm.evals.judge.prompt import Prompt
-from avlm.evals.judge.verdict import HIGHEST, LOWEST, Cause, Failure, Judged, Verdict
+from avlm.evals.judge.verdict import HIGHEST, LOWEST, Cause, Failure, Judged, Verdict, failure_without_asking
 from avlm.evals.predictions import Predictions, split_by
 from avlm.runs.info import now
 
@@ -17,9 +18,9 @@ DETAILS = "llm_judge/llm_judge_predictions.json"
 SUMMARY = "llm_judge/llm_judge_results.json"
 BANDS = {"excellent_9_10": (9, 10), "good_8": (8, 8), "fair_7": (7, 7), "poor_6": (6, 6), "very_poor_1_5": (1, 5)}
 _RECORDED_SETTINGS = {
-    "base_url", "max_workers", "metadata_mode", "metadata_max_chars", "metadata_compact", "api_rate_limit",
+    "max_workers", "metadata_mode", "metadata_max_chars", "metadata_compact", "api_rate_limit",
     "max_retries", "retry_delay", "stats_only", "drop_failed", "max_llm_judge_samples", "temperature",
-    "structured_output",
+    "reasoning_effort", "structured_output",
 }  # fmt: skip
 
 
@@ -29,11 +30,26 @@ def summarise(judged: Sequence[Judged]) -> dict[str, Any]:
 
 def scores_with_unanswered(judged: Sequence[Judged]) -> list[Scored]:
     """Giving no answer earns the lowest score. A row that the judge failed on says nothing about the model."""
+    causes = {result.cause if isinstance(result, Failure) else None for _, result in judged}
+    if None not in causes and causes - {Cause.NO_ANSWER, Cause.NO_TRUTH}:
+        return []  # the judge failed on every answer, and the unanswered rows alone would make the mean 1
     return [
         Scored(row, result.score if isinstance(result, Verdict) else LOWEST)
         for row, result in judged
         if isinstance(result, Verdict) or result.cause == Cause.NO_ANSWER
     ]
+
+
+def judging_caveats(judged: Sequence[Judged], open_ended: int) -> list[str]:
+    """Which of the run's `open_ended` rows the scores leave out."""
+    caveats = []
+    if len(judged) < open_ended:
+        caveats.append(f"only a sample was judged: the first {len(judged):,} of {open_ended:,} open-ended rows")
+    if labels := [row.label for row, _ in judged if not row.truth]:
+        caveats.append(f"{len(labels):,} open-ended rows have no ground_truth, and are left out: {list_names(labels)}")
+    if failed := sum(isinstance(result, Failure) and not failure_without_asking(row) for row, result in judged):
+        caveats.append(f"the judge failed on {failed:,} of {len(judged):,} rows, which its scores leave out")
+    return caveats
 
 
 def detail(predictions: Predictions, judged: list[Judged], config: JudgeConfig, prompt: Prompt) -> dict[str, Any]:
@@ -60,6 +76,8 @@ def detail(predictions: Predictions, judged: list[Judged], config: JudgeConfig, 
         "metadata": {
             "inference_dir": str(predictions.folder.absolute()),
             "model_used": config.model,
+            "base_url": config.address.shown,
+            "cut_off_replies_fail": True,
             "processing_timestamp": now().isoformat(),
             **config.model_dump(include=_RECORDED_SETTINGS),
             "dropped_failed_count": len(judged) - len(listed),
@@ -71,14 +89,16 @@ def detail(predictions: Predictions, judged: list[Judged], config: JudgeConfig, 
 
 def _tally(judged: Sequence[Judged]) -> dict[str, Any]:
     scored = [Scored(row, result.score) for row, result in judged if isinstance(result, Verdict)]
-    with_unanswered = scores_with_unanswered(judged)
     scores = [item.value for item in scored]
-    mean, harsh_mean = _estimate(scored), _estimate(with_unanswered)
+    mean, harsh_mean = _estimate(scored), _estimate(scores_with_unanswered(judged))
     return {
         "total_judged": len(judged),
         "num_success": len(scores),
         "num_failed": len(judged) - len(scores),
-        "mean_score": mean.mean,
+        "num_unanswered": sum(isinstance(result, Failure) and result.cause == Cause.NO_ANSWER for _, result in judged),
+        "mean_score_with_unanswered": harsh_mean.mean,
+        "ci95_with_unanswered": harsh_mean.interval,
+        "mean_score": mean.mean or 0.0,  # this and the next three are 0 for no verdicts, as the earlier tool's are
         "median_score": statistics.median(scores or [0]),
         "min_score": min(scores, default=0),
         "max_score": max(scores, default=0),
@@ -86,9 +106,6 @@ def _tally(judged: Sequence[Judged]) -> dict[str, Any]:
             band: sum(low <= score <= high for score in scores) for band, (low, high) in BANDS.items()
         },
         "ci95": mean.interval,
-        "num_unanswered": len(with_unanswered) - len(scored),
-        "mean_score_with_unanswered": harsh_mean.mean,
-        "ci95_with_unanswered": harsh_mean.interval,
     }
 
 

@@ -5,22 +5,25 @@ from pathlib import Path
 from typing import Any
 
 from avlm.console import say, warn
+from avlm.data.evaluation_type import OPEN_ENDED
 from avlm.errors import StoppedError
 from avlm.evals import figures
+from avlm.evals.caveats import caveats_of
 from avlm.evals.judge.config import JudgeConfig
 from avlm.evals.judge.ledger import Ledger, request_key
 from avlm.evals.judge.prompt import Prompt
-from avlm.evals.judge.results import DETAILS, SUMMARY, detail, summarise
+from avlm.evals.judge.results import DETAILS, SUMMARY, detail, judging_caveats, summarise
 from avlm.evals.judge.saved import is_ours
 from avlm.evals.judge.session import Session
 from avlm.evals.judge.verdict import Cause, Failure, Judged, failure_without_asking
-from avlm.evals.outputs import write_json
-from avlm.evals.predictions import OPEN_ENDED, Predictions
+from avlm.evals.outputs import about_to_write, write_json
+from avlm.evals.predictions import Predictions
 from avlm.evals.tables import print_table
 from avlm.runs.folder import set_aside
 
 _NOT_ASKED = Failure(Cause.ENDPOINT, "not asked, because the judge stopped early")
 _GOES_ON = "The verdicts so far are saved, and the same command asks only for the rest."
+_HEADINGS = ("open-ended", "rows", "mean", "95% interval", "unanswered (as 1)", "mean of the rest", "not judged")
 _CAUSES_SHOWN = 5
 
 
@@ -33,7 +36,7 @@ def judge_folder(folder: Path, config: JudgeConfig, api_key: str) -> int:
     keys = {place: request_key(config.base_url, request) for place, request in requests.items()}
     session = Session({keys[place]: request for place, request in requests.items()}, Ledger(folder))
     say(
-        f"{config.model} at {config.base_url} judges {len(rows):,} of {len(open_ended):,} open-ended rows: "
+        f"{config.model} at {config.address.shown} judges {len(rows):,} of {len(open_ended):,} open-ended rows: "
         f"{len(set(keys.values())) - session.reused:,} verdicts to ask for, {session.reused:,} saved earlier"
     )
     try:
@@ -55,36 +58,42 @@ def judge_folder(folder: Path, config: JudgeConfig, api_key: str) -> int:
     return failures.total()
 
 
-def _keep_the_earlier_tools_verdicts(folder: Path) -> None:
-    """They were paid for, and no ledger has them."""
-    if (folder / DETAILS).exists() and not is_ours(folder / DETAILS):
-        say(f"earlier verdicts were moved to {set_aside(folder, sorted(folder.glob('llm_judge/llm_judge_*')))}")
-
-
 def _publish(predictions: Predictions, judged: list[Judged], config: JudgeConfig, prompt: Prompt) -> None:
+    folder, open_ended = predictions.folder, len(predictions.of_kind(OPEN_ENDED))
     details, summary = detail(predictions, judged, config, prompt), summarise(judged)
+    caveats = [*caveats_of(predictions), *judging_caveats(judged, open_ended)]
     about = {key: details["metadata"][key] for key in ("model_used", "max_llm_judge_samples", "prompt", "predictions")}
-    _keep_the_earlier_tools_verdicts(predictions.folder)
-    paths = [write_json(predictions, DETAILS, details), write_json(predictions, SUMMARY, summary | about)]
+    moved_to = _keep_the_earlier_tools_verdicts(folder)
+    details_path = write_json(predictions, DETAILS, details)
+    summary_path = write_json(predictions, SUMMARY, summary | about | {"warnings": caveats})
+
+    if moved_to:
+        say(f"earlier verdicts were moved to {moved_to}")
     if judged:
+        whole = figures.scope(predictions.provenance(), is_limited=len(judged) < open_ended)
         classes = [_line(f"  {name}", tally) for name, tally in summary["per_class"].items()]
-        print_table(
-            ["open-ended", "rows", "mean", "95% interval", "unanswered", "mean with those as 1", "not judged"],
-            [[_line("all (partial)" if predictions.is_partial else "all", summary)], [["class"], *classes]],
-        )
-    for caveat in predictions.caveats():
+        print_table(_HEADINGS, [[_line(whole, summary)], [["class"], *classes]])
+    for caveat in caveats:
         warn(caveat)
-    say(f"verdicts: {paths[0]}\nscores: {paths[1]}")
+    say(f"verdicts: {details_path}\nscores: {summary_path}")
+
+
+def _keep_the_earlier_tools_verdicts(folder: Path) -> Path | None:
+    """They were paid for, and no ledger has them. Returns where they went, if there were any."""
+    if not (folder / DETAILS).exists() or is_ours(folder / DETAILS):
+        return None
+    with about_to_write(folder / "previous"):
+        return set_aside(folder, sorted(folder.glob("llm_judge/llm_judge_*")))
 
 
 def _line(name: str, tally: dict[str, Any]) -> list[str]:
-    scored, unanswered = tally["num_success"], tally["num_unanswered"]
+    unanswered = tally["num_unanswered"]
     return [
         name,
         f"{tally['total_judged']:,}",
-        figures.score(tally["mean_score"]) if scored else figures.ABSENT,
-        figures.span(tally["ci95"], figures.score),
+        figures.score(tally["mean_score_with_unanswered"]),
+        figures.span(tally["ci95_with_unanswered"], figures.score),
         f"{unanswered:,}",
-        figures.score(tally["mean_score_with_unanswered"]) if scored + unanswered else figures.ABSENT,
+        figures.score(tally["mean_score"] if tally["num_success"] else None),
         f"{tally['num_failed'] - unanswered:,}",
     ]

@@ -6,15 +6,26 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from avlm.evals.judge.results import DETAILS
-from avlm.evals.judge.verdict import HIGHEST, LOWEST, Cause, Failure, Judged, Verdict, failure_without_asking
+from avlm.data.evaluation_type import OPEN_ENDED
+from avlm.evals.judge.results import DETAILS, judging_caveats
+from avlm.evals.judge.verdict import (
+    HIGHEST,
+    LOWEST,
+    Cause,
+    Failure,
+    Judged,
+    Verdict,
+    failure_without_asking,
+    looks_cut_off,
+)
 from avlm.evals.outputs import json_path
-from avlm.evals.predictions import OPEN_ENDED, Prediction, Predictions
+from avlm.evals.predictions import Prediction, Predictions
 
 
 class _Statistics(BaseModel):
     total_entries: int
     mean_score: float
+    mean_score_with_unanswered: float | None = None
 
 
 class _Prompt(BaseModel):
@@ -25,6 +36,8 @@ class _Prompt(BaseModel):
 class _Metadata(BaseModel):
     model_used: str = "unknown"
     metadata_mode: str = "unknown"
+    reasoning_effort: str | None = None
+    cut_off_replies_fail: bool = False
     prompt: _Prompt | None = None
     predictions: dict[str, Any] = {}
 
@@ -37,9 +50,12 @@ class _File(BaseModel):
 
 @dataclass
 class SavedVerdicts:
+    """The verdicts that a folder holds on its present predictions."""
+
     judged: list[Judged] = field(default_factory=list)
     judge: str | None = None  # in words; scores are comparable only if it is equal
     caveats: list[str] = field(default_factory=list)
+    is_limited: bool = False  # by max_llm_judge_samples
 
 
 def is_ours(path: Path) -> bool:
@@ -61,31 +77,26 @@ def read_saved(predictions: Predictions) -> SavedVerdicts:
     names = _telling_keys(file.results, rows)
     entries = {tuple(str(entry[name]) for name in names): entry for entry in file.results if "score" in entry}
     if not entries or not names:
-        mean = f" Its mean score is {file.statistics.mean_score:.2f}" * is_current
-        return SavedVerdicts(caveats=[f"{path.name} has no scores that can be matched to rows.{mean}".rstrip(".")])
+        caveat = f"{path.name} has no scores that can be matched to rows"
+        if is_current and (mean := file.statistics.mean_score_with_unanswered):
+            caveat += f". Its mean score, with unanswered rows as 1, is {mean:.2f}"
+        return SavedVerdicts(caveats=[caveat])
 
-    saved, stale = SavedVerdicts(judge=_describe(file.metadata)), 0
+    saved = SavedVerdicts(judge=_describe(file.metadata), is_limited=file.statistics.total_entries < len(rows))
+    stale = 0
     for row in rows[: file.statistics.total_entries]:
         entry = entries.get(_key(row, names), {})
         if failure := failure_without_asking(row):
             saved.judged.append(Judged(row, failure))
         elif is_current or not entry or _is_about(entry, row):
-            saved.judged.append(Judged(row, _result(entry)))
+            saved.judged.append(Judged(row, _result(entry, file.metadata)))
         else:
             stale += 1
     if stale:
         saved.caveats.append(
             f"{stale:,} verdicts are left out, as they may be on earlier answers; run `avlm judge` again"
         )
-    unjudged = sum(isinstance(result, Failure) and not failure_without_asking(row) for row, result in saved.judged)
-    if unjudged:
-        saved.caveats.append(
-            f"the judge failed on {unjudged:,} of {len(saved.judged):,} rows, which its scores leave out"
-        )
-    if file.statistics.total_entries < len(rows):
-        saved.caveats.append(
-            f"only the first {file.statistics.total_entries:,} of {len(rows):,} open-ended rows were judged"
-        )
+    saved.caveats += judging_caveats(saved.judged, len(rows) - stale)
     return saved
 
 
@@ -105,7 +116,8 @@ def _key(row: Prediction, names: tuple[str, ...]) -> tuple[str, ...]:
 def _describe(metadata: _Metadata) -> str:
     prompt = metadata.prompt
     words = f"prompt {prompt.sha256[:8]} ({prompt.source})" if prompt else "the earlier tool's prompt"
-    return f"{metadata.model_used}, {words}, metadata_mode {metadata.metadata_mode}"
+    effort = f" at reasoning_effort {metadata.reasoning_effort}" if metadata.reasoning_effort else ""
+    return f"{metadata.model_used}{effort}, {words}, metadata_mode {metadata.metadata_mode}"
 
 
 def _is_about(entry: dict[str, Any], row: Prediction) -> bool:
@@ -113,8 +125,10 @@ def _is_about(entry: dict[str, Any], row: Prediction) -> bool:
     return texts == (row.answer, row.truth) and entry.get("id", row.id) == row.id
 
 
-def _result(entry: dict[str, Any]) -> Verdict | Failure:
+def _result(entry: dict[str, Any], metadata: _Metadata) -> Verdict | Failure:
     score = entry.get("score")
     if entry.get("error") or not isinstance(score, int | float) or not LOWEST <= score <= HIGHEST:
         return Failure(Cause.ENDPOINT, str(entry.get("error") or "the file has no verdict for this row"))
+    if not metadata.cut_off_replies_fail and looks_cut_off(str(entry.get("raw_response_text"))):
+        return Failure(Cause.UNREADABLE_REPLY, "the judge's reply looks cut off; run `avlm judge` again")
     return Verdict(round(score), str(entry.get("reasoning") or ""), [], [], "", "")

@@ -8,7 +8,7 @@ from typing import Any
 from anyio.from_thread import start_blocking_portal
 
 from avlm.evals.judge.config import JudgeConfig
-from avlm.evals.judge.endpoint import Endpoint, OutageError
+from avlm.evals.judge.endpoint import Endpoint, NoQuotaError, OutageError
 from avlm.evals.judge.ledger import Ledger
 from avlm.evals.judge.verdict import Failure, Verdict
 from avlm.progress import Progress
@@ -17,7 +17,7 @@ FAILURES_IN_A_ROW = 20  # after so many, the rest would fail too
 
 
 class Session:
-    """`requests` and `results` are by the ledger's keys."""
+    """One pass over the missing verdicts. `requests` and `results` are by the ledger's keys."""
 
     def __init__(self, requests: dict[str, dict[str, Any]], ledger: Ledger) -> None:
         self._requests, self._ledger = requests, ledger
@@ -57,6 +57,9 @@ class Session:
         while not self.stop_reason and (key := next(queue, None)):
             try:
                 result, is_outage = await endpoint.judge(self._requests[key]), False
+            except NoQuotaError as error:
+                self.stop_reason = str(error)
+                return
             except OutageError as error:
                 result, is_outage = error.failure, True
                 if error.wait >= endpoint.config.per_entry_timeout_seconds:

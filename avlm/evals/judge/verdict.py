@@ -1,6 +1,7 @@
 """What the judge is asked to reply, and how its reply is read."""
 
 import json
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -29,20 +30,26 @@ REPLY_SCHEMA = {
     "additionalProperties": False,
 }
 
+_THOUGHT_START = re.compile(r"<(?:think|thinking|thought)>|\[THINK\]")
+_THOUGHT_END = re.compile(r"</(?:think|thinking|thought)>|\[/THINK\]")
+
 
 class Cause(StrEnum):
-    """The values are the earlier tool's categories."""
+    """Why a row has no verdict. The values are the earlier tool's categories."""
 
     EMPTY_REPLY = "empty_response"
     UNREADABLE_REPLY = "parse_error"
     TIMEOUT = "timeout"
     ENDPOINT = "api_failed"
+    REFUSED = "other"
     NO_TRUTH = "missing_gt"
     NO_ANSWER = "missing_pred"
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The judge's score for one answer, with its reasons."""
+
     score: int
     reasoning: str
     strengths: list[str]
@@ -53,18 +60,22 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Failure:
+    """What stands in place of a verdict."""
+
     cause: Cause
     message: str
     reply: str = ""
 
 
 class Judged(NamedTuple):
+    """A row and what the judge made of it."""
+
     row: Prediction
     result: Verdict | Failure
 
 
 def failure_without_asking(row: Prediction) -> Failure | None:
-    if not row.truth:
+    if row.truth.lower() in ("", "nan", "null", "n/a"):  # but "None" may answer a question
         return Failure(Cause.NO_TRUTH, "the row has no ground_truth")
     if row.error:
         return Failure(Cause.NO_ANSWER, f"inference failed: {row.error}")
@@ -76,15 +87,15 @@ def failure_without_asking(row: Prediction) -> Failure | None:
 
 
 def read_verdict(reply: str) -> Verdict | Failure:
-    """A score that is missing or off the scale is never mended into one."""
-    text = reply.rpartition("</think>")[2]
-    if not text.strip():
+    """The verdict in a reply that came to its end. A score that is missing or off the scale is never mended."""
+    before, body, after = _around_the_object(reply)
+    if not (before + body + after).strip():
         return Failure(Cause.EMPTY_REPLY, "the judge's reply is empty", reply)
+    if _THOUGHT_START.search(before + after):
+        return Failure(Cause.UNREADABLE_REPLY, "the judge's reply is a thought that never ended", reply)
     try:
-        fields = json.loads(text[text.index("{") : text.rindex("}") + 1], strict=False)
+        fields = json.loads(body, strict=False)
     except (ValueError, RecursionError):
-        fields = None
-    if fields is None or text.lstrip().startswith("<think>"):
         return Failure(Cause.UNREADABLE_REPLY, "the judge's reply is not one JSON object", reply)
     if (score := _score(fields.get("score"))) is None:
         return Failure(Cause.UNREADABLE_REPLY, f"the judge's reply has no score from {LOWEST} to {HIGHEST}", reply)
@@ -92,6 +103,25 @@ def read_verdict(reply: str) -> Verdict | Failure:
     return Verdict(
         score, reasoning, _texts(fields.get("strengths")), _texts(fields.get("weaknesses")), alignment, reply
     )
+
+
+def looks_cut_off(reply: str) -> bool:
+    """Whether a reply that was saved without its finish_reason may be a draft in the midst of a thought.
+
+    Many templates open the thought in the prompt, so no tag tells. Text on both sides of the object does, and so does
+    a last sentence without an end.
+    """
+    before, _, after = _around_the_object(reply)
+    before, after = (re.sub(r"```\w*", "", text).strip() for text in (before, after))
+    is_in_a_thought = bool(before) and not _THOUGHT_END.search(reply)
+    return bool(after) and (is_in_a_thought or not after.endswith((".", "!")))
+
+
+def _around_the_object(reply: str) -> tuple[str, str, str]:
+    """What follows any thought, in three parts: the middle one is from its first `{` to its last `}`."""
+    text = _THOUGHT_END.split(reply)[-1]
+    start, end = text.find("{"), text.rfind("}") + 1
+    return (text[:start], text[start:end], text[end:]) if 0 <= start < end else (text, "", "")
 
 
 def _score(value: Any) -> int | None:

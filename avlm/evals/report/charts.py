@@ -59,8 +59,9 @@ def accuracy_charts(runs: list[Run]) -> list[Chart]:
 
 def judge_chart(summaries: list[dict[str, Any]]) -> Chart | None:
     def mark(run: int, tally: _Tally) -> Mark:
-        rows = tally["num_success"] + tally["num_unanswered"]
-        return Mark(run, tally["mean_score_with_unanswered"], tally["ci95_with_unanswered"], rows)
+        mean = tally["mean_score_with_unanswered"]
+        rows = 0 if mean is None else tally["num_success"] + tally["num_unanswered"]
+        return Mark(run, mean, tally["ci95_with_unanswered"], rows)
 
     lines = _lines([summary["per_class"] for summary in summaries], mark)
     return Chart("Judge's score by class", lines, (LOWEST, 4, 7, HIGHEST), figures.score) if lines else None
@@ -69,21 +70,26 @@ def judge_chart(summaries: list[dict[str, Any]]) -> Chart | None:
 def differences(runs: list[Run]) -> list[Difference]:
     first, found = runs[0], []
     for number, other in enumerate(runs[1:], start=1):
-        accuracy = compare(as_scores(first.grades), as_scores(other.grades))
+        comparisons: list[tuple[str, str, dict[str, Any], Callable[[float], str]]] = []
+        provenances = [run.predictions.provenance() for run in (first, other)]
+        if first.grades or other.grades:
+            accuracy = compare(as_scores(first.grades), as_scores(other.grades))
+            comparisons.append(("accuracy", figures.scope(*provenances), accuracy, figures.points))
         judged = [judge_results.scores_with_unanswered(run.verdicts.judged) for run in (first, other)]
-        comparisons = [("accuracy", accuracy, figures.points)] * bool(first.grades or other.grades)
         if all(judged) and first.verdicts.judge == other.verdicts.judge:
-            comparisons.append(("judge's score", compare(judged[0], judged[1], HIGHEST - LOWEST), "{:+z.2f}".format))
-        for subject, comparison, spell in comparisons:
-            chart = _difference_chart(f"{first.name} minus {other.name}: {subject}", comparison, spell)
+            whole = figures.scope(*provenances, is_limited=first.verdicts.is_limited or other.verdicts.is_limited)
+            scores = compare(judged[0], judged[1], HIGHEST - LOWEST)
+            comparisons.append(("judge's score", whole, scores, "{:+z.2f}".format))
+        for subject, whole, comparison, spell in comparisons:
+            chart = _difference_chart(f"{first.name} minus {other.name}: {subject}", whole, comparison, spell)
             caveat = different_rows(comparison, first.name, other.name)
             found.append(Difference(number, subject, _difference_mark(0, comparison), chart, caveat))
     return found
 
 
-def _difference_chart(title: str, comparison: _Tally, spell: Callable[[float], str]) -> Chart:
-    lines = [("all", [_difference_mark(0, comparison)]), *_lines([comparison["per_class"]], _difference_mark)]
-    widest = max(abs(end) for _, marks in lines for mark in marks for end in mark.interval or [mark.value])
+def _difference_chart(title: str, whole: str, comparison: _Tally, spell: Callable[[float], str]) -> Chart:
+    lines = [(whole, [_difference_mark(0, comparison)]), *_lines([comparison["per_class"]], _difference_mark)]
+    widest = max(abs(end or 0) for _, marks in lines for mark in marks for end in mark.interval or [mark.value])
     reach = next(step for step in (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1, 2, 3, 5, HIGHEST) if step >= widest)
     return Chart(title, lines, (-reach, 0, reach), spell)
 
@@ -99,5 +105,7 @@ def _lines(tables: Sequence[Mapping[str, _Tally]], mark: Callable[[int, _Tally],
             if (made := mark(run, tally)).rows:
                 lines.setdefault(name, []).append(made)
     largest = sorted(lines, key=lambda name: -lines[name][0].rows)[:MAX_LINES]
-    left_out: list[tuple[str, list[Mark]]] = [(f"{len(lines) - MAX_LINES:,} smaller ones aren't shown", [])]
-    return [(name, lines[name]) for name in sorted(largest)] + left_out * (len(lines) > MAX_LINES)
+    shown = [(name, lines[name]) for name in sorted(largest)]
+    if len(lines) > MAX_LINES:
+        shown.append((f"{len(lines) - MAX_LINES:,} smaller ones aren't shown", []))
+    return shown

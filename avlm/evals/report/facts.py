@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from avlm.config.settings import DEFAULT_SOURCE, spell_value
+from avlm.data.evaluation_type import OPEN_ENDED
 from avlm.evals.judge.verdict import Failure, failure_without_asking
 from avlm.evals.mcq.grading import Outcome
-from avlm.evals.predictions import OPEN_ENDED, Prediction
+from avlm.evals.predictions import Prediction
+from avlm.evals.report.rows import UNKNOWN_TYPE
 from avlm.evals.report.runs import Run
 
 MAX_CAUSES = 20
@@ -33,8 +35,11 @@ def _causes(run: Run) -> Iterator[str]:
     for grade in run.grades:
         if grade.outcome == Outcome.CUT_OFF:
             yield _CUT_OFF
-        elif grade.outcome in (Outcome.UNREAD, Outcome.SKIPPED):
-            yield "No choice could be read" if grade.truth else "The ground truth names no option"
+        elif grade.outcome == Outcome.UNREAD:
+            yield "No choice could be read"
+        elif grade.outcome == Outcome.UNSCORED:
+            yield f"Not scored: {grade.truth.problem}"
+    yield from (UNKNOWN_TYPE for _ in run.predictions.of_no_known_kind())
     for row in run.predictions.of_kind(OPEN_ENDED):
         if not row.error and (row.is_thinking or not row.answer):
             yield _CUT_OFF if row.is_cut_off else "The answer is empty"

@@ -11,10 +11,10 @@ from typing import Any
 import jinja2
 
 from avlm.console import say, warn
+from avlm.data.evaluation_type import OPEN_ENDED
 from avlm.evals import figures
 from avlm.evals.judge import results as judge_results
 from avlm.evals.outputs import write_text
-from avlm.evals.predictions import OPEN_ENDED
 from avlm.evals.report import DEFAULT_MAX_CLIPS, charts, facts
 from avlm.evals.report.rows import PASS_MARK, gather_cases
 from avlm.evals.report.runs import Run, read_runs
@@ -31,11 +31,8 @@ def write_report(
     runs = read_runs(folders, strict)
     differences = charts.differences(runs)
     caveats = _caveats(runs, differences)
-    for caveat in caveats:
-        warn(caveat)
     cases = gather_cases(runs)
     strips = make_strips(cases, runs, video_root, max_clips)
-    say(strips.note)
 
     rows = [case.as_json() | {"strips": shown} for case, shown in zip(cases, strips.of_cases, strict=True)]
     verdicts = [judge_results.summarise(run.verdicts.judged) for run in runs]
@@ -54,7 +51,11 @@ def write_report(
         frames_note=strips.note,
         data=_pack({"runs": [run.name for run in runs], "rows": rows, "strips": strips.strips}),
     )
-    return write_text(runs[0].predictions, folders[0] / REPORT, page)
+    path = write_text(runs[0].predictions, folders[0] / REPORT, page)
+    for caveat in caveats:
+        warn(caveat)
+    say(strips.note)
+    return path
 
 
 def _caveats(runs: list[Run], differences: list[charts.Difference]) -> list[str]:

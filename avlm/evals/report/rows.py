@@ -4,14 +4,16 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from avlm.data.evaluation_type import MCQ, OPEN_ENDED
 from avlm.evals.judge.verdict import Failure, Verdict
 from avlm.evals.mcq.grading import Grade, Outcome
 from avlm.evals.pairing import row_keys
-from avlm.evals.predictions import OPEN_ENDED, Prediction
+from avlm.evals.predictions import Prediction
 from avlm.evals.report.runs import Run
 
 PASS_MARK = 7  # the judge's "has the main point right"
 UNGRADED = "not graded"
+UNKNOWN_TYPE = f"Not scored: the evaluation_type is not {MCQ} or {OPEN_ENDED}"
 MAX_TEXT = 4000
 
 
@@ -70,17 +72,21 @@ def _answers(run: Run) -> Iterator[Answer]:
     grades = {id(grade.row): grade for grade in run.grades}
     results = {id(row): result for row, result in run.verdicts.judged}
     for row in run.predictions.rows:
-        if row.error:
-            yield Answer(row, Outcome.FAILED, remark=row.error)
-        elif grade := grades.get(id(row)):
+        if grade := grades.get(id(row)):
             yield _chosen(grade)
+        elif row.error:
+            yield Answer(row, Outcome.FAILED, remark=row.error)
+        elif row.kind != OPEN_ENDED:
+            yield Answer(row, UNGRADED, remark=f"{UNKNOWN_TYPE}.")
         else:
             yield _judged(row, results.get(id(row)))
 
 
 def _chosen(grade: Grade) -> Answer:
-    outcome = UNGRADED if grade.outcome == Outcome.SKIPPED else grade.outcome
-    return Answer(grade.row, outcome, grade.choice or "", "" if grade.truth else "The ground truth names no option.")
+    if grade.truth.problem:
+        failure = f" Inference failed too: {grade.row.error}" if grade.row.error else ""
+        return Answer(grade.row, UNGRADED, grade.choice or "", f"Not scored: {grade.truth.problem}.{failure}")
+    return Answer(grade.row, grade.outcome, grade.choice or "", grade.row.error or "")
 
 
 def _judged(row: Prediction, result: Verdict | Failure | None) -> Answer:

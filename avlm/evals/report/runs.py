@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from avlm.errors import RefusedError
+from avlm.evals.caveats import caveats_of
 from avlm.evals.judge.saved import SavedVerdicts, read_saved
 from avlm.evals.mcq.grading import Grade, grade_all
 from avlm.evals.mcq.results import summarise, truth_caveats
@@ -31,7 +32,7 @@ def read_runs(folders: Sequence[Path], strict: bool) -> list[Run]:
     for name, folder in zip(_names(folders), folders, strict=True):
         predictions = Predictions.read(folder)
         grades, verdicts = grade_all(predictions, strict), read_saved(predictions)
-        caveats = [*predictions.caveats(), *truth_caveats(grades, strict), *verdicts.caveats]
+        caveats = [*caveats_of(predictions), *truth_caveats(grades), *verdicts.caveats]
         runs.append(Run(name, predictions, grades, summarise(predictions, grades, strict), verdicts, caveats))
     return runs
 

@@ -1,6 +1,6 @@
 """What a run prints: its settings and their sources, notable rows, and the closing summary."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from avlm.config.settings import KEYS, Settings, spell_value
@@ -13,17 +13,27 @@ _ALWAYS_SHOWN = (
     "model_name", "model_path", "adapter_path", "data_path", "video_root", "video_fps", "max_video_frames", "resize",
     "preprocessing", "include_audio", "max_new_tokens",
 )  # fmt: skip
+# Training may have recorded these, so they are shown once the checkpoint is found.
+_TRAINED_KEYS = ("video_fps", "max_video_frames", "resize", "audio_scale_input", "vision_projector_activation")
 ANSWERS_SHOWN = 16  # all of a smoke test's
 FAILURES_SHOWN = 20
 _LABEL_WIDTH = 24
 
 
 def show_settings(settings: Settings) -> None:
-    for key in KEYS:
+    _show_keys(settings, [key for key in KEYS if key not in _TRAINED_KEYS])
+
+
+def show_trained_settings(settings: Settings) -> None:
+    _show_keys(settings, _TRAINED_KEYS)
+    say("")
+
+
+def _show_keys(settings: Settings, keys: Iterable[str]) -> None:
+    for key in keys:
         if key in _ALWAYS_SHOWN or settings.is_set(key):
             text, source = spell_value(getattr(settings, key)), settings.source(key)
             say(f"{key:<{_LABEL_WIDTH}} {text}  [{source}]", style="bold yellow" if source.startswith("$") else None)
-    say("")
 
 
 def show_details(details: Mapping[str, object]) -> None:
@@ -32,6 +42,7 @@ def show_details(details: Mapping[str, object]) -> None:
 
 
 def show_inputs(settings: Settings, sources: ModelSources, dataset: Dataset) -> None:
+    show_trained_settings(settings)
     checkpoint = sources.checkpoint
     kind = "" if not checkpoint.is_sft else " (SFT)" if checkpoint.is_consolidated else " (SFT, in ranks' shards)"
     details = {"weights": f"{checkpoint.folder if checkpoint.is_consolidated else checkpoint.folder.parent}{kind}"}
@@ -42,8 +53,10 @@ def show_inputs(settings: Settings, sources: ModelSources, dataset: Dataset) -> 
     selected = f" of {dataset.rows_in_file:,}" if len(dataset) < dataset.rows_in_file else ""
     details["rows"] = f"{len(dataset):,}{selected}, on {len(dataset.clips):,} clips"
     show_details(details | {"output": settings.run_dir})
-    if dataset.rows_without_clip:
-        warn(f"rows that name no clip are asked as text alone, and the file has {len(dataset.rows_without_clip):,}")
+    if settings.text_only:
+        warn(f"{settings.cite('text_only')}: every row is asked without its clip", affects_scores=True)
+    elif alone := sum(not dataset.row(index).problem for index in dataset.rows_without_clip):
+        warn(f"rows that name no clip are asked as text alone, and the run has {alone:,}", affects_scores=True)
 
 
 class RowLog:

@@ -24,10 +24,12 @@ from avlm.runs.timing import Phases
 Record = dict[str, Any]
 
 
-def media_options(settings: Settings, sampling_rate: int | None) -> MediaOptions:
+def media_options(
+    settings: Settings, sampling_rate: int | None, seconds_in_context: float | None = None
+) -> MediaOptions:
     legacy = settings.preprocessing == "legacy"
     rule = FrameRule(settings.video_fps, settings.max_video_frames, legacy)
-    return MediaOptions(rule, settings.video_decoder, legacy, settings.resize, sampling_rate)
+    return MediaOptions(rule, settings.video_decoder, legacy, settings.resize, sampling_rate, seconds_in_context)
 
 
 @dataclass
@@ -54,7 +56,7 @@ class ClipFeed:
     ) -> None:
         self._claims, self._save, self._flights = claims, save, flights
         self._dataset, self._decoders, self._prompter, self._phases = dataset, decoders, prompter, phases
-        self._options = media_options(prompter.settings, prompter.sampling_rate)
+        self._options = media_options(prompter.settings, prompter.sampling_rate, prompter.seconds_in_context)
         self._threads = ThreadPoolExecutor(decoders.size, "feed")
         self._ahead: list[Future[_Prepared]] = []
         self._rows_in_engine: dict[int, tuple[Row, Shown, Claim]] = {}
@@ -83,7 +85,7 @@ class ClipFeed:
             self._save(make_record(row, shown, error=outcome.error))
         else:
             text = self._prompter.text(outcome.tokens)
-            answer = Answer(text, outcome.finish_reason, len(outcome.tokens), self._prompter.thinks)
+            answer = Answer(text, outcome.finish_reason, len(outcome.tokens), shown.opens_thought)
             self._save(make_record(row, shown, answer))
         self._clips_in_engine[claim.number] -= 1
         if not self._clips_in_engine[claim.number]:
@@ -148,10 +150,11 @@ class ClipFeed:
         requests = []
         for row in rows:
             try:
-                request, messages = prompts.prompt(row)
+                request, messages, opens_thought = prompts.prompt(row)
             except Exception as error:
                 prepared.failures.append(make_record(row, error=describe(error)))
             else:
                 requests.append(request)
-                prepared.shown.append((row, Shown(messages, len(request.tokens), frame_indices, used_audio)))
+                shown = Shown(messages, len(request.tokens), frame_indices, used_audio, opens_thought)
+                prepared.shown.append((row, shown))
         prepared.job = ClipJob(requests, prompts.media) if requests else None

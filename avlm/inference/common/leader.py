@@ -6,32 +6,51 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from avlm.config.format_1 import continue_format_1
 from avlm.config.rank_environment import RankEnvironment
 from avlm.config.settings import Settings
-from avlm.console import say
+from avlm.console import RunWarning, say, warn
 from avlm.data.dataset import Dataset
 from avlm.errors import RefusedError, StoppedError
+from avlm.inference.common.checks.format_1 import warn_of_finished_rows
+from avlm.inference.common.models.sources import ModelSources
 from avlm.runs import folder
 from avlm.runs.claims import WorkList
 from avlm.runs.flight_log import MAX_CRASHES, clear_flight_logs, clips_in_crashes
 from avlm.runs.info import Attempt, RunInfo, now
 from avlm.runs.journal import JournalIndex, RowState
+from avlm.runs.lock import LockedFolder
 from avlm.runs.merge import publish_predictions
 from avlm.runs.summary import Summary
 from avlm.runs.timing import Phases
 
 JOURNAL_DELAY_SECONDS = 90  # NFS may hide another node's new file for a minute
+LOOK_SECONDS = 2
 
 
 class Leader:
-    """Planning changes nothing on disk, so a model that is then refused leaves an earlier run where it was."""
+    """Rank 0's hold on the run folder. Planning changes nothing there, so a refused model leaves an earlier run be."""
 
     def __init__(
-        self, settings: Settings, place: RankEnvironment, dataset: Dataset, info: RunInfo, phases: Phases
+        self,
+        settings: Settings,
+        place: RankEnvironment,
+        locked: LockedFolder,
+        dataset: Dataset,
+        sources: ModelSources,
+        info: RunInfo,
+        phases: Phases,
+        warnings: list[RunWarning],
     ) -> None:
-        self._run_dir, self._info, self._phases = settings.run_dir, info, phases
-        goes_on = settings.resume or _was_launched_by(self._run_dir, place.launch_id)
-        self._earlier = folder.run_to_resume(self._run_dir, info) if goes_on else None
+        """`warnings` grows as the run goes on."""
+        self._locked, self._run_dir, self._info, self._phases = locked, locked.pinned, info, phases
+        self._warnings, self._next_look = warnings, 0.0
+        info.rows_in_file = dataset.rows_in_file
+        self._earlier = None
+        if _goes_on(settings, place):
+            self._earlier = folder.run_to_resume(self._run_dir, info, sources.unchanged_since_format_1)
+        if self._earlier and self._earlier.format_version == 1:
+            warn_of_finished_rows(settings, self._run_dir, dataset)
         answered = JournalIndex(self._run_dir, info.rows).answered() if self._earlier else bytes(info.rows)
         crashes = _crashes_so_far(self._run_dir, self._earlier.attempts[-1], place.launch_id) if self._earlier else {}
         self.work = WorkList.plan(dataset.groups, answered, crashes, is_resumed=self._earlier is not None)
@@ -41,15 +60,20 @@ class Leader:
         )
         if self._earlier:
             say(f"resuming: {self.rows_before:,} of {info.rows:,} rows are answered already")
+            if settings.continues_format_1:
+                warn("avlm 0.1 began this run, so it goes on with the audio tower and the settings that it recorded")
+            if self.work.clips:
+                _warn_of_other_versions(self._earlier.attempts[-1], self._attempt)
 
     @contextlib.contextmanager
     def attempt(self, details: dict[str, str]) -> Iterator[None]:
+        self._locked.require_in_place()
         if not self._earlier and (moved := folder.move_aside(self._run_dir)):
             say(f"an earlier run of this name was moved to {moved}")
         clear_flight_logs(self._run_dir)
         self._attempt.details = details
         self._info.attempts = [*(self._earlier.attempts if self._earlier else []), self._attempt]
-        self._info.write(self._run_dir)
+        self._write_info()
         self._started = time.monotonic()
         try:
             yield
@@ -62,21 +86,36 @@ class Leader:
     def _record(self, outcome: str) -> None:
         self._attempt.ended, self._attempt.outcome = now(), outcome
         self._attempt.seconds = {phase: round(seconds, 3) for phase, seconds in self._phases.seconds.items()}
+        if self._locked.is_at(self._run_dir):
+            self._write_info()
+
+    def _write_info(self) -> None:
+        # An earlier attempt's answers stay, and so does what was said of them.
+        kept = [warning for warning in self._earlier.warnings if warning.affects_scores] if self._earlier else []
+        self._info.warnings = list(dict.fromkeys([*kept, *self._warnings]))
         self._info.write(self._run_dir)
+
+    def watch_folder(self) -> None:
+        """Stops the run soon after its folder is moved. It may be called at any rate."""
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + LOOK_SECONDS
+            self._locked.require_in_place()
 
     def merge(self, patient: bool) -> Summary:
         """`patient` allows for journals that other nodes wrote to a network file system."""
         rows = self._info.rows
         with self._phases.measure("merge"):
+            self._locked.require_in_place()
             deadline = time.monotonic() + JOURNAL_DELAY_SECONDS * patient
             while (counts := (index := JournalIndex(self._run_dir, rows)).counts())[RowState.LEFT]:
                 if time.monotonic() >= deadline:
                     raise StoppedError(
                         f"every clip was finished, but the journals lack {counts[RowState.LEFT]:,} of {rows:,} rows. "
-                        f"Is {self._run_dir} on a file system that all nodes share? --resume answers the rest."
+                        f"Is {self._locked.name} on a file system that all nodes share? --resume answers the rest."
                     )
                 time.sleep(3)
-            predictions = publish_predictions(index, self._run_dir)
+            predictions = self._locked.name / publish_predictions(index, self._run_dir).name
+            self._locked.require_in_place()
         return Summary(
             predictions=predictions,
             rows=rows,
@@ -88,12 +127,32 @@ class Leader:
         )
 
 
-def _was_launched_by(run_dir: Path, launch_id: str | None) -> bool:
-    """Then this attempt follows a crash or a requeue, and resumes unasked."""
+def with_recorded_settings(settings: Settings, place: RankEnvironment) -> Settings:
+    """Every rank looks for a format 1 run itself: a queued job's settings may be older than what its folder holds."""
+    if not _goes_on(settings, place):
+        return settings
+    current = continue_format_1(settings)
+    if settings.continues_format_1 and not current.continues_format_1:
+        raise RefusedError(f"the run that was to be resumed is no longer in {settings.run_dir}")
+    return current
+
+
+def _goes_on(settings: Settings, place: RankEnvironment) -> bool:
+    """An attempt that follows a crash or a requeue resumes unasked."""
+    if settings.resume or place.launch_id is None:
+        return settings.resume
     try:
-        return launch_id is not None and any(past.launch_id == launch_id for past in RunInfo.read(run_dir).attempts)
+        return any(past.launch_id == place.launch_id for past in RunInfo.read(settings.run_dir).attempts)
     except RefusedError:
         return False
+
+
+def _warn_of_other_versions(last: Attempt, this: Attempt) -> None:
+    """A resume by hand may follow an upgrade. Only a job is held to the libraries that it was submitted with."""
+    changed = [name for name, version in this.versions.items() if last.versions.get(name, version) != version]
+    if changed:
+        changes = ", ".join(f"{name} {last.versions[name]} to {this.versions[name]}" for name in changed)
+        warn(f"this run's answers come from before and after a change of {changes}", affects_scores=True)
 
 
 def _crashes_so_far(run_dir: Path, last: Attempt, launch_id: str | None) -> dict[int, int]:

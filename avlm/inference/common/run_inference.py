@@ -12,20 +12,22 @@ if __name__ == "__main__":
 from contextlib import ExitStack, closing
 from functools import partial
 
+from avlm.checkpoints.watch import Watch
 from avlm.config.rank_environment import RankEnvironment
 from avlm.config.settings import Settings
+from avlm.console import collect_warnings
 from avlm.data.dataset import Dataset
 from avlm.errors import RefusedError
 from avlm.inference.common import display
 from avlm.inference.common.checks import quick
 from avlm.inference.common.checks.false_start import FalseStart
-from avlm.inference.common.checks.training import warn_of_other_frame_settings
 from avlm.inference.common.feed import ClipFeed, Record
-from avlm.inference.common.leader import Leader
+from avlm.inference.common.leader import Leader, with_recorded_settings
 from avlm.inference.common.models import find_loader
-from avlm.inference.common.models.base import Loader
+from avlm.inference.common.models.base import LoadedModel, Loader
 from avlm.inference.common.models.placement import choose_placement
 from avlm.inference.common.models.sources import find_sources
+from avlm.inference.common.models.training import as_trained
 from avlm.inference.common.team import Team
 from avlm.media.pool import DecodePool, default_worker_count
 from avlm.progress import Progress
@@ -52,7 +54,10 @@ def run_inference(settings: Settings, loader: Loader | None = None) -> Summary:
 
 class _Rank:
     def __init__(self, settings: Settings, team: Team, loader: Loader | None, resources: ExitStack) -> None:
+        settings = with_recorded_settings(settings, team.place)
         self._settings, self._team, self._keep = settings, team, resources.enter_context
+        self._warnings = self._keep(collect_warnings())
+        self._warnings += settings.warnings
         self._phases = Phases()
         with self._phases.measure("plan"):
             self._dataset = self._keep(closing(Dataset(settings)))
@@ -62,11 +67,10 @@ class _Rank:
             self._placement = choose_placement(settings, team.place, team.meet)
             self._keep(closing(self._placement.replica))
             self._sources = find_sources(settings)
+            self._watch = Watch(list(self._sources.files().values()))
+            self._settings = settings = as_trained(settings, self._sources)
             display.show_inputs(settings, self._sources, self._dataset)
             self._leader, self._work = self._agree_on_the_work()
-            if team.leads:
-                warn_of_other_frame_settings(settings, self._sources)
-                quick.warn_of_failing_rows(self._dataset)
 
     def run(self) -> Summary | None:
         team, leader = self._team, self._leader
@@ -102,26 +106,39 @@ class _Rank:
             fingerprints,
             self._placement.replica.size,
         )
-        if team.leads:
-            quick.require_writable_output(settings)
-            self._keep(lock.hold(settings.run_dir))
-        elif changes := info.changes_since(RunInfo.model_validate_json(team.receive("info"))):
-            raise RefusedError(f"this rank doesn't see what rank 0 sees: {'; '.join(changes)}")
-        self._heartbeat = self._keep(Heartbeat(settings.run_dir, team.rank))
         if not team.leads:
+            if changes := info.changes_since(RunInfo.model_validate_json(team.receive("info"))):
+                raise RefusedError(f"this rank doesn't see what rank 0 sees: {'; '.join(changes)}")
+            self._enter_folder(self._keep(lock.pin(settings.run_dir)))
             return None, WorkList.unpack(team.receive("work"))
-        leader = Leader(settings, team.place, dataset, info, self._phases)
+        quick.require_writable_output(settings)
+        quick.check_rows(settings, dataset)
+        locked = self._keep(lock.hold(settings.run_dir))
+        self._enter_folder(locked.pinned)
+        leader = Leader(settings, team.place, locked, dataset, self._sources, info, self._phases, self._warnings)
         team.post("info", info.model_dump_json().encode())
         team.post("work", leader.work.pack())
         return leader, leader.work
 
+    def _enter_folder(self, pinned: Path) -> None:
+        self._run_dir = pinned
+        self._heartbeat = self._keep(Heartbeat(pinned, self._team.rank))
+
     def _follow(self) -> None:
         """A replica's other ranks only lend their share of the layers to its first."""
         if self._work.clips:
-            follow = self._load(self._settings, self._sources, self._placement).follow
+            follow = self._load_as_fingerprinted().follow
             assert follow is not None, "settings refuse to split a model that can't be split"
             self._heartbeat.announce("answering")
             follow()
+
+    def _load_as_fingerprinted(self) -> LoadedModel:
+        """Returns once the whole replica has the model. A replica that loads slowly holds up no other."""
+        with self._watch.loading():
+            model = self._load(self._settings, self._sources, self._placement)
+        size = self._placement.replica.size
+        self._team.gather(f"loaded/{self._team.rank // size}", size)
+        return model
 
     def _start_model(self) -> dict[str, str]:
         settings, device = self._settings, self._placement.device
@@ -129,7 +146,7 @@ class _Rank:
         workers = settings.decode_workers or default_worker_count(device.type == "cuda", replicas)
         self._decoders = self._keep(closing(DecodePool(workers, settings.decode_timeout_seconds)))
         with self._phases.measure("load"):
-            self._model = self._load(settings, self._sources, self._placement)
+            self._model = self._load_as_fingerprinted()
         with self._phases.measure("warm_up"):
             self._engine = self._model.start_engine()
         details = self._model.details | {
@@ -152,14 +169,16 @@ class _Rank:
                 journal.append(record)
                 team.rows_saved = self._heartbeat.sign.rows = team.rows_saved + 1
                 log.show(record)
+                if self._leader:
+                    self._leader.watch_folder()
                 if record["error"] is not None:
                     false_start.note_failure(record["index"], record["error"])
 
         self._heartbeat.announce("answering")
         team.is_answering = True
         with (
-            closing(Journal(settings.run_dir, team.rank)) as journal,
-            FlightLog(settings.run_dir, team.rank) as flights,
+            closing(Journal(self._run_dir, team.rank)) as journal,
+            FlightLog(self._run_dir, team.rank) as flights,
             closing(
                 ClipFeed(claims, save, flights, self._dataset, self._decoders, self._model.prompter, self._phases)
             ) as feed,

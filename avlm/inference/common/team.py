@@ -80,18 +80,24 @@ class Team:
             self.leave_if_ended()
             time.sleep(POLL_SECONDS)
 
+    def gather(self, name: str, members: int) -> None:
+        """Waits until that many ranks have come here. Either all of them go on, or none does."""
+        verdict = f"{name}/verdict"
+        if self.add(f"{name}/present") == members:
+            self._store.compare_set(verdict, "", "go")
+        while not self._has_ended and not self._store.check([verdict]):  # `wait_until` could leave without a verdict
+            time.sleep(POLL_SECONDS)
+        if self._store.compare_set(verdict, "", "off") != b"go":
+            raise _Overtaken
+
     def meet(self, name: str, members: int) -> Any:
         """Waits for the other members of a replica, and returns a store for them alone.
 
         A rank that was interrupted within an exchange would hang the others. So from here on these ranks are not
-        interrupted, and learn of the end by `leave_if_ended`. Either all of them go on, or none does.
+        interrupted, and learn of the end by `leave_if_ended`.
         """
-        self._interruptible, verdict = False, f"{name}/verdict"
-        if self.add(f"{name}/present") == members:
-            self._store.compare_set(verdict, "", "go")
-        self.wait_until(lambda: self._has_ended or self._store.check([verdict]))
-        if self._store.compare_set(verdict, "", "off") != b"go":
-            raise _Overtaken
+        self._interruptible = False
+        self.gather(name, members)
         self._is_in_replica = True
         return dist.PrefixStore(name, self._store)
 

@@ -25,6 +25,14 @@ class Container:
     workdir: Path
     has_gpus: bool
 
+    @property
+    def image_stamp(self) -> str | None:
+        """An image file's size and time, as `stat --format='%s %Y'` prints them. A folder or a name has none."""
+        if not Path(self.image).is_file():
+            return None
+        stat = Path(self.image).stat()
+        return f"{stat.st_size} {int(stat.st_mtime)}"
+
     def srun_arguments(self, name: str | None = None) -> list[str]:
         """What goes between srun's own options and the command."""
         mounts = ",".join(f"{path}:{path}" for path in self.mounts)
@@ -45,7 +53,7 @@ def choose_container(launch: Launch, workdir: Path, needed: Iterable[Path]) -> C
         if launch.container_runtime in ("pyxis", "apptainer"):
             raise RefusedError(f"{launch.cite('container_runtime')} needs a CONTAINER_IMAGE")
         for field in launch.sources:
-            if field.startswith(("container_", "overlay_")) and getattr(launch, field) != "none":
+            if field.startswith(("container_", "overlay_")) and getattr(launch, field) not in ("none", ()):
                 warn(f"{launch.cite(field)} has no effect without a container")
         return None
     image = _find_image(launch)

@@ -14,6 +14,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 from urllib.parse import unquote, urlparse
@@ -23,21 +24,46 @@ REFUSED = 2
 UCX_LIBRARIES = "/opt/hpcx/ucx/lib"  # NGC's torch needs these, and not the system's
 
 
+class RefusedError(Exception):
+    """This node can't run avlm."""
+
+
 def main(environment_file: str, program: str, *arguments: str) -> NoReturn:
     plan = json.loads(Path(environment_file).read_bytes())
+    try:
+        _prepare(plan)
+    except RefusedError as error:
+        print(f"error: {error}", file=sys.stderr)
+        if refusal_file := plan.get("refusal_file"):
+            with contextlib.suppress(OSError):
+                Path(refusal_file).write_text(str(error), encoding="utf-8", errors="replace")
+        sys.exit(REFUSED)
+    program = sys.executable if program == "python" else program
+    os.execvp(program, [program, *arguments])
+
+
+def _prepare(plan: dict[str, Any]) -> None:
     os.environ.update(plan["variables"])  # in a container, the image's own values have replaced the job's
     if plan["in_container"]:
         os.environ.update(TMPDIR="/tmp", TEMP="/tmp", TMP="/tmp")
         if Path(UCX_LIBRARIES).is_dir():
             _put_first("LD_LIBRARY_PATH", UCX_LIBRARIES)
     if sys.version_info < (3, 11) or importlib.util.find_spec("torch") is None:
-        _refuse(f"{sys.executable} is not Python 3.11 or later with torch; set JOB_PYTHON to one that is")
+        raise RefusedError(f"{sys.executable} is not Python 3.11 or later with torch; set JOB_PYTHON to one that is")
     if plan["overlay"]:
-        install_once(plan["overlay"])
+        with _writing_to(Path(plan["overlay"]["folder"])):
+            install_once(plan["overlay"])
         _put_first("PYTHONPATH", plan["overlay"]["folder"])
-    _offer_avlm(Path(plan["scratch"]))
-    program = sys.executable if program == "python" else program
-    os.execvp(program, [program, *arguments])
+    with _writing_to(Path(plan["scratch"])):
+        _offer_avlm(Path(plan["scratch"]))
+
+
+@contextlib.contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RefusedError(f"{platform.node()} can't write to {folder}: {error.strerror}") from None
 
 
 def _offer_avlm(scratch: Path) -> None:
@@ -61,10 +87,12 @@ def install_once(overlay: dict[str, Any]) -> None:
         return
     version, arch = "{}.{}".format(*sys.version_info), platform.machine()
     if (version, arch) != (overlay["python_version"], overlay["arch"]):
-        _refuse(
+        raise RefusedError(
             f"the overlay's wheels are for Python {overlay['python_version']} on {overlay['arch']}, which the image "
             f"doesn't have; set CONTAINER_PYTHON_VERSION={version} and CONTAINER_ARCH={arch}"
         )
+    if not Path(overlay["wheels"]).exists():
+        raise RefusedError(f"the overlay and its wheels, {overlay['wheels']}, are gone; submit again to fetch them")
     with folder.with_suffix(".lock").open("a") as lock:
         with contextlib.suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -108,17 +136,12 @@ def _pip_install(wheels: Path, *arguments: str) -> str:
         text=True,
     )
     if done.returncode:
-        _refuse(f"pip could not prepare the overlay from {wheels}:\n{done.stderr.strip()}")
+        raise RefusedError(f"pip could not prepare the overlay from {wheels}:\n{done.stderr.strip()}")
     return done.stdout
 
 
 def _put_first(variable: str, folder: str) -> None:
     os.environ[variable] = os.pathsep.join(filter(None, [folder, os.environ.get(variable)]))
-
-
-def _refuse(message: str) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
-    sys.exit(REFUSED)
 
 
 if __name__ == "__main__":

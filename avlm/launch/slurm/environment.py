@@ -11,25 +11,33 @@ from avlm.config.environment import base_folder
 from avlm.config.launch import Launch
 from avlm.console import warn
 from avlm.errors import RefusedError
+from avlm.launch.folders import make_folder, require_writable, write_private, writing_to
 from avlm.launch.slurm import enter
 from avlm.launch.slurm.containers import choose_container
+from avlm.launch.slurm.job_folder import JobFolder
 from avlm.launch.slurm.overlay import Overlay, own_requirements
 from avlm.launch.slurm.variables import job_variables
 
 
 class NodeEnvironment:
-    """Making one changes nothing on disk. `needed` are the folders that a container must see."""
+    """What a node of a batch job, or else of a shell, runs with. Making one changes nothing on disk.
 
-    def __init__(self, launch: Launch, needed: Iterable[Path], is_batch: bool) -> None:
-        self._launch = launch
+    `needed` are the folders that a container must see. A job runs its own copy of avlm, and a shell runs this one.
+    """
+
+    def __init__(self, launch: Launch, needed: Iterable[Path], job: JobFolder | None = None) -> None:
+        self._launch, self._job = launch, job
+        self._package = job.code / "avlm" if job else enter.PACKAGE
         self.workdir = launch.workdir or base_folder()
         if not self.workdir.is_dir():
             raise RefusedError(f"the job's working directory {self.workdir} does not exist; check WORKDIR")
         self.scratch = Path("/tmp", f"avlm-{uuid.uuid4().hex[:12]}")
-        self.variables = job_variables(launch, self.scratch, is_batch)
+        self.variables = job_variables(launch, self.scratch, is_batch=job is not None)
         caches = [launch.cache_dir, *filter(Path.is_dir, [Path(self.variables["HF_HOME"]).absolute()])]
-        self.container = choose_container(launch, self.workdir, [enter.PACKAGE, *caches, *needed])
+        self.container = choose_container(launch, self.workdir, [self._package, *caches, *needed])
         self._overlay = self._plan_overlay()
+        if not job or not launch.cache_dir.is_dir():  # a job may only read a cache that is ready
+            require_writable(launch.cache_dir, "CACHE_DIR")
         self._python = launch.job_python or ("python3" if self.container else sys.executable)
         self.runs_this_python = not self.container and not launch.job_python
         if self.runs_this_python and find_spec("torch") is None:
@@ -50,7 +58,8 @@ class NodeEnvironment:
     def prepare(self) -> None:
         make_folder(self._launch.cache_dir, "CACHE_DIR")
         if self._overlay:
-            self._overlay.download()
+            with writing_to(self._overlay.wheels.parent, "CACHE_DIR"):
+                self._overlay.download()
 
     def write(self, file: Path) -> None:
         """The file that `enter` reads. It is private, since launch.yaml may export a token."""
@@ -59,19 +68,12 @@ class NodeEnvironment:
             "in_container": self.container is not None,
             "overlay": self._overlay and self._overlay.model_dump(mode="json"),
             "scratch": str(self.scratch),
+            "refusal_file": self._job and str(self._job.refusal),
         }
-        file.touch(mode=0o600)
-        file.write_text(json.dumps(plan, indent=2))
+        write_private(file, json.dumps(plan, indent=2).encode())
 
     def srun_arguments(self, file: Path, container_name: str | None = None) -> list[str]:
         """What goes between srun's own options and the command."""
         container = self.container.srun_arguments(container_name) if self.container else []
         # srun would look for a bare name on the node's PATH, and not the image's.
-        return [*container, "/usr/bin/env", self._python, str(Path(enter.__file__).resolve()), str(file)]
-
-
-def make_folder(path: Path, key: str) -> None:
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise RefusedError(f"can't make {path}: {error.strerror}; check {key}") from None
+        return [*container, "/usr/bin/env", self._python, str(self._package / "launch/slurm/enter.py"), str(file)]

@@ -2,7 +2,8 @@
 
 import re
 import shlex
-import shutil
+import subprocess
+import sys
 import uuid
 from datetime import datetime
 from pathlib import Path
@@ -16,8 +17,12 @@ from avlm.config.parallelism import replica_size
 from avlm.config.settings import Settings
 from avlm.console import warn
 from avlm.errors import ExitStatus, RefusedError
+from avlm.launch.folders import make_folder, require_writable, write_private, writing_to
 from avlm.launch.slurm import job_folder
-from avlm.launch.slurm.environment import NodeEnvironment, make_folder
+from avlm.launch.slurm.environment import NodeEnvironment
+from avlm.launch.slurm.libraries import HOW_TO_GO_ON
+from avlm.launch.slurm.snapshot import take_snapshot
+from avlm.processes import child_environment
 from avlm.runs.heartbeat import STATUS
 
 DEFAULT_LOGS_DIR = "avlm/inference/logs"
@@ -25,7 +30,7 @@ _TEMPLATE = Path(__file__).with_name("job.sh.jinja")
 
 
 class BatchJob:
-    """Making one changes nothing on disk."""
+    """A job that is yet to be submitted. Making one changes nothing on disk."""
 
     def __init__(self, settings: Settings, launch: Launch, score: bool = False) -> None:
         self.settings, self.launch, self.score = settings, launch, score
@@ -36,9 +41,10 @@ class BatchJob:
         self.logs_dir = launch.logs_dir or base_folder() / DEFAULT_LOGS_DIR / f"{self._label}_{stamp}"
         if "\\" in str(self.logs_dir):
             raise RefusedError(f"Slurm can't write a log to {self.logs_dir}, as it holds a backslash; set LOGS_DIR")
+        require_writable(self.logs_dir, "LOGS_DIR")
         # Several submissions may share one LOGS_DIR.
         self.folder = job_folder.JobFolder(self.logs_dir / f"job_{uuid.uuid4().hex[:12]}")
-        self.nodes = NodeEnvironment(launch, [self.logs_dir, *_folders_of(settings)], is_batch=True)
+        self.nodes = NodeEnvironment(launch, [self.logs_dir, *_folders_of(settings)], self.folder)
         if not launch.use_exclusive and not (launch.is_set("slurm_mem") and launch.cpus_per_node):
             warn("on a shared node, set SLURM_MEM and CPUS_PER_NODE: the defaults ask for all its memory and one CPU")
 
@@ -95,6 +101,9 @@ class BatchJob:
             submitted_with="\n".join(commands).splitlines(),
             logs_dir=self.logs_dir,
             folder=self.folder,
+            workdir=self.nodes.workdir,
+            container=self.nodes.container,
+            HOW_TO_GO_ON=HOW_TO_GO_ON,
             variables=self.nodes.variables,
             master_addr=launch.master_addr,
             srun_arguments=srun_arguments,
@@ -110,18 +119,36 @@ class BatchJob:
         """Freezes all that the job reads, so that later edits don't reach it."""
         self.nodes.prepare()
         make_folder(self.settings.run_dir / STATUS, "base_output_dir")
-        copies = self.logs_dir / "submitted_config"
-        for folder in (self.folder.path, copies):
-            make_folder(folder, "LOGS_DIR")
-        self.folder.script.write_text(self.script(), encoding="utf-8")
-        self.folder.settings.write_text(self.settings.freeze())
-        self.nodes.write(self.folder.environment)
+        with writing_to(self.logs_dir, "LOGS_DIR"):
+            self.folder.path.mkdir(parents=True)
+            take_snapshot(self.folder.code)
+            self.folder.script.write_text(self.script(), encoding="utf-8")
+            self.folder.settings.write_text(self.settings.freeze())
+            self.nodes.write(self.folder.environment)
+            self._copy_config(self.logs_dir / "submitted_config")
+        if self.nodes.runs_this_python:
+            self._record_libraries()
+
+    def _copy_config(self, copies: Path) -> None:
+        """For people to read. The job doesn't."""
+        copies.mkdir(exist_ok=True)
         values = self.settings.model_dump(mode="json")
         chosen = {key: value for key, value in values.items() if self.settings.is_set(key) or key == "base_output_dir"}
         (copies / "inference.yaml").write_bytes(yaml.safe_dump(chosen, sort_keys=False, encoding="utf-8"))
         if self.launch.file and self.launch.file != copies / "launch_local.yaml":
-            (copies / "launch_local.yaml").unlink(missing_ok=True)
-            shutil.copy(self.launch.file, copies / "launch_local.yaml")
+            write_private(copies / "launch_local.yaml", self.launch.file.read_bytes())
+
+    def _record_libraries(self) -> None:
+        """In a new process, since the launch file may change where Python looks."""
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "avlm.launch.slurm.libraries", self.folder.path],
+            env=child_environment(),
+            cwd=self.nodes.workdir,
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            raise RefusedError(f"{sys.executable} fails in the job's environment:\n{done.stderr.strip()}")
 
 
 def _ranks_per_node(settings: Settings, launch: Launch) -> int:

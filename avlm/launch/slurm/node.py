@@ -11,12 +11,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from avlm.config.settings import Settings
-from avlm.console import say, warn
+from avlm.console import collect_warnings, say, warn
 from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError
 from avlm.inference.common import display
 from avlm.launch.slurm.job_folder import AGREED_STATUS, PORT, STOP, JobFolder
-from avlm.launch.slurm.meeting import meet
+from avlm.launch.slurm.libraries import require_same_libraries
 from avlm.launch.torchrun import run_ranks
 from avlm.processes import child_environment, interrupt_on_signals
 from avlm.runs.result import Result
@@ -26,18 +28,38 @@ def run_node(start: Path, ranks: int, address: str, port: int, score: bool) -> N
     """`start` is the folder of this start of the job."""
     node, nodes = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
     job = JobFolder(start.parent)
-    settings = Settings.model_validate_json(job.settings.read_bytes())
+    settings = _frozen_settings(job)
+    require_same_libraries(job, settings)
+    from avlm.launch.slurm.meeting import meet  # only now, as a changed torch may fail to import
+
     if node == 0:
         display.show_settings(settings)
+        if not job.code.is_dir():
+            with collect_warnings() as warnings:
+                warn("an earlier avlm submitted this job and kept no copy of its code, so it runs the present code")
+            settings = settings.model_copy(update={"warnings": [*settings.warnings, *warnings]})
     with meet(start / PORT, address, port, node, nodes) as rendezvous:
         try:
-            result = Result(summary=run_ranks(settings, ranks, rendezvous, job.launch_id, start / STOP))
+            result = Result(summary=run_ranks(settings, ranks, rendezvous, job, start / STOP))
         except (RefusedError, StoppedError) as error:
             result = Result.of_error(error)
     if node == 0:
+        if result.summary is None:
+            job.leave_cause(result.status, result.message)
         (start / AGREED_STATUS).write_text(f"{_report(result):d}\n")
         if score and result.summary:
             _score(settings.run_dir)
+
+
+def _frozen_settings(job: JobFolder) -> Settings:
+    try:
+        return Settings.model_validate_json(job.settings.read_bytes())
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise RefusedError(
+            f"this avlm can't use {job.settings} ({' '.join(map(str, problem['loc']))}: {problem['msg']}). "
+            "Submit the job again, with RESUME=1 to keep its rows."
+        ) from None
 
 
 def _score(run_dir: Path) -> None:
@@ -70,6 +92,7 @@ def main() -> ExitStatus:
         return ExitStatus.STOPPED
     except RunError as error:
         say(f"error: {error}")
+        JobFolder(given.start.parent).leave_cause(error.status, str(error))
         return error.status
     finally:
         shutil.rmtree(given.scratch, ignore_errors=True)

@@ -6,16 +6,16 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from avlm.config.environment import local_files_only
-from avlm.config.resolve import suggest
+from avlm.config.keys import suggest
 from avlm.config.settings import Settings
 from avlm.console import warn
 from avlm.data.dataset import Dataset
 from avlm.errors import RefusedError
 from avlm.inference.common import display
 from avlm.inference.common.checks import quick
-from avlm.inference.common.checks.training import warn_of_other_frame_settings
 from avlm.inference.common.models import BUILT_IN, ENTRY_POINT_GROUP
 from avlm.inference.common.models.sources import find_sources
+from avlm.inference.common.models.training import as_trained
 from avlm.launch.slurm.environment import NodeEnvironment
 
 _FINDS_MODELS = ("HF_HOME", "HF_HUB_OFFLINE", "LOCAL_FILES_ONLY")
@@ -29,7 +29,7 @@ def check_inputs(settings: Settings, nodes: NodeEnvironment) -> None:
         quick.require_decoder(settings)
     with closing(Dataset(settings)) as dataset:
         dataset.require_some_clip(settings)
-        quick.warn_of_failing_rows(dataset)
+        quick.check_rows(settings, dataset)
         paths = filter(None, (settings.model_path, settings.adapter_path))
         if not local_files_only() and not all(Path(path).is_absolute() for path in paths):
             return  # the job may download it, which is not a login node's work
@@ -39,7 +39,7 @@ def check_inputs(settings: Settings, nodes: NodeEnvironment) -> None:
             where = f" The job's is {nodes.variables['HF_HOME']}." if "HF_HOME" in str(error) else ""
             raise RefusedError(f"{error}{where}") from None
         display.show_inputs(settings, sources, dataset)
-        warn_of_other_frame_settings(settings, sources)
+        settings = as_trained(settings, sources)
         quick.require_resumable(settings, dataset, sources)
 
 

@@ -6,6 +6,8 @@ import sys
 import uuid
 
 from avlm.config.launch import Launch
+from avlm.errors import RefusedError
+from avlm.launch.folders import writing_to
 from avlm.launch.slurm.environment import NodeEnvironment
 from avlm.launch.slurm.variables import inherited_environment
 
@@ -14,8 +16,11 @@ _JOB_NAMES = {"automodel": "avlm_infer_automodel_interactive", "megatron_bridge"
 
 class Shell:
     def __init__(self, launch: Launch) -> None:
+        # The launch file also serves batch jobs, but a variable was meant for this command.
+        if launch.num_nodes > 1 and launch.sources["num_nodes"].startswith("$"):
+            raise RefusedError(f"{launch.cite('num_nodes')}, but a shell has one node; unset it, or use `avlm submit`")
         self._launch = launch
-        self._node = NodeEnvironment(launch, [], is_batch=False)
+        self._node = NodeEnvironment(launch, [])
         self._node.variables |= {"INSIDE_AVLM_INFERENCE_SESSION": "1", "AVLM_INFERENCE_BACKEND": launch.backend}
         if launch.nproc_per_node:
             self._node.variables["NPROC_PER_NODE"] = str(launch.nproc_per_node)
@@ -43,8 +48,9 @@ class Shell:
     def open(self) -> int:
         """Returns the shell's exit status."""
         self._node.prepare()
-        self._node.write(self._file)
         try:
+            with writing_to(self._launch.cache_dir, "CACHE_DIR"):
+                self._node.write(self._file)
             with subprocess.Popen(self.command(), env=inherited_environment(self._launch)) as srun:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends Ctrl-C to srun too
                 try:

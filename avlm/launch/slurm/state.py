@@ -2,12 +2,16 @@
 
 from pathlib import Path
 
+from avlm.errors import ExitStatus
 from avlm.launch.slurm import commands
 from avlm.launch.slurm.job_folder import JobFolder
 from avlm.runs.heartbeat import read_signs
-from avlm.runs.info import RUN_INFO, RunInfo
-from avlm.runs.status import JobStatus, RunStatus, read_status
+from avlm.runs.info import RUN_INFO, Attempt, RunInfo
+from avlm.runs.status import EarlierRun, JobStatus, RunStatus, read_status
 from avlm.runs.submission import SubmittedJob, read_submitted
+
+_FINISHED = (ExitStatus.DONE, ExitStatus.FAILED_ROWS)
+_STATES: dict[int, str] = {ExitStatus.REFUSED: "refused", ExitStatus.STOPPED: "stopped"}
 
 
 def unfinished(jobs: list[SubmittedJob]) -> list[SubmittedJob]:
@@ -37,24 +41,69 @@ def read_status_with_slurm(run_dir: Path) -> RunStatus:
     attempts = RunInfo.read(run_dir).attempts if (run_dir / RUN_INFO).exists() else []
     jobs = [_describe(job_id, entries.get(job_id), absent) for job_id in sorted(others)]
     upcoming = set()
+    newest = None
     for job in submitted:
         entry, folder = _entry_of(job, entries), JobFolder(job.folder)
-        ran_last = bool(attempts) and attempts[-1].launch_id == folder.launch_id
+        ran_last = _ran_last(job, attempts)
         status = _describe(job.job_id, entry, absent)
         status.account, status.log = job.account, job.log
         if entry is None or entry.has_ended:
-            is_superseded = not ran_last and any(attempt.started > job.submitted for attempt in attempts)
-            if is_superseded or folder.winner() not in (None, job.job_id):
+            if _is_superseded(job, attempts) or folder.winner() not in (None, job.job_id):
                 continue
-            status.exit_status = folder.exit_status()
+            status.exit_status, status.cause = folder.exit_status(), folder.cause()
         elif not (ran_last and run.state == "finished"):
             upcoming.add(entry.state)
         jobs.append(status)
+        newest = job
 
-    state = run.state
+    state, cause = run.state, None
     if state not in ("loading", "running"):  # no rank is alive, so the folder tells only of the past
-        state = "starting" if "RUNNING" in upcoming else "queued" if "PENDING" in upcoming else state
-    return run.model_copy(update={"state": state, "slurm_jobs": jobs})
+        if "RUNNING" in upcoming:
+            state = "starting"
+        elif "PENDING" in upcoming:
+            state = "queued"
+        elif newest:
+            state, cause = _state_after(newest, jobs[-1], attempts) or state, jobs[-1].cause
+    if newest and run.state != "running" and not newest.resumes and not _has_run(newest, attempts):
+        run = _as_earlier_run(run, attempts)
+    return run.model_copy(update={"state": state, "cause": cause, "slurm_jobs": jobs})
+
+
+def _ran_last(job: SubmittedJob, attempts: list[Attempt]) -> bool:
+    return _has_run(job, attempts[-1:])
+
+
+def _has_run(job: SubmittedJob, attempts: list[Attempt]) -> bool:
+    return any(attempt.launch_id == JobFolder(job.folder).launch_id for attempt in attempts)
+
+
+def _is_superseded(job: SubmittedJob, attempts: list[Attempt]) -> bool:
+    """Whether another run has used the folder since this job left the queue."""
+    if not attempts or _ran_last(job, attempts):
+        return False
+    last, folder = attempts[-1], JobFolder(job.folder)
+    if ended := folder.ended():
+        return last.started > ended or folder.exit_status() in _FINISHED
+    return (last.ended or last.started) > job.submitted
+
+
+def _state_after(job: SubmittedJob, status: JobStatus, attempts: list[Attempt]) -> str | None:
+    """What became of a job that isn't seen in the queue. None if the run's own record tells it."""
+    if _ran_last(job, attempts) or status.exit_status in _FINISHED:
+        return "refused" if status.exit_status == ExitStatus.REFUSED else None
+    if status.exit_status is not None:
+        return _STATES.get(status.exit_status, "crashed")
+    if JobFolder(job.folder).winner() is None:
+        return "not started"
+    return "starting" if status.state == "UNKNOWN" else "dead"
+
+
+def _as_earlier_run(run: RunStatus, attempts: list[Attempt]) -> RunStatus:
+    """Sets the folder's counts apart, so that they can't pass for those of a job that has answered nothing."""
+    if run.rows is None:
+        return run
+    earlier = EarlierRun(state=attempts[-1].outcome or "dead", rows=run.rows, answered=run.answered, failed=run.failed)
+    return RunStatus(state=run.state, ranks=run.ranks if run.state == "loading" else [], earlier_run=earlier)
 
 
 def _describe(job_id: str, entry: commands.QueueEntry | None, absent: str) -> JobStatus:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from avlm.console import say, warn
 from avlm.errors import ExitStatus, RunError, StoppedError
+from avlm.launch.folders import writing_to
 from avlm.launch.slurm import commands
 from avlm.launch.slurm.job import BatchJob
 from avlm.launch.slurm.state import unfinished
@@ -25,8 +26,9 @@ def submit(job: BatchJob) -> SubmittedJob:
     job.write()
 
     def record(entrants: list[SubmittedJob]) -> None:
-        write_submitted(run_dir, earlier + entrants)
-        with publish(job.logs_dir / "race_jobs.tsv") as file:
+        with writing_to(run_dir, "base_output_dir"):
+            write_submitted(run_dir, earlier + entrants)
+        with writing_to(job.logs_dir, "LOGS_DIR"), publish(job.logs_dir / "race_jobs.tsv") as file:
             rows = [("account", "job_id"), *((entrant.account or "", entrant.job_id) for entrant in entrants)]
             file.write("".join(f"{account}\t{job_id}\n" for account, job_id in rows).encode())
 
@@ -47,7 +49,12 @@ def _submit_all_or_none(job: BatchJob, options: list[str]) -> list[SubmittedJob]
             job_id = commands.sbatch(arguments, inherited_environment(job.launch))
             entrants.append(
                 SubmittedJob(
-                    job_id=job_id, name=job.name(account), account=account, log=job.log(job_id), folder=job.folder.path
+                    job_id=job_id,
+                    name=job.name(account),
+                    account=account,
+                    log=job.log(job_id),
+                    folder=job.folder.path,
+                    resumes=job.settings.resume,
                 )
             )
     except BaseException:
@@ -77,6 +84,8 @@ def wait_for(job: BatchJob, submitted: SubmittedJob) -> int:
     """The job's exit status, after any requeues."""
     for is_queued in _polls_while_queued(job, [submitted]):
         if not is_queued and (status := job.folder.exit_status()) is not None:
+            if cause := job.folder.cause():
+                say(f"error: {cause}", style="red")
             say(f"job {submitted.job_id} ended with status {status}; its log is {submitted.log}")
             return status
     say(f"job {submitted.job_id} was cancelled in the queue, or killed; see {submitted.log}", style="red")

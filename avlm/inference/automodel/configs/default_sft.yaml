@@ -13,7 +13,5 @@ hf_model_path: nvidia/Nemotron-3-Nano-Omni-30B-A3B-Reasoning-BF16
 data_path: /path/to/eval.jsonl
 video_root: /path/to/videos  # remove this line to use the data file's folder
 
-# Use the values that the model was trained with.
-video_fps: 2.0
-max_video_frames: 128
+# The frame settings come from the checkpoint, if its training recorded them.
 max_new_tokens: 256

@@ -1,5 +1,6 @@
 # Where jobs run. Copy this file to launch_local.yaml and edit the copy. docs/environment.md lists every key.
 # An environment variable of the same name beats a key. Keys of your own are exported to the job.
+# If one of them is a token, `chmod 600` this file.
 
 num_nodes: 2
 GPUS_PER_NODE: 8

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from avlm.config.settings import Settings
 from avlm.data.dataset import ClipRows, Dataset
-from avlm.data.rows import Turn
+from avlm.data.turns import Turn
 from avlm.errors import RowError, describe
 from avlm.inference.common.checks.findings import Findings
 from avlm.inference.common.models.prompter import Prompter

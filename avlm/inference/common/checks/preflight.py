@@ -16,11 +16,11 @@ from avlm.inference.common import display
 from avlm.inference.common.checks import quick
 from avlm.inference.common.checks.clips import Opened, count_prompt_tokens, open_clips
 from avlm.inference.common.checks.findings import Findings
-from avlm.inference.common.checks.training import warn_of_other_frame_settings
 from avlm.inference.common.feed import media_options
 from avlm.inference.common.models import BUILT_IN, find_loader
 from avlm.inference.common.models.base import LoadedModel, Placement
 from avlm.inference.common.models.sources import ModelSources, find_sources
+from avlm.inference.common.models.training import as_trained
 
 
 @dataclass
@@ -44,7 +44,7 @@ def preflight(settings: Settings, ranks_on_node: int, decode: bool) -> Report:
         quick.require_writable_output(settings)
     with report.noting_refusal():
         sources = find_sources(settings)
-        warn_of_other_frame_settings(settings, sources)
+        settings = as_trained(settings, sources)
         model = _model_without_weights(settings, sources, ranks_on_node)
     with report.noting_refusal():
         _check_data(settings, sources, model, report, decode)
@@ -83,8 +83,10 @@ def _check_data(
         groups = list(quick.askable_rows(dataset, report.findings))
         quick.require_decoder(settings)
         dataset.require_some_clip(settings)
-        asked_rate = settings.audio_sampling_rate if settings.include_audio else None
-        options = media_options(settings, model.prompter.sampling_rate if model else asked_rate)
+        if model:
+            options = media_options(settings, model.prompter.sampling_rate, model.prompter.seconds_in_context)
+        else:
+            options = media_options(settings, settings.audio_sampling_rate if settings.include_audio else None)
         clips = open_clips(settings, options, dataset, groups, report.findings, decode)
         report.figures |= _clip_figures(settings, len(dataset.clips), clips, hears=bool(options.sampling_rate))
         if model and (lengths := count_prompt_tokens(model.prompter, dataset, clips, report.findings)):

@@ -4,14 +4,15 @@ import os
 from collections.abc import Iterator
 from importlib.util import find_spec
 from itertools import islice
+from pathlib import Path
 
 from avlm.config.settings import Settings
 from avlm.console import warn
 from avlm.data.dataset import ClipRows, Dataset
-from avlm.errors import RefusedError
+from avlm.errors import RefusedError, RowError, describe
 from avlm.inference.common.checks.findings import Findings, count
 from avlm.inference.common.models.sources import ModelSources
-from avlm.media.paths import file_sizes
+from avlm.media.paths import file_sizes, require_clip_file
 from avlm.runs.folder import run_to_resume
 from avlm.runs.info import RUN_INFO, RunInfo
 
@@ -39,7 +40,7 @@ def require_resumable(settings: Settings, dataset: Dataset, sources: ModelSource
     fingerprints = dataset.fingerprints | sources.fingerprints()
     replica_size = earlier.replica_size if earlier else 1
     info = RunInfo.describe(settings, len(dataset), len(dataset.clips), dtype, fingerprints, replica_size)
-    run_to_resume(settings.run_dir, info)
+    run_to_resume(settings.run_dir, info, sources.unchanged_since_format_1)
 
 
 def askable_rows(dataset: Dataset, findings: Findings) -> Iterator[ClipRows]:
@@ -55,12 +56,30 @@ def askable_rows(dataset: Dataset, findings: Findings) -> Iterator[ClipRows]:
             yield ClipRows(path, kept)
 
 
-def warn_of_failing_rows(dataset: Dataset) -> None:
-    findings = Findings()
+def check_rows(settings: Settings, dataset: Dataset) -> None:
+    """Warns of the rows that are sure to fail, and refuses the data if that is all of them."""
+    findings, hopeful = Findings(), []
     sizes = dict(zip(paths := [path for path, _ in dataset.clips], file_sizes(paths), strict=True))
-    for path, indices in askable_rows(dataset, findings):
-        if path and not sizes[path]:
-            findings.add_rows(dataset, indices, "the file is " + ("missing" if sizes[path] is None else "empty"), path)
-    if findings.failing_rows:
-        listed = "".join(f"\n  {line}" for line in islice(findings.lines(EXAMPLES), LINES_SHOWN))
+    for group in askable_rows(dataset, findings):
+        if group.path and not sizes[group.path]:
+            cause = "the file is missing" if sizes[group.path] is None else "the file is empty"
+            findings.add_rows(dataset, group.indices, cause, group.path)
+        else:
+            hopeful.append(group)
+    # Reading every clip's start would take minutes, and the first good one settles this.
+    if all(group.path and _fault_of(group.path) for group in hopeful):
+        for path, indices in hopeful:
+            findings.add_rows(dataset, indices, str(_fault_of(str(path))), path)
+    listed = "".join(f"\n  {line}" for line in islice(findings.lines(EXAMPLES), LINES_SHOWN))
+    if findings.failing_rows == len(dataset):
+        settings.refuse_new_run(f"every row would fail.{listed}")
+    elif findings.failing_rows:
         warn(f"{count(findings.failing_rows, 'row')} will fail; `avlm check` finds and lists them all.{listed}")
+
+
+def _fault_of(path: str) -> str | None:
+    try:
+        require_clip_file(Path(path))
+    except (RowError, OSError) as error:
+        return describe(error)
+    return None

@@ -29,6 +29,7 @@ from avlm.inference.common.models import find_loader
 from avlm.inference.common.models.base import LoadedModel, Placement
 from avlm.inference.common.models.placement import choose_placement
 from avlm.inference.common.models.sources import find_sources
+from avlm.inference.common.models.training import as_trained
 from avlm.media.clip import Clip
 from avlm.media.pool import DecodePool
 
@@ -53,6 +54,8 @@ def compare_engines(settings: Settings, reference: str) -> Agreement:
             "A model or adapter that runs only when split can't be compared"
         )
     quick.require_decoder(settings)
+    settings = as_trained(settings, find_sources(settings))
+    display.show_trained_settings(settings)
     settings = settings.model_copy(update={"max_new_tokens": min(settings.max_new_tokens, STEPS)})
     fast = settings.model_copy(update={"engine": "fast", "trust_remote_code": False})
     if reference == "megatron" and (sources := find_sources(fast)).megatron_adapter:
@@ -123,7 +126,9 @@ class _Trial:
         """From clips spread over the file, passing over what would fail. One has sound, if any that is tried has."""
         stride, samples = -(-len(dataset.groups) // CLIPS), list[_Sample]()
         spread = (group for offset in range(stride) for group in dataset.groups[offset::stride])
-        options = media_options(self._settings, self._model.prompter.sampling_rate)
+        options = media_options(
+            self._settings, self._model.prompter.sampling_rate, self._model.prompter.seconds_in_context
+        )
         with closing(DecodePool(1, self._settings.decode_timeout_seconds)) as pool:
             for path, indices in islice(spread, CLIPS_TRIED):
                 rows = list(islice((row for row in map(dataset.row, indices) if not row.problem), ROWS_A_CLIP))

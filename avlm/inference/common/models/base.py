@@ -19,9 +19,12 @@ from avlm.inference.common.models.sources import ModelSources
 
 # These options of a generation config change greedy answers, and only `generate` knows them.
 _GENERATE_ONLY_OPTIONS = (
-    "bad_words_ids", "begin_suppress_tokens", "exponential_decay_length_penalty", "forced_bos_token_id",
-    "forced_eos_token_id", "min_length", "min_new_tokens", "sequence_bias", "suppress_tokens",
+    "bad_words_ids", "begin_suppress_tokens", "dola_layers", "encoder_no_repeat_ngram_size",
+    "exponential_decay_length_penalty", "force_words_ids", "forced_bos_token_id", "forced_eos_token_id", "max_time",
+    "min_length", "min_new_tokens", "penalty_alpha", "sequence_bias", "suppress_tokens", "token_healing",
+    "watermarking_config",
 )  # fmt: skip
+_GENERATE_ONLY_FACTORS = ("encoder_repetition_penalty", "guidance_scale")  # off at 1
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,10 @@ def decoding_for(settings: Settings, model: Any) -> Decoding:
 
 
 def generate_only_option(model: Any) -> str | None:
-    return next((option for option in _GENERATE_ONLY_OPTIONS if getattr(model.generation_config, option, None)), None)
+    config = model.generation_config
+    options = [option for option in _GENERATE_ONLY_OPTIONS if getattr(config, option, None)]
+    options += [option for option in _GENERATE_ONLY_FACTORS if getattr(config, option, None) not in (None, 1)]
+    return options[0] if options else None
 
 
 def runs_plain(settings: Settings, model: Any, obstacle: str | None) -> bool:

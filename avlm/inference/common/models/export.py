@@ -6,14 +6,16 @@ from pathlib import Path
 
 import torch
 
-from avlm.checkpoints.fill import merge_into_loaded
-from avlm.config.settings import Settings
+from avlm.config.settings import Settings, spell_value
 from avlm.errors import RefusedError
 from avlm.inference.common.models import BUILT_IN, find_loader, omni_export
+from avlm.inference.common.models.adapter_settings import use_processor_settings
 from avlm.inference.common.models.base import Placement
 from avlm.inference.common.models.hf_vlm import read_setup
 from avlm.inference.common.models.sources import ModelSources, find_sources
-from avlm.inference.common.models.stock import load_pretrained
+from avlm.inference.common.models.stock import load_pretrained, merge_adapter
+from avlm.inference.common.models.trained_frames import frames_to_export, write_frames
+from avlm.inference.common.models.training import as_trained
 
 
 def export_model(settings: Settings, output: Path) -> dict[str, str]:
@@ -27,6 +29,8 @@ def export_model(settings: Settings, output: Path) -> dict[str, str]:
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise RefusedError(f"{output} already exists; give a new or empty folder as --output")
     sources = find_sources(settings)
+    frames = frames_to_export(settings, sources)
+    settings = as_trained(settings, sources)
     dtype = None if settings.dtype == "auto" else getattr(torch, settings.dtype)
     write = _write_stock_model if settings.model_name == "hf_vlm" else omni_export.write
     scratch = None
@@ -36,6 +40,7 @@ def export_model(settings: Settings, output: Path) -> dict[str, str]:
         draft = scratch / "draft"  # made with the user's permissions, unlike its parent
         draft.mkdir()
         details = write(settings, sources, dtype, draft)
+        write_frames(frames, draft / "config.json")
         for file in draft.glob("*.safetensors"):  # the library may write them for their owner alone
             shutil.copymode(draft / "config.json", file)
         draft.replace(output)
@@ -44,18 +49,20 @@ def export_model(settings: Settings, output: Path) -> dict[str, str]:
     finally:
         if scratch:
             shutil.rmtree(scratch, ignore_errors=True)
-    return details
+    return details | {key: spell_value(value) for key, value in frames.items()}
 
 
 def _write_stock_model(
     settings: Settings, sources: ModelSources, dtype: torch.dtype | None, folder: Path
 ) -> dict[str, str]:
     model_class, config, processor = read_setup(settings, sources, trust=False)
+    sources.fit_to_adapter(processor)
+    use_processor_settings(processor, sources)
     placement = Placement(torch.device("cpu"), dtype or config.dtype or torch.float32)
     model = load_pretrained(model_class, config, settings, sources, placement)
     details = {"dtype": placement.dtype_name}
     if sources.adapter:
-        details["adapter"] = f"merged into {merge_into_loaded(model, sources.adapter)} tensors"
+        details |= merge_adapter(model, sources)
         head = model.get_output_embeddings()
         if head is not None and head.weight is not model.get_input_embeddings().weight:
             # Or a loader may tie them again, and lose what the adapter did to one of them.

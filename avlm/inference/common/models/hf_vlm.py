@@ -6,10 +6,10 @@ from typing import Any
 
 import transformers
 
-from avlm.checkpoints.fill import merge_into_loaded
 from avlm.config.settings import Settings
 from avlm.engine.forked import ForkedEngine, why_forking_is_inexact
 from avlm.errors import RefusedError
+from avlm.inference.common.models.adapter_settings import use_processor_settings
 from avlm.inference.common.models.base import (
     LoadedModel,
     Placement,
@@ -19,7 +19,13 @@ from avlm.inference.common.models.base import (
     runs_plain,
 )
 from avlm.inference.common.models.sources import ModelSources
-from avlm.inference.common.models.stock import load_pretrained, remote_class, use_own_code_cache
+from avlm.inference.common.models.stock import (
+    load_pretrained,
+    merge_adapter,
+    off_the_files,
+    remote_class,
+    use_own_code_cache,
+)
 from avlm.inference.common.models.vlm_prompts import VlmPrompter
 
 REPRODUCIBLE_ROWS = 8
@@ -51,14 +57,14 @@ def load_plug_in(
 ) -> LoadedModel:
     use_own_code_cache()
     model, processor = plug_in(sources.checkpoint.folder, device=placement.device, dtype=placement.dtype)
-    return _assemble(settings, sources, model.to(placement.device).eval(), processor)
+    return _assemble(settings, sources, off_the_files(model.to(placement.device)).eval(), processor)
 
 
 def _assemble(settings: Settings, sources: ModelSources, model: Any, processor: Any) -> LoadedModel:
+    sources.fit_to_adapter(processor)
+    use_processor_settings(processor, sources)
+    details = merge_adapter(model, sources)
     prompter = VlmPrompter(settings, model, processor)
-    details = {}
-    if sources.adapter:
-        details["adapter"] = f"merged into {merge_into_loaded(model, sources.adapter)} tensors"
     if runs_plain(settings, model, why_forking_is_inexact(model)):
         return on_plain_engine(settings, model, prompter, details)
     rows = settings.batch_size or (REPRODUCIBLE_ROWS if settings.reproducible else None)

@@ -17,6 +17,7 @@ from avlm.engine.hybrid.stack import LayerStack, state_bytes, why_unsupported, w
 from avlm.engine.jobs import Engine, LogitsObserver
 from avlm.engine.scheduler import Scheduler
 from avlm.inference.common.models import omni_remote_code, omni_setup
+from avlm.inference.common.models.audio_scale import audio_details
 from avlm.inference.common.models.base import (
     LoadedModel,
     Placement,
@@ -27,7 +28,8 @@ from avlm.inference.common.models.base import (
 )
 from avlm.inference.common.models.omni_model import allocate_model, empty_model, use_video_embedder
 from avlm.inference.common.models.omni_prompts import OmniPrompter
-from avlm.inference.common.models.omni_weights import plan_weights
+from avlm.inference.common.models.omni_weights import plan_weights, require_exact_merge
+from avlm.inference.common.models.positions import position_details, stretch_positions, stretched_by
 from avlm.inference.common.models.sources import ModelSources
 
 REPRODUCIBLE_ROWS = 32  # free memory must not decide which rows share a pass
@@ -35,11 +37,13 @@ REPRODUCIBLE_ROWS = 32  # free memory must not decide which rows share a pass
 
 def load(settings: Settings, sources: ModelSources, placement: Placement) -> LoadedModel:
     video = omni_setup.read_video_settings(sources)
-    details = video.details
+    details = video.details | audio_details(settings, sources)
     if settings.trust_remote_code:
         return omni_remote_code.load(settings, sources, placement, video, details)
 
-    config = omni_setup.build_config(sources.config_folder)
+    require_exact_merge(settings, sources)
+    details |= position_details(stretches := stretched_by(settings, sources))
+    config = omni_setup.config_for(settings, sources)
     processor = omni_setup.build_processor(sources, config, video)
     split = choose_split(settings, config.text_config, placement.replica.size, placement.replica.rank)
     whole = WeightMap(empty_model(config, video.temporal_size, placement.dtype), omni_names.model_names)
@@ -59,6 +63,8 @@ def load(settings: Settings, sources: ModelSources, placement: Placement) -> Loa
         ]
     )
     use_video_embedder(model, video.temporal_size)
+    if stretches and model.vision_model is not None:
+        stretch_positions(model.vision_model.embeddings)
     if settings.vision_projector_activation == "relu" and model.multi_modal_projector is not None:
         model.multi_modal_projector.act = torch.nn.ReLU()
     return loaded

@@ -16,9 +16,10 @@ from avlm.checkpoints.locate import INDEX
 from avlm.checkpoints.weight_map import WeightMap
 from avlm.config.settings import Settings
 from avlm.errors import RefusedError
-from avlm.inference.common.models import omni_setup
+from avlm.inference.common.models import omni_setup, positions
+from avlm.inference.common.models.audio_scale import audio_details
 from avlm.inference.common.models.omni_model import ROUTER_WEIGHTS, empty_model
-from avlm.inference.common.models.omni_weights import plan_weights
+from avlm.inference.common.models.omni_weights import plan_weights, require_exact_merge
 from avlm.inference.common.models.sources import ModelSources
 
 SHARD_BYTES = 2 << 30
@@ -30,8 +31,11 @@ def write(settings: Settings, sources: ModelSources, dtype: torch.dtype | None, 
         raise RefusedError(
             f"{settings.cite('vision_projector_activation')} can't be exported: transformers always squares it"
         )
+    if recipe := positions.stretched_by(settings, sources):
+        raise RefusedError(f"{recipe} sets {positions.KEY}, which can't be exported: transformers has no such setting")
+    require_exact_merge(settings, sources)
     video = omni_setup.read_video_settings(sources)
-    config = omni_setup.build_config(sources.config_folder)
+    config = omni_setup.config_for(settings, sources)
     processor = omni_setup.build_processor(sources, config, video)
     if not processor.chat_template:
         raise RefusedError(f"{settings.cite('model_path')} has no chat template, so its export could answer nothing")
@@ -54,6 +58,7 @@ def write(settings: Settings, sources: ModelSources, dtype: torch.dtype | None, 
         folder / "generation_config.json"
     )
     processor.save_pretrained(folder)
+    details |= audio_details(settings, sources)
     return video.details | details | {"dtype": str(main_dtype).removeprefix("torch.")}
 
 

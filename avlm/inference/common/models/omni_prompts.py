@@ -13,7 +13,7 @@ from avlm.console import warn
 from avlm.data.rows import Row
 from avlm.engine.jobs import Request
 from avlm.errors import RefusedError, RowError
-from avlm.inference.common.models.prompter import Prompt, Prompter
+from avlm.inference.common.models.prompter import Prompt, Prompter, opens_thought
 from avlm.media.clip import Clip
 
 _MEDIA_MARK = uuid.uuid4().hex  # holds the media's place while the chat template renders
@@ -31,7 +31,7 @@ class OmniPrompter(Prompter):
     def _sampling_rate(self, model: Any) -> int | None:
         settings = self.settings
         if settings.include_audio and model.audio_tower is None and settings.is_set("include_audio"):
-            warn(f"{settings.cite('include_audio')} has no effect: this model has no audio tower")
+            warn(f"{settings.cite('include_audio')} has no effect: this model has no audio tower", affects_scores=True)
         if not settings.include_audio or model.audio_tower is None:
             return None
         if settings.audio_sampling_rate != self.processor.feature_extractor.sampling_rate:
@@ -58,9 +58,7 @@ class OmniPrompter(Prompter):
 
     def render(self, row: Row, after_media: str) -> str:
         media = _MEDIA_MARK + after_media
-        messages = [
-            {"role": turn.role, "content": media * turn.has_clip + self.as_text(turn.text)} for turn in row.turns
-        ]
+        messages = [{"role": turn.role, "content": self.as_text_turn(turn).content(media)} for turn in row.turns]
         return self.processor.apply_chat_template(messages, add_generation_prompt=True, **self.template_options)
 
     def encode(self, text: str) -> list[int]:
@@ -113,9 +111,6 @@ class _OmniClip:
             self._heads[before] = np.array(prompter.encode(before + self._expanded), dtype=np.int64)
         head = self._heads[before]
         tokens = np.concatenate([head, np.array(prompter.encode(after), dtype=np.int64)])
-        prompter.require_within_context(len(tokens))
-        messages = [
-            {"role": turn.role, "content": (self._shown + self._after) * turn.has_clip + turn.text}
-            for turn in row.turns
-        ]
-        return Prompt(Request(row.index, tokens, len(head), prompter.is_complete), messages)
+        prompter.require_within_context(tokens)
+        request = Request(row.index, tokens, len(head), prompter.is_complete)
+        return Prompt(request, row.messages(self._shown + self._after), opens_thought(after))

@@ -10,16 +10,18 @@ import transformers
 from transformers.video_utils import VideoMetadata
 
 from avlm.checkpoints import omni_names
-from avlm.checkpoints.fill import merge_into_loaded
 from avlm.config.settings import Settings
 from avlm.data.rows import Row
 from avlm.engine.jobs import Request
 from avlm.errors import RefusedError, RowError
+from avlm.inference.common.models.adapter_settings import use_processor_settings
+from avlm.inference.common.models.audio_scale import choose_audio_scale
 from avlm.inference.common.models.base import LoadedModel, Placement, on_plain_engine
-from avlm.inference.common.models.omni_setup import VideoSettings
-from avlm.inference.common.models.prompter import Prompt, Prompter
+from avlm.inference.common.models.conv_biases import CONV_BIASES, has_biases_in_effect
+from avlm.inference.common.models.omni_setup import VideoSettings, scale_audio_input
+from avlm.inference.common.models.prompter import Prompt, Prompter, opens_thought
 from avlm.inference.common.models.sources import ModelSources
-from avlm.inference.common.models.stock import load_pretrained, remote_class
+from avlm.inference.common.models.stock import load_pretrained, merge_adapter, remote_class
 from avlm.media.clip import Clip
 
 _HARMLESS = re.compile(f"{omni_names.UNUSED.pattern}|{omni_names.OPTIONAL.pattern}")
@@ -34,18 +36,36 @@ def load(
         raise RefusedError(f"{settings.cite('trust_remote_code')}, but there is no model code; set hf_model_path to it")
     config = config_class.from_pretrained(sources.config_folder)
     config.video_pruning_rate = 0.0
-    model = load_pretrained(model_class, config, settings, sources, placement, _HARMLESS)
-    if sources.adapter:
-        details["adapter"] = f"merged into {merge_into_loaded(model, sources.adapter, _renamer(model))} tensors"
+    harmless = _HARMLESS
+    sound: Any = getattr(config, "sound_config", None) or getattr(config, "audio_config", None)
+    if has_biases_in_effect(sources):
+        sound.convolution_bias = True
+    elif not getattr(sound, "convolution_bias", False):
+        harmless = re.compile(f"{_HARMLESS.pattern}|{CONV_BIASES.pattern}")
+    model = load_pretrained(model_class, config, settings, sources, placement, harmless)
+    if settings.audio_scale_input is not None or choose_audio_scale(settings, sources).is_on:
+        _scale_audio_input(settings, sources, model)
+    details |= merge_adapter(model, sources, _renamer(model))
 
     code = sources.fallback or sources.checkpoint.folder
     processor = transformers.AutoProcessor.from_pretrained(code, trust_remote_code=True)
     processor.chat_template = sources.chat_template() or processor.chat_template or processor.tokenizer.chat_template
+    sources.fit_to_adapter(processor)
+    use_processor_settings(processor, sources)
     processor.video_temporal_patch_dim = video.temporal_size
     for part in filter(None, [processor.image_processor, getattr(processor, "video_processor", None)]):
         part.video_target_num_patches = video.patches
     details["model code"] = str(code)
     return on_plain_engine(settings, model, _RemotePrompter(settings, model, processor), details)
+
+
+def _scale_audio_input(settings: Settings, sources: ModelSources, model: Any) -> None:
+    scale = choose_audio_scale(settings, sources)
+    if not scale_audio_input(model, scale.is_on) and scale.is_on:
+        raise RefusedError(
+            f"audio_scale_input is true (from {scale.source}), but the remote code's audio tower is not transformers' "
+            "ParakeetEncoder, so it can't be set. Unset trust_remote_code, or set audio_scale_input: false"
+        )
 
 
 def _renamer(model: Any) -> Callable[[str], list[str]]:
@@ -95,11 +115,9 @@ class _RemoteClip:
     def prompt(self, row: Row) -> Prompt:
         prompter, processor = self._prompter, self._prompter.processor
         for token in prompter.control_tokens:
-            if any(token in turn.text for turn in row.turns):
+            if any(token in turn.content() for turn in row.turns):
                 raise RowError(f"the text holds {token}, which remote code would not treat as text")
-        messages = [
-            {"role": turn.role, "content": self._placeholders * turn.has_clip + turn.text} for turn in row.turns
-        ]
+        messages = row.messages(self._placeholders)
         text = prompter.tokenizer.apply_chat_template(
             messages,
             chat_template=processor.chat_template,
@@ -109,6 +127,6 @@ class _RemoteClip:
         )
         inputs = dict(processor(text=[text], **self._inputs, return_tensors="pt"))
         tokens = inputs.pop("input_ids")[0].numpy()
-        prompter.require_within_context(len(tokens))
+        prompter.require_within_context(tokens)
         self.media = {name: inputs[name] for name in inputs.keys() & prompter.model_arguments - {"attention_mask"}}
-        return Prompt(Request(row.index, tokens, len(tokens), prompter.is_complete), messages)
+        return Prompt(Request(row.index, tokens, len(tokens), prompter.is_complete), messages, opens_thought(text))

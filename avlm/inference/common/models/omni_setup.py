@@ -1,5 +1,6 @@
 """Nemotron Omni's config and processor from the published or the native layout, with no remote code."""
 
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,13 +11,20 @@ from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from avlm.checkpoints.locate import read_json
 from avlm.checkpoints.omni_names import FRAMES_AS_IMAGES
+from avlm.checkpoints.recipe import checkpoint_recipe
+from avlm.config.settings import Settings
 from avlm.errors import RefusedError
+from avlm.inference.common.models.adapter_settings import generation_config_for
+from avlm.inference.common.models.audio_scale import choose_audio_scale
+from avlm.inference.common.models.conv_biases import has_biases_in_effect
 from avlm.inference.common.models.sources import ModelSources
 
 DEFAULT_PATCHES = 1024
 DEFAULT_TEMPORAL_SIZE = 2
+_PATCHES = "video_target_num_patches"
 _VIDEO_KEYS = ("norm_mean", "norm_std", "patch_size", "downsample_ratio", "video_maintain_aspect_ratio")
 _IMAGE_KEYS = ("patch_size", "downsample_ratio", "min_num_patches", "max_num_patches", "max_model_len")
+_FOR_IMAGES = {"norm_mean": "image_mean", "norm_std": "image_std"}  # which serve where video has none
 _AUDIO_KEYS = ("feature_size", "sampling_rate", "hop_length", "n_fft", "win_length", "preemphasis")
 
 
@@ -49,11 +57,23 @@ def read_video_settings(sources: ModelSources) -> VideoSettings:
             f"the adapter in {sources.adapter} was trained with temporal size {trained}, but the model has "
             f"{temporal_size}; give the base model that it was trained on as model_path"
         )
-    for folder in filter(None, [sources.adapter, sources.processor_folder]):
-        for path, section in _processor_sections(folder):
-            if patches := section.get("video_target_num_patches"):
-                return VideoSettings(patches, str(path), temporal_size)
-    return VideoSettings(DEFAULT_PATCHES, "default", temporal_size)
+    found = _patches_in(sources.adapter) or _patches_in_recipe(sources) or _patches_in(sources.processor_folder)
+    return VideoSettings(*(found or (DEFAULT_PATCHES, "default")), temporal_size)
+
+
+def _patches_in(folder: Path | None) -> tuple[int, str] | None:
+    sections = _processor_sections(folder) if folder else []
+    return next(((section[_PATCHES], str(path)) for path, section in sections if section.get(_PATCHES)), None)
+
+
+def _patches_in_recipe(sources: ModelSources) -> tuple[int, str] | None:
+    """torch_save keeps no processor, so only the recipe tells."""
+    recipe = checkpoint_recipe(sources.checkpoint) if sources.checkpoint.torch_save else None
+    if recipe is None or not (recorded := sorted(set(map(str, recipe.find(_PATCHES))))):
+        return None
+    if len(recorded) > 1 or not recorded[0].isdecimal() or not int(recorded[0]):
+        raise RefusedError(f"{recipe.path} should have one positive number for {_PATCHES}, not {', '.join(recorded)}")
+    return int(recorded[0]), str(recipe.path)
 
 
 def _processor_sections(folder: Path) -> list[tuple[Path, dict[str, Any]]]:
@@ -69,6 +89,15 @@ def _processor_temporal_size(folder: Path) -> int | None:
     return config.get("video_temporal_patch_dim") or (config.get("image_processor") or {}).get(
         "video_temporal_patch_dim"
     )
+
+
+def config_for(settings: Settings, sources: ModelSources) -> Any:
+    """The checkpoint's config, with the audio tower that the run is to have."""
+    config = build_config(sources.config_folder)
+    if config.audio_config:
+        config.audio_config.scale_input = choose_audio_scale(settings, sources).is_on
+        config.audio_config.convolution_bias = config.audio_config.convolution_bias or has_biases_in_effect(sources)
+    return config
 
 
 def build_config(folder: Path) -> Any:
@@ -97,25 +126,54 @@ def build_config(folder: Path) -> Any:
         raise RefusedError(f"{path} is not a valid Nemotron Omni config: {error}") from None
 
 
+def scale_audio_input(model: torch.nn.Module, is_on: bool) -> bool:
+    """For models whose code ignores the config's `scale_input`. Returns whether the model has a tower to set."""
+    towers = [module for module in model.modules() if isinstance(module, transformers.ParakeetEncoder)]
+    for tower in towers:
+        tower.input_scale = math.sqrt(tower.config.hidden_size) if is_on else 1.0
+    return bool(towers)
+
+
 def set_dtype(config: Any, dtype: torch.dtype) -> None:
     for section in filter(None, [config, config.text_config, config.vision_config, config.audio_config]):
         section.dtype = dtype
 
 
-def build_processor(sources: ModelSources, config: Any, video: VideoSettings) -> Any:
-    folder = sources.processor_folder
-    stored = {key: value for _, section in reversed(_processor_sections(folder)) for key, value in section.items()}
-    video_options = {
-        "norm_mean": stored.get("image_mean", OPENAI_CLIP_MEAN),
-        "norm_std": stored.get("image_std", OPENAI_CLIP_STD),
-        **{key: stored[key] for key in _VIDEO_KEYS if stored.get(key) is not None},
-    }
-    audio = read_json(folder / "processor_config.json").get("feature_extractor") or {}
-    audio_options = {
+def _processor_options(sources: ModelSources, config: Any) -> dict[str, Any]:
+    """The defaults, under the base's settings, under the adapter's."""
+    parts = [
+        (omni.NemotronH_Omni_Reasoning_V3VideoProcessor, _VIDEO_KEYS),
+        (transformers.ParakeetFeatureExtractor(), _AUDIO_KEYS),
+    ]
+    options = {key: getattr(part, key) for part, keys in parts for key in keys}
+    options |= {
+        "norm_mean": OPENAI_CLIP_MEAN,
+        "norm_std": OPENAI_CLIP_STD,
         "feature_size": config.audio_config.num_mel_bins if config.audio_config else 128,
-        **{key: audio[key] for key in _AUDIO_KEYS if key in audio},
     }
-    extractor = transformers.ParakeetFeatureExtractor(**audio_options)
+    options |= {key: value for key, (value, _) in _stored_options(sources.processor_folder).items()}
+    trained = _stored_options(sources.extras.folder) if sources.extras.folder else {}
+    for key, (value, path) in trained.items():
+        if key in _VIDEO_KEYS + _AUDIO_KEYS and value != options[key] and sources.extras.accepts(key, path):
+            options[key] = value
+    return options
+
+
+def _stored_options(folder: Path) -> dict[str, tuple[Any, Path]]:
+    """Each with its file."""
+    stored = {
+        key: (value, path) for path, section in reversed(_processor_sections(folder)) for key, value in section.items()
+    }
+    options = {key: stored[name] for key, name in _FOR_IMAGES.items() if name in stored}
+    options |= {key: stored[key] for key in _VIDEO_KEYS + _IMAGE_KEYS if key in stored and stored[key][0] is not None}
+    audio = read_json(path := folder / "processor_config.json").get("feature_extractor") or {}
+    return options | {key: (audio[key], path) for key in _AUDIO_KEYS if key in audio}
+
+
+def build_processor(sources: ModelSources, config: Any, video: VideoSettings) -> Any:
+    options = _processor_options(sources, config)
+    video_options = {key: options[key] for key in _VIDEO_KEYS}
+    extractor = transformers.ParakeetFeatureExtractor(**{key: options[key] for key in _AUDIO_KEYS})
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             sources.tokenizer_folder, config=config, trust_remote_code=False
@@ -126,7 +184,7 @@ def build_processor(sources: ModelSources, config: Any, video: VideoSettings) ->
         image_processor=omni.NemotronH_Omni_Reasoning_V3ImageProcessor(  # no run uses it, but an export does
             image_mean=video_options["norm_mean"],
             image_std=video_options["norm_std"],
-            **{key: stored[key] for key in _IMAGE_KEYS if stored.get(key) is not None},
+            **{key: options[key] for key in _IMAGE_KEYS if key in options},
         ),
         video_processor=omni.NemotronH_Omni_Reasoning_V3VideoProcessor(
             video_target_num_patches=video.patches, temporal_patch_size=video.temporal_size, **video_options
@@ -145,10 +203,15 @@ def build_processor(sources: ModelSources, config: Any, video: VideoSettings) ->
                 f"{key} is {getattr(config, key)} in the model's config but {getattr(processor, key)} for the "
                 f"tokenizer in {sources.tokenizer_folder}: they belong to different models"
             )
+    sources.fit_to_adapter(processor)
     return processor
 
 
 def build_generation_config(sources: ModelSources, config: Any, tokenizer: Any) -> Any:
+    return generation_config_for(_bases_generation_config(sources, config, tokenizer), sources)
+
+
+def _bases_generation_config(sources: ModelSources, config: Any, tokenizer: Any) -> Any:
     folder = sources.folder_with("generation_config.json")
     if (folder / "generation_config.json").exists():
         return transformers.GenerationConfig.from_pretrained(folder)

@@ -9,10 +9,18 @@ from avlm.checkpoints.edits import Edits, Weight
 from avlm.checkpoints.fill import match_tensors
 from avlm.checkpoints.hf_tensors import open_tensors
 from avlm.checkpoints.lora import read_adapter
-from avlm.checkpoints.megatron.adapter import read_bridge_adapter
+from avlm.checkpoints.megatron.adapter import read_bridge_adapter, why_merging_is_inexact
+from avlm.checkpoints.megatron.chunks import open_chunks
 from avlm.checkpoints.megatron.layout import open_base
 from avlm.checkpoints.weight_map import WeightMap
+from avlm.config.settings import Settings
+from avlm.inference.common.models.conv_biases import CONV_BIASES
 from avlm.inference.common.models.sources import ModelSources
+
+
+def require_exact_merge(settings: Settings, sources: ModelSources) -> None:
+    if sources.megatron_adapter and (problem := why_merging_is_inexact(sources.megatron_adapter)):
+        settings.refuse_new_run(problem)
 
 
 class Plan(NamedTuple):
@@ -26,8 +34,17 @@ def plan_weights(sources: ModelSources, config: Any, model: WeightMap) -> Plan:
     if checkpoint.megatron:
         stored = open_base(checkpoint.megatron, config)
         details["checkpoint format"] = f"Megatron {checkpoint.megatron.format}"
+    elif checkpoint.torch_save:
+        stored = open_chunks(checkpoint.torch_save)
+        details["checkpoint format"] = "NeMo AutoModel torch_save"
     else:
         stored = open_tensors(checkpoint.weight_files)
+    if config.audio_config and (biases := list(filter(CONV_BIASES.search, stored))):
+        if config.audio_config.convolution_bias:
+            details["convolution biases"] = f"{len(biases)} applied in the audio tower"
+        else:
+            details["convolution biases"] = f"{len(biases)} left out: they are zero, or the adapter was trained without"
+            stored = {name: tensor for name, tensor in stored.items() if name not in biases}
     frames_as_images = getattr(config, omni_names.FRAMES_AS_IMAGES, False)
     if checkpoint.megatron and omni_names.VIDEO_EMBEDDER not in stored:  # Megatron builds none at temporal size 1
         frames_as_images = config.vision_config.video_patch_dim == config.vision_config.patch_dim
@@ -40,8 +57,9 @@ def plan_weights(sources: ModelSources, config: Any, model: WeightMap) -> Plan:
         edits = read_bridge_adapter(sources.megatron_adapter, config, model)
         details["adapter format"] = f"Megatron {sources.megatron_adapter.format}"
     elif sources.adapter:
-        edits = read_adapter(sources.adapter, model, omni_names.UNUSED)
+        edits = read_adapter(sources.adapter, model, omni_names.UNUSED, sources.extras.weights)
     if sources.adapter:
+        details |= sources.extras.details
         details["adapter"] = f"merged into {len(edits.targets)} tensors"
     weights = {}
     for name, default in model.targets.items():

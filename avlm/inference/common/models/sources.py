@@ -1,24 +1,29 @@
 """The files that a run's model comes from."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from avlm.checkpoints.fingerprint import fingerprint
+from avlm.checkpoints.fingerprint import fingerprint, matches_format_1
 from avlm.checkpoints.locate import (
     ADAPTER_CONFIG,
-    ADAPTER_WEIGHTS,
     SMALL_FILES,
     Checkpoint,
+    adapter_weights,
     fetch,
     find_adapter,
     find_checkpoint,
     read_json,
 )
 from avlm.checkpoints.megatron.index import Iteration
+from avlm.checkpoints.model_files import ModelFiles, Reader
+from avlm.checkpoints.vocabulary import require_same_tokenizer
 from avlm.config.settings import OMNI_LOADERS, Settings
 from avlm.console import warn
 from avlm.errors import RefusedError
 from avlm.inference.common.models import BUILT_IN
+from avlm.inference.common.models.adapter_extras import AdapterExtras, find_extras
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 _PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
@@ -30,6 +35,8 @@ class ModelSources:
     adapter: Path | None = None
     fallback: Path | None = None  # hf_model_path, if the checkpoint lacks something or its code is wanted
     megatron_adapter: Iteration | None = None  # what `adapter` holds, if Megatron-Bridge wrote it
+    reader: Reader = "avlm or transformers"  # of the checkpoint
+    extras: AdapterExtras = field(default_factory=AdapterExtras)
 
     def folder_with(self, *names: str) -> Path:
         """The checkpoint's folder, unless only the fallback holds one of these files."""
@@ -48,6 +55,23 @@ class ModelSources:
     def processor_folder(self) -> Path:
         return self.folder_with(*_PROCESSOR_FILES)
 
+    @property
+    def adapter_weight_files(self) -> tuple[Path, ...]:
+        return (adapter_weights(self.adapter), *self.extras.weights) if self.adapter else ()
+
+    @property
+    def last_bridge_training(self) -> Iteration | None:
+        """Another writer's adapter doesn't hide its base's, as it may have been converted from one of Bridge's."""
+        base = self.checkpoint.megatron
+        return self.megatron_adapter or (base if base and base.is_trained else None)
+
+    def fit_to_adapter(self, processor: Any) -> None:
+        """Gives the base's processor the adapter's chat template, and refuses an adapter with another tokenizer."""
+        if self.extras.folder and not self.extras.are_left_out:
+            require_same_tokenizer(self.extras.folder, processor.tokenizer, [self.tokenizer_folder, self.config_folder])
+        if template := self.extras.template:
+            processor.chat_template = processor.tokenizer.chat_template = template.text
+
     def chat_template(self) -> str | None:
         """The template, if it has a file of its own and isn't part of the tokenizer's config."""
         folder = self.checkpoint.folder if self.tokenizer_folder == self.checkpoint.folder else None
@@ -56,25 +80,46 @@ class ModelSources:
             return (folder / "chat_template.jinja").read_text(encoding="utf-8")
         return read_json(folder / "chat_template.json").get("chat_template")
 
-    def fingerprints(self) -> dict[str, str | None]:
-        folders = [self.checkpoint.folder, *filter(None, [self.fallback])]
-        weights, adapter = fingerprint(folders, self.checkpoint.weight_files, self.checkpoint.megatron), None
+    def files(self) -> dict[str, ModelFiles]:
+        """By the name of their fingerprint."""
+        folders = (self.checkpoint.folder, *filter(None, [self.fallback]))
+        iteration = self.checkpoint.megatron or self.checkpoint.torch_save
+        files = {"weights": ModelFiles(folders, self.checkpoint.weight_files, iteration, self.reader)}
         if self.adapter:
-            adapter = fingerprint([self.adapter], [self.adapter / ADAPTER_WEIGHTS], self.megatron_adapter)
-        return {"weights": weights, "adapter": adapter}
+            files["adapter"] = ModelFiles((self.adapter,), self.adapter_weight_files, self.megatron_adapter)
+        return files
+
+    def fingerprints(self) -> dict[str, str | None]:
+        return {"adapter": None} | {name: fingerprint(files) for name, files in self.files().items()}
+
+    def unchanged_since_format_1(self, recorded: Mapping[str, str | None]) -> list[str]:
+        """The names of those fingerprints, taken by that format's rule, that are of these files."""
+        return [name for name, files in self.files().items() if matches_format_1(files, recorded.get(name) or "")]
 
 
 def find_sources(settings: Settings) -> ModelSources:
+    sources = _find_folders(settings)
+    if sources.adapter is None:
+        return sources
+    return replace(sources, extras=find_extras(settings, sources.adapter, sources.checkpoint, sources.fallback))
+
+
+def _find_folders(settings: Settings) -> ModelSources:
     adapter, megatron_adapter = None, None
     if settings.adapter_path:
         adapter, megatron_adapter = find_adapter(settings.adapter_path, settings.cite("adapter_path"))
     if settings.model_name not in BUILT_IN:
         _check_megatron_settings(settings, [megatron_adapter])
-        return ModelSources(_foreign_checkpoint(settings), adapter)
+        return ModelSources(_foreign_checkpoint(settings), adapter, reader="plug-in")
 
     checkpoint = find_checkpoint(settings.model_path, settings.cite("model_path"))
     _check_megatron_settings(settings, [checkpoint.megatron, megatron_adapter])
     _check_adapter_beside(settings, checkpoint)
+    if checkpoint.torch_save and (settings.model_name not in OMNI_LOADERS or settings.trust_remote_code):
+        raise RefusedError(
+            f"{checkpoint.folder} is in NeMo AutoModel's torch_save format, which transformers can't read; "
+            "it needs model_name: nemotron_omni_hf, without trust_remote_code"
+        )
     if adapter and checkpoint.is_sft and not settings.allow_adapter_on_sft:
         raise RefusedError(
             f"{settings.cite('model_path')} is an SFT checkpoint, and {settings.cite('adapter_path')} would be merged "
@@ -90,7 +135,8 @@ def find_sources(settings: Settings) -> ModelSources:
         lacking = [names for names in lacking if not _holds_any(fallback, names)]
     if lacking:
         raise RefusedError(f"{checkpoint.folder} has no {lacking[0][0]}; set hf_model_path to a model that has one")
-    return ModelSources(checkpoint, adapter, fallback, megatron_adapter)
+    reader: Reader = "remote code" if settings.trust_remote_code else "avlm or transformers"
+    return ModelSources(checkpoint, adapter, fallback, megatron_adapter, reader)
 
 
 def _check_adapter_beside(settings: Settings, checkpoint: Checkpoint) -> None:
@@ -115,7 +161,6 @@ def _check_megatron_settings(settings: Settings, candidates: list[Iteration | No
             f"{iterations[0].folder} is a Megatron checkpoint; "
             "it needs model_name: nemotron_omni_mbridge, without trust_remote_code"
         )
-    _check_projector_activation(settings, iterations)
     if settings.is_fsdp is None or settings.model_name != "nemotron_omni_mbridge":
         return
     if not iterations:
@@ -125,26 +170,17 @@ def _check_megatron_settings(settings: Settings, candidates: list[Iteration | No
             warn(f"{settings.cite('is_fsdp')}, but {iteration.folder} is {iteration.format} and is read as that")
 
 
-def _check_projector_activation(settings: Settings, iterations: list[Iteration]) -> None:
-    """The base comes before its adapter, so the last iteration is the one that was trained last."""
-    key = "vision_projector_activation"
-    from_0_5 = [iteration for iteration in iterations if iteration.is_from_bridge_0_5]
-    if from_0_5 and not settings.is_set(key):
-        warn(
-            f"{from_0_5[-1].folder} is from Bridge 0.5 and doesn't record its vision projector's activation, so relu2 "
-            f"is assumed. Set {key}: relu if it was tuned on stock 0.5, and relu2 otherwise"
-        )
-    if settings.vision_projector_activation == "relu" and iterations and not iterations[-1].is_from_bridge_0_5:
-        warn(f"{settings.cite(key)}, but {iterations[-1].folder} is from Bridge 0.8, which trains with relu2")
-
-
 def _foreign_checkpoint(settings: Settings) -> Checkpoint:
-    """A plug-in's files may be in any format, so all of them count as its weights."""
+    """A plug-in's files may be in any format, so all count as its weights, but for the runs that are kept there."""
     path = Path(settings.model_path)
     if path.is_file():
         return Checkpoint(path, (path,))
     folder = fetch(settings.model_path, settings.cite("model_path"), ("*",))
-    return Checkpoint(folder, tuple(file for file in folder.rglob("*") if "__pycache__" not in file.parts))
+    outputs = settings.run_dir.parent.resolve()
+    if folder.resolve().is_relative_to(outputs):
+        outputs = settings.run_dir.resolve()
+    files = (file for file in folder.rglob("*") if "__pycache__" not in file.parts)
+    return Checkpoint(folder, tuple(file for file in files if not file.resolve().is_relative_to(outputs)))
 
 
 def _holds_any(folder: Path, names: tuple[str, ...]) -> bool:

@@ -11,11 +11,13 @@ from typing import Any
 from transformers import dynamic_module_utils
 from transformers.utils import logging
 
-from avlm.checkpoints.fill import require_exact_fit
+from avlm.checkpoints.fill import merge_into_loaded, require_exact_fit
 from avlm.checkpoints.locate import read_json
+from avlm.checkpoints.weight_map import Rename, same_name
 from avlm.config.settings import Settings
 from avlm.console import console
 from avlm.errors import RefusedError
+from avlm.inference.common.models.adapter_settings import generation_config_for
 from avlm.inference.common.models.base import Placement
 from avlm.inference.common.models.sources import ModelSources
 
@@ -49,7 +51,24 @@ def load_pretrained(
         for kind in ("unexpected_keys", "missing_keys")
     )
     require_exact_fit(strays, unfilled)
-    return model.eval()
+    return off_the_files(model).eval()
+
+
+def off_the_files(model: Any) -> Any:
+    """On the CPU, transformers leaves weights mapped to their files, where a later write would change them."""
+    for tensor in (*model.parameters(), *model.buffers()):
+        if tensor.device.type == "cpu":
+            tensor.data = tensor.data.clone()
+    return model
+
+
+def merge_adapter(model: Any, sources: ModelSources, rename: Rename = same_name) -> dict[str, str]:
+    """Also gives the model the adapter's generation config. Returns what was done, to be shown."""
+    if sources.adapter is None:
+        return {}
+    model.generation_config = generation_config_for(model.generation_config, sources)
+    changed = merge_into_loaded(model, sources.adapter, rename, sources.extras.weights)
+    return sources.extras.details | {"adapter": f"merged into {changed} tensors"}
 
 
 @cache

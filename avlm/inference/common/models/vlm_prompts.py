@@ -9,9 +9,10 @@ import torch
 from avlm.config.settings import Settings
 from avlm.console import warn
 from avlm.data.rows import Row
+from avlm.data.turns import Turn
 from avlm.engine.jobs import Request
 from avlm.errors import RefusedError, RowError
-from avlm.inference.common.models.prompter import Prompt, Prompter
+from avlm.inference.common.models.prompter import Prompt, Prompter, opens_thought
 from avlm.media.clip import Clip
 
 _TOKEN_INPUTS = ("token_type_ids", "mm_token_type_ids")
@@ -28,13 +29,8 @@ class VlmPrompter(Prompter):
         super().__init__(settings, model, processor)
         for key in ("include_audio", "audio_sampling_rate", "single_line"):
             if settings.is_set(key) and getattr(settings, key):
-                warn(f"{settings.cite(key)} has no effect: {settings.model_name} gives a model no sound")
-        ids = (
-            getattr(owner, f"{kind}_token_id", None)
-            for owner in (model.config, processor)
-            for kind in ("image", "video")
-        )
-        self.placeholder_ids = [token for token in ids if isinstance(token, int)]
+                problem = f"{settings.cite(key)} has no effect: {settings.model_name} gives a model no sound"
+                warn(problem, affects_scores=True)
 
     def for_clip(self, clip: Clip | None) -> "_VlmClip":
         return _VlmClip(self, clip)
@@ -66,38 +62,42 @@ class _VlmClip:
 
     def prompt(self, row: Row) -> Prompt:
         prompter, clip = self._prompter, self._clip
-        inputs = self._process(row)
+        turns = [prompter.as_text_turn(turn) for turn in row.turns]
+        text = self._render(turns)
+        if any(turn.text_before_clip for turn in turns) and text == self._render(turns, clip_first=True):
+            raise RowError("`content` has text before the video part, and the model's chat template would reorder it")
+        inputs = self._process(text, has_control_tokens=turns != list(row.turns))
         tokens = inputs.pop("input_ids")[0].numpy()
         inputs.pop("attention_mask", None)
         token_inputs = {name: inputs.pop(name) for name in _TOKEN_INPUTS if name in inputs}
-        prompter.require_within_context(len(tokens))
+        prompter.require_within_context(tokens)
         placeholders = np.flatnonzero(np.isin(tokens, prompter.placeholder_ids))
         if clip and not len(placeholders):
             raise RowError("the model's chat template left the clip out of the prompt")
         self.media = inputs
-        shown = getattr(self._processor, "video_token", "<video>")
-        messages = [{"role": turn.role, "content": shown * turn.has_clip + turn.text} for turn in row.turns]
+        messages = row.messages(getattr(self._processor, "video_token", "<video>"))
         media_end = int(placeholders[-1]) + 1 if clip else 0
-        return Prompt(Request(row.index, tokens, media_end, prompter.is_complete, token_inputs), messages)
+        request = Request(row.index, tokens, media_end, prompter.is_complete, token_inputs)
+        return Prompt(request, messages, opens_thought(text))
 
-    def _process(self, row: Row) -> dict[str, Any]:
+    def _render(self, turns: list[Turn], clip_first: bool = False) -> str:
+        chat = []
+        for turn in turns:
+            content = [{"type": "text", "text": text} for text in (turn.text_before_clip, turn.text) if text]
+            if turn.has_clip:
+                content.insert(1 if turn.text_before_clip and not clip_first else 0, {"type": "video"})
+            chat.append({"role": turn.role, "content": content or [{"type": "text", "text": ""}]})
+        return self._processor.apply_chat_template(chat, add_generation_prompt=True, **self._prompter.template_options)
+
+    def _process(self, text: str, has_control_tokens: bool) -> dict[str, Any]:
         """What `apply_chat_template(tokenize=True)` does. That would expand a `<video>` in the question, too."""
         prompter, clip = self._prompter, self._clip
-        chat = [
-            {
-                "role": turn.role,
-                "content": [{"type": "video"}] * turn.has_clip
-                + [{"type": "text", "text": prompter.as_text(turn.text)}],
-            }
-            for turn in row.turns
-        ]
-        text = self._processor.apply_chat_template(chat, add_generation_prompt=True, **prompter.template_options)
         options: dict[str, Any] = {}
         if clip:
             metadata = [prompter.video_metadata(clip)]
             options |= {"videos": [[clip.frames]], "video_metadata": metadata, "do_sample_frames": False}
         if prompter.tokenizer.bos_token and text.startswith(prompter.tokenizer.bos_token):
             options["add_special_tokens"] = False
-        if any(prompter.as_text(turn.text) != turn.text for turn in row.turns):  # not every tokenizer can do this
+        if has_control_tokens:  # not every tokenizer can do this
             options["sanitize_control_tokens"] = True
         return dict(self._processor(text=[text], return_tensors="pt", **options))

@@ -21,7 +21,5 @@ expert_tensor_parallel_size: 1
 data_path: /path/to/eval.jsonl
 video_root: /path/to/videos  # remove this line to use the data file's folder
 
-# Use the values that the model was trained with.
-video_fps: 2.0
-max_video_frames: 128
+# The frame settings come from the checkpoint, if its training recorded them.
 max_new_tokens: 256

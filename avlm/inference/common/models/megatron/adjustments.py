@@ -44,8 +44,6 @@ def config_overrides(base: Iteration, dtype: torch.dtype) -> dict[str, Any]:
         "moe_shared_expert_overlap": False,
         "gradient_accumulation_fusion": False,
         "tp_comm_overlap": False,
-        # Bridge 0.5 saves true by default. False places frames as the published model and the other engines do.
-        "radio_interpolate_only_cpe": False,
     }
     if dtype == torch.float32:
         # Bridge saves `flash` by default. That has no float32, and megatron-core 0.21 then forbids all other backends.

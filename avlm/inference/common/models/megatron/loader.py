@@ -21,12 +21,14 @@ from avlm.engine.jobs import Engine, LogitsObserver
 from avlm.engine.megatron.engine import MegatronEngine, follow
 from avlm.errors import ExitStatus, RefusedError
 from avlm.inference.common.models import omni_setup
+from avlm.inference.common.models.audio_scale import audio_details
 from avlm.inference.common.models.base import LoadedModel, Placement, bytes_of, decoding_for, generate_only_option
 from avlm.inference.common.models.megatron.adapter import check_adapter
 from avlm.inference.common.models.megatron.locate import find_bridge, import_bridge
 from avlm.inference.common.models.omni_model import allocate_model, empty_model
 from avlm.inference.common.models.omni_prompts import OmniPrompter
 from avlm.inference.common.models.omni_weights import plan_weights
+from avlm.inference.common.models.positions import position_details, stretched_by
 from avlm.inference.common.models.sources import ModelSources
 
 
@@ -40,7 +42,7 @@ def load(settings: Settings, sources: ModelSources, placement: Placement) -> Loa
     video = omni_setup.read_video_settings(sources)
     if video.temporal_size == 1:
         raise RefusedError(f"{settings.cite('engine')} doesn't run models of temporal size 1; use engine fast")
-    config = omni_setup.build_config(sources.config_folder)
+    config = omni_setup.config_for(settings, sources)
     processor = omni_setup.build_processor(sources, config, video)
     split = choose_split(settings, config.text_config, replica.size, replica.rank)
     twin = empty_model(config, video.temporal_size, placement.dtype)  # it has no weights, and only describes the model
@@ -48,7 +50,8 @@ def load(settings: Settings, sources: ModelSources, placement: Placement) -> Loa
     if option := generate_only_option(twin):
         raise RefusedError(f"the model's generation config sets {option}, which only engine plain knows")
     prompter = OmniPrompter(settings, twin, processor, raw_frames=placement.is_dry)
-    details = video.details | _check_files(sources, config, twin, split)
+    details = video.details | audio_details(settings, sources) | _check_files(sources, config, twin, split)
+    details |= position_details(stretches := stretched_by(settings, sources))
     details |= {"split": str(split)} if wants_split(settings) else {}
     if placement.is_dry:
         share = allocate_model(config, video.temporal_size, placement, split)
@@ -61,12 +64,21 @@ def load(settings: Settings, sources: ModelSources, placement: Placement) -> Loa
 
     with _as_megatrons_world(placement, split):
         model = build_model(base, adapter, split, placement.dtype, settings.vision_projector_activation)
+    # An untrained base from Bridge 0.5 has true, and an adapter may differ from its base.
+    model.vision_model.interpolate_only_cpe = bool(stretches)
+    if config.audio_config:
+        omni_setup.scale_audio_input(model, config.audio_config.scale_input)
     runner = OmniRunner(model, config.text_config.vocab_size, placement.device)
 
     def start_engine(observer: LogitsObserver | None = None) -> Engine:
+        replica.begin()
         return MegatronEngine(runner, replica, decoding_for(settings, twin), observer)
 
-    return LoadedModel(prompter, start_engine, details, follow=lambda: follow(runner, replica))
+    def start_following() -> None:
+        replica.begin()
+        follow(runner, replica)
+
+    return LoadedModel(prompter, start_engine, details, follow=start_following)
 
 
 def _base_of(settings: Settings, sources: ModelSources) -> Iteration:
@@ -125,4 +137,3 @@ def _as_megatrons_world(placement: Placement, split: Split) -> Iterator[None]:
             raise
         traceback.print_exc()
         os._exit(ExitStatus.CRASHED)  # the others wait inside an exchange, where any orderly end would hang
-    replica.begin()

@@ -1,0 +1,155 @@
+"""A row's turns, from the HF form (`conversation`) or the legacy form (`conversations`)."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from avlm.data.markers import without_markers
+from avlm.errors import RowError
+
+_VIDEO_PART_TYPES = ("video", "video-sound", "video_sound")
+_PATH_KEYS = ("path", "video", "video-sound")
+_SEVERAL_CLIPS = "the row has several clips among its content parts, and only one can be shown"
+_ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "assistant", "system": "system"}
+
+
+class Turn(NamedTuple):
+    """One message. Its content is `text_before_clip`, the clip if it has it, and `text`."""
+
+    role: str
+    text: str
+    has_clip: bool = False
+    text_before_clip: str = ""
+
+    def content(self, media: str = "") -> str:
+        """With `media` in the clip's place."""
+        return self.text_before_clip + media + self.text if self.has_clip else self.text
+
+
+def clip_path(fields: dict[str, Any]) -> Any:
+    """The clip's path as the row has it, or None."""
+    if path := fields.get("video-sound") or fields.get("video"):
+        return path
+    return next(map(_part_path, _video_parts(fields)), None)
+
+
+def raw_turns(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    """The turns as they are in the file."""
+    if (conversation := _hf_conversation(fields)) is not None:
+        return _objects(conversation, "conversation")
+    if fields.get("conversations") is None:
+        raise RowError("the row has neither `conversation` nor `conversations`")
+    return _objects(fields["conversations"], "conversations")
+
+
+def read_turns(fields: dict[str, Any], legacy: bool) -> list[Turn]:
+    """`legacy` joins a turn's text parts by newlines and puts the clip first, where training keeps them as written."""
+    if _hf_conversation(fields) is None:
+        return [_legacy_turn(turn) for turn in raw_turns(fields)]
+    if len({str(_part_path(part)) for part in _video_parts(fields)}) > 1:
+        raise RowError(_SEVERAL_CLIPS)
+    return [_hf_turn(turn, legacy) for turn in raw_turns(fields)]
+
+
+def final_answer(fields: dict[str, Any], legacy: bool) -> str:
+    """The last turn, if it is the assistant's. It is read alone, so that a row that fails still counts in a score."""
+    try:
+        last = raw_turns(fields)[-1]
+        turn = _legacy_turn(last) if "from" in last else _hf_turn(last, legacy)
+    except (RowError, IndexError):
+        return ""
+    return turn.content() if turn.role == "assistant" else ""
+
+
+def require_plain_parts(fields: dict[str, Any]) -> None:
+    """Fails a row whose content parts say more than one clip and some text."""
+    if len(list(_video_parts(fields))) > 1:
+        raise RowError(_SEVERAL_CLIPS)
+    for turn in raw_turns(fields):
+        if any(_video_parts({"conversation": [turn]})) and (role := _role(turn.get("role"))) != "user":
+            raise RowError(f"a video part is in the {role}'s turn; move it to a user turn")
+    for part in _parts(fields):
+        kind = _kind(part)
+        used = ("type", *_PATH_KEYS) if kind in _VIDEO_PART_TYPES else ("type", "text")
+        # Rows that went through parquet have every part's keys, most of them null.
+        unused = [key for key, value in part.items() if key not in used and value not in (None, "", [], {})]
+        if unused:
+            raise RowError(f"a {kind} part has `{unused[0]}`, which avlm doesn't apply; remove it from the row")
+
+
+def _hf_conversation(fields: dict[str, Any]) -> Any:
+    if fields.get("conversation") is not None or fields.get("conversations") is not None:
+        return fields.get("conversation")
+    return fields.get("messages")
+
+
+def _parts(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Those of the HF form, in a row of any shape."""
+    conversation = _hf_conversation(fields)
+    for turn in conversation if isinstance(conversation, list) else ():
+        if isinstance(turn, dict) and isinstance(turn.get("content"), list):
+            yield from (part for part in turn["content"] if isinstance(part, dict))
+
+
+def _video_parts(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    return (part for part in _parts(fields) if _kind(part) in _VIDEO_PART_TYPES)
+
+
+def _part_path(part: dict[str, Any]) -> Any:
+    return next((part[key] for key in _PATH_KEYS if part.get(key)), None)
+
+
+def _hf_turn(turn: dict[str, Any], legacy: bool) -> Turn:
+    role, content = _role(turn.get("role")), _required(turn, "content")
+    texts: list[str] = []
+    clip_at = None
+    for part in _objects(content, "content") if isinstance(content, list) else [{"text": content}]:
+        if (kind := _kind(part)) == "text":
+            texts.append(_text(_required(part, "text")))
+        elif kind not in _VIDEO_PART_TYPES:
+            raise RowError(f"a content part has the type {kind!r}; only text and video parts can be shown")
+        elif clip_at is None:
+            clip_at = 0 if legacy else len(texts)
+    unmarked = texts if role == "assistant" else [without_markers(text) for text in texts]
+    joiner, first = "\n" if legacy else "", clip_at or 0
+    before, after = (joiner.join(filter(None, side)) for side in (unmarked[:first], unmarked[first:]))
+    has_clip = clip_at is not None or unmarked != texts
+    return Turn(role, after.rstrip() if before.strip() else after.strip(), has_clip, before.lstrip())
+
+
+def _legacy_turn(turn: dict[str, Any]) -> Turn:
+    role, text = _role(turn.get("from")), _text(_required(turn, "value"))
+    if role == "assistant":
+        return Turn(role, text)
+    unmarked = without_markers(text.replace("<video-sound>", ""))  # this form's own marker counts anywhere
+    return Turn(role, unmarked.strip(), unmarked != text)
+
+
+def _objects(value: Any, name: str) -> list[dict[str, Any]]:
+    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        raise RowError(f"`{name}` should be a list of objects")
+    return value
+
+
+def _required(item: dict[str, Any], key: str) -> Any:
+    if key not in item:
+        raise RowError(f"a turn or part lacks `{key}`; it has {', '.join(item) or 'nothing'}")
+    return item[key]
+
+
+def _kind(part: dict[str, Any]) -> str:
+    return str(part.get("type") or ("video" if part.get("video") else "text")).strip().lower()
+
+
+def _role(name: Any) -> str:
+    role = _ROLES.get(str(name).strip().lower())
+    if role is None:
+        raise RowError(f"a turn has the role {name!r}; the known ones are {', '.join(_ROLES)}")
+    return role
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | dict):
+        raise RowError(f"a turn's text should be a string, not a {type(value).__name__}")
+    is_empty_cell = value is None or (isinstance(value, float) and math.isnan(value))  # as pandas writes one
+    return "" if is_empty_cell else str(value)

@@ -1,0 +1,45 @@
+"""Reads a chat completion. How the reply ended comes before what it says."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from avlm.evals.judge.verdict import Cause, Failure, Verdict, looks_cut_off, read_verdict
+
+_TOKEN_LIMIT = ("length", "max_tokens", "model_length")  # gateways pass on their providers' own words
+_BROKEN_OFF = ("abort", "error", "cancelled", "timeout")
+_COMPLETE = ("stop", "eos", "eos_token", "end_turn", "stop_sequence")
+_MAX_REFUSAL = 300
+
+
+def read_completion(body: str, limit_key: str, hide_secrets: Callable[[str], str]) -> Verdict | Failure:
+    """Raises ValueError, LookupError, TypeError or AttributeError if `body` is something else."""
+    choice = json.loads(body)["choices"][0]
+    ending = str(choice.get("finish_reason")).lower()
+    if ending == "content_filter":
+        return Failure(Cause.REFUSED, "the endpoint's content filter stopped the reply (finish_reason content_filter)")
+    message = choice["message"]
+    reply = hide_secrets(_parts(message.get("content"), "text"))
+    refusal = message.get("refusal") or _refusal_part(message.get("content"))
+    if refusal or ending == "refusal":
+        reason = " ".join(hide_secrets(refusal or reply).split())[:_MAX_REFUSAL]
+        return Failure(Cause.REFUSED, f"the judge refused: {reason or 'it gave no reason'}", reply)
+    if ending in _TOKEN_LIMIT:  # an object in it may be a draft
+        cause = Cause.UNREADABLE_REPLY if reply.strip() else Cause.EMPTY_REPLY
+        return Failure(cause, f"the judge's reply was cut off at the token limit, so raise {limit_key}", reply)
+    if ending in _BROKEN_OFF or (ending not in _COMPLETE and looks_cut_off(reply)):
+        return Failure(
+            Cause.UNREADABLE_REPLY, f"the judge's reply didn't come to its end (finish_reason {ending})", reply
+        )
+    return read_verdict(reply)
+
+
+def _parts(content: Any, kind: str) -> str:
+    """Some servers send a list of parts, with the thinking in one of its own."""
+    if isinstance(content, list):
+        return "".join(part[kind] for part in content if part["type"] == kind)
+    return content or ""
+
+
+def _refusal_part(content: Any) -> str:
+    return _parts(content, "refusal") if isinstance(content, list) else ""

@@ -1,0 +1,109 @@
+"""Reads the judge's config file as people type it, and refuses what would otherwise be ignored."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from avlm.config.keys import suggest
+from avlm.config.resolve import locate
+from avlm.config.yaml_file import read_yaml_mapping
+from avlm.console import warn
+from avlm.errors import RefusedError, broken_rule
+from avlm.evals.judge.config import KEY_VARIABLE, JudgeConfig
+from avlm.text_files import open_text
+
+_KEYS = tuple(JudgeConfig.model_fields)
+# The earlier tool's files have these, mostly for its model-written summary.
+_UNUSED_KEYS = (
+    "summary_chunk_max_chars", "summary_max_workers", "summary_request_timeout_seconds", "system_prompt_deprecated",
+)  # fmt: skip
+# What other tools call our settings.
+_OTHER_NAMES = {
+    "url": "base_url", "api_base": "base_url", "api_url": "base_url", "endpoint": "base_url",
+    "api_version": "base_url, ending in ?api-version=...", "model_name": "model", "judge_model": "model",
+    "temp": "temperature", "reasoning": "reasoning_effort", "max_new_tokens": "max_tokens",
+    "max_output_tokens": "max_completion_tokens", "response_format": "structured_output", "workers": "max_workers",
+    "num_workers": "max_workers", "concurrency": "max_workers", "retries": "max_retries",
+    "timeout": "request_timeout_seconds", "prompt": "system_prompt", "rubric": "prompt_file",
+    "max_samples": "max_llm_judge_samples", "limit": "max_llm_judge_samples",
+}  # fmt: skip
+# Here `none` is a model's name or a level of effort, or may be meant as `omit`. Only Python's `None` unsets them.
+_NONE_IS_A_WORD = ("model", "reasoning_effort", "metadata_mode")
+
+
+def read_config(name: str, max_samples: int | None = None) -> JudgeConfig:
+    path = locate(name)
+    given = _by_key(_read_pairs(path), path)
+    values = {key: value for key, value in given.items() if key in _KEYS and not _is_unset(key, value)}
+    if "temperature" in given:
+        values.setdefault("temperature", None)  # unlike an absent one, which is 0
+    if max_samples:
+        values["max_llm_judge_samples"] = max_samples
+    if isinstance(values.get("prompt_file"), str):
+        values["prompt_file"] = path.parent / os.path.expanduser(values["prompt_file"])  # noqa: PTH111 (never raises)
+    try:
+        config = JudgeConfig(**values)
+    except ValidationError as error:
+        problems = {problem["loc"][0]: _explain(problem) for problem in reversed(error.errors())}
+        raise RefusedError("\n".join(f"{path}: {key} {text}" for key, text in reversed(problems.items()))) from None
+    if unused := [key for key in given if key in _UNUSED_KEYS]:
+        warn(f"{path}: these keys of the earlier tool have no effect: {', '.join(unused)}")
+    _mention_overruled(config, path)
+    return config
+
+
+def _read_pairs(path: Path) -> list[tuple[str, Any]]:
+    if path.suffix.lower() != ".json":
+        return list(read_yaml_mapping(path).items())
+    with open_text(path) as file:  # JSON may be indented by tabs, which YAML forbids
+        text = file.read()
+    try:
+        content = json.loads(text, object_pairs_hook=tuple)  # a dict would hide a key that is given twice
+    except (ValueError, RecursionError) as error:
+        raise RefusedError(f"{path}: not valid JSON: {error}") from None
+    if not isinstance(content, tuple):
+        raise RefusedError(f"{path} should hold a JSON object, not a {type(content).__name__}")
+    return list(content)
+
+
+def _by_key(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
+    given = {}
+    for typed, value in pairs:
+        key = typed.strip().lower().replace("-", "_")
+        if "api_key" in key:
+            raise RefusedError(f"{path}: {typed} is not read; a key belongs in {KEY_VARIABLE}, and in no file")
+        if key not in (*_KEYS, *_UNUSED_KEYS):
+            meant = _OTHER_NAMES.get(key) or suggest(key, _KEYS)
+            mend = f"did you mean {meant}?" if meant else f"its settings are {', '.join(_KEYS)}"
+            raise RefusedError(f"{path}: {typed} is not a setting of the judge; {mend}")
+        if key in given:
+            raise RefusedError(f"{path}: {key} is set twice")
+        given[key] = value
+    return given
+
+
+def _is_unset(key: str, value: Any) -> bool:
+    text = str(value).strip()
+    return text == "None" or text.lower() in ("", "null") or (text.lower() == "none" and key not in _NONE_IS_A_WORD)
+
+
+def _explain(problem: Any) -> str:
+    if problem["type"] == "missing":
+        return "is not set, and has no default"
+    rule = broken_rule(problem["msg"])
+    return rule if problem["loc"][0] == "base_url" else f"is {problem['input']!r}, but {rule}"
+
+
+def _mention_overruled(config: JudgeConfig, path: Path) -> None:
+    changed = config.model_dump(exclude_defaults=True)
+    if config.max_completion_tokens and "max_tokens" in config.model_fields_set:
+        warn(f"{path}: max_tokens has no effect beside max_completion_tokens")
+    for key in ("result_fields", "drop_failed"):
+        if config.stats_only and key in changed:
+            warn(f"{path}: {key} has no effect beside stats_only")
+    for key in ("metadata_max_chars", "metadata_compact"):
+        if config.metadata_mode == "omit" and key in changed:
+            warn(f"{path}: {key} has no effect beside metadata_mode: omit")

@@ -1,0 +1,97 @@
+"""The libraries behind a job's answers. They can't be copied, so the job records them once and refuses any others.
+
+As a program, it does that for the job folder that it is given.
+"""
+
+import hashlib
+import json
+import sys
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+from avlm.config.environment import BRIDGE_ROOT, folder_in
+from avlm.config.settings import Settings
+from avlm.errors import RefusedError
+from avlm.inference.common.models import BUILT_IN, ENTRY_POINT_GROUP
+from avlm.launch.folders import writing_to
+from avlm.launch.slurm.job_folder import JobFolder
+from avlm.launch.slurm.snapshot import source_files
+
+HOW_TO_GO_ON = "Undo that and submit again with RESUME=1, or submit again without RESUME=1 to answer every row afresh."
+# Those that decode a clip, build a prompt or compute the model.
+_PACKAGES = (
+    "torch", "torchvision", "triton", "transformers", "tokenizers", "accelerate", "safetensors", "av", "numpy",
+    "pillow", "jinja2", "num2words", "kernels", "mamba-ssm", "causal-conv1d", "flash-attn", "fla-core",
+)  # fmt: skip
+_MEGATRON_PACKAGES = ("megatron-bridge", "megatron-core", "transformer-engine")
+_ABSENT = "not installed"
+
+
+def require_same_libraries(job: JobFolder, settings: Settings) -> None:
+    """The first caller records its own: the submission if it has the job's Python, and otherwise the first node."""
+    now = describe_libraries(settings)
+    if not job.libraries.is_symlink():
+        _record(job, now)
+    before = json.loads(job.libraries.read_bytes())
+    changes = [
+        f"{name} was {before.get(name, _ABSENT)} and is {now.get(name, _ABSENT)}"
+        for name in before | now
+        if before.get(name) != now.get(name)
+    ]
+    if changes:
+        raise RefusedError(f"the job's libraries have changed: {'; '.join(changes)}. {HOW_TO_GO_ON}")
+
+
+def _record(job: JobFolder, libraries: dict[str, str]) -> None:
+    """Nodes start together. Making a link is atomic on network file systems too, so one of them wins."""
+    own = job.path / f".libraries-{uuid.uuid4().hex[:12]}.json"
+    with writing_to(job.path, "LOGS_DIR"):
+        own.write_text(json.dumps(libraries, indent=2))
+        try:
+            job.libraries.symlink_to(own.name)
+        except FileExistsError:
+            own.unlink()
+
+
+def describe_libraries(settings: Settings) -> dict[str, str]:
+    """By version, or by content where people edit the code in place. None of them is imported."""
+    libraries = {"Python": "{}.{}".format(*sys.version_info), "avlm's code": _digest(source_files())}
+    packages = list(_PACKAGES)
+    if settings.video_decoder == "decord":
+        packages.append("decord")
+    if settings.engine == "megatron":
+        packages += _MEGATRON_PACKAGES
+        if root := folder_in(BRIDGE_ROOT):
+            sources = [*root.glob("src/megatron/**/*.py"), *root.glob("3rdparty/Megatron-LM/megatron/core/**/*.py")]
+            libraries[f"the code in {BRIDGE_ROOT}"] = _digest(sorted(sources))
+    for package in packages:
+        with suppress(metadata.PackageNotFoundError):
+            libraries[package] = metadata.version(package)
+    if settings.model_name not in BUILT_IN:
+        for plug_in in metadata.entry_points(group=ENTRY_POINT_GROUP, name=settings.model_name):
+            code = _digest(_files_of(plug_in.module.partition(".")[0]))
+            libraries[f"the loader {plug_in.name}"] = f"{plug_in.value} (code {code})"
+    return libraries
+
+
+def _files_of(top_level_module: str) -> list[Path]:
+    spec = find_spec(top_level_module)
+    if spec and spec.submodule_search_locations:
+        return sorted(file for folder in spec.submodule_search_locations for file in Path(folder).rglob("*.py"))
+    return [Path(spec.origin)] if spec and spec.origin else []
+
+
+def _digest(files: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for file in files:
+        digest.update(hashlib.sha256(file.read_bytes()).digest())
+    return digest.hexdigest()[:12]
+
+
+if __name__ == "__main__":
+    folder = JobFolder(Path(sys.argv[1]))
+    require_same_libraries(folder, Settings.model_validate_json(folder.settings.read_bytes()))
