@@ -321,7 +321,7 @@ def test_files_as_people_save_them(tmp_path, save):
         (b"[{},\n{}", "line 2: .* closing bracket"),
         (b"[{}]\n[{}]", "line 2: .* more follows"),
         (b"\n", "holds no rows"),
-        (gzip.compress(b"{}\n" * 99)[:-9], "damaged gzip"),
+        (gzip.compress(b"{}\n" * 99, mtime=0)[:-9], "damaged gzip"),  # Every worker must collect the same id.
     ],
 )
 def test_a_bad_file_is_refused(tmp_path, content, message):
