@@ -106,6 +106,12 @@ def test_warnings_about_the_launch_go_to_the_job_with_its_settings(site):
     assert (ignored_key.affects_scores, shared_node.affects_scores) == (True, False)
 
 
+def test_submit_shows_the_frame_settings_that_the_job_will_have(site):
+    (recipe := site.folder / "model/config.yaml").write_text("dataset: {video_sample_fps: 0.5}")
+    lines = site.avlm("submit", "--dry-run").stderr.splitlines()
+    assert [line.split(maxsplit=1)[1] for line in lines if line.startswith("video_fps ")] == [f"0.5  [{recipe}]"]
+
+
 def test_what_submit_or_shell_would_ignore_is_refused(site):
     assert "a shell has one node" in site.avlm("shell", "--dry-run", expect=2, num_nodes="2").stderr
     site.launch["LOG_DIR"] = "logs"

@@ -38,8 +38,8 @@ def check_inputs(settings: Settings, nodes: NodeEnvironment) -> None:
         except RefusedError as error:
             where = f" The job's is {nodes.variables['HF_HOME']}." if "HF_HOME" in str(error) else ""
             raise RefusedError(f"{error}{where}") from None
-        display.show_inputs(settings, sources, dataset)
         settings = as_trained(settings, sources)
+        display.show_inputs(settings, sources, dataset)
         quick.require_resumable(settings, dataset, sources)
 
 
