@@ -160,6 +160,13 @@ def test_the_table_leads_with_the_mean_that_counts_unanswered_rows(tmp_path, ser
     assert line.split() == ["sample", "2", "5.00", "-", "1", "9.00", "0"]
 
 
+def test_every_row_that_is_left_out_for_its_ground_truth_is_named(tmp_path, server):
+    truths = ["A lob.", "", "N/A", "null"]
+    judge(write_run(tmp_path, [open_record(number, "7", truth) for number, truth in enumerate(truths)]), server)
+    expected = ["3 open-ended rows have no ground_truth, and are left out: q1, q2, q3"]
+    assert read_json(tmp_path / SUMMARY)["warnings"] == read_saved(Predictions.read(tmp_path)).caveats == expected
+
+
 def test_verdicts_saved_without_a_finish_reason_are_kept_unless_they_look_cut_off(tmp_path, server):
     replies = ['```json\n{"score": 9}\n```', 'Here: {"score": 9}', '{"score": 9} Hope it helps!']
     replies += ['So far {"score": 9}, but the reference says.', '{"score": 9} but wait, the']

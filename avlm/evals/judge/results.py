@@ -45,9 +45,10 @@ def judging_caveats(judged: Sequence[Judged], open_ended: int) -> list[str]:
     caveats = []
     if len(judged) < open_ended:
         caveats.append(f"only a sample was judged: the first {len(judged):,} of {open_ended:,} open-ended rows")
-    if labels := [row.label for row, _ in judged if not row.truth]:
+    failures = [(row, result.cause) for row, result in judged if isinstance(result, Failure)]
+    if labels := [row.label for row, cause in failures if cause == Cause.NO_TRUTH]:
         caveats.append(f"{len(labels):,} open-ended rows have no ground_truth, and are left out: {list_names(labels)}")
-    if failed := sum(isinstance(result, Failure) and not failure_without_asking(row) for row, result in judged):
+    if failed := sum(not failure_without_asking(row) for row, _ in failures):
         caveats.append(f"the judge failed on {failed:,} of {len(judged):,} rows, which its scores leave out")
     return caveats
 
