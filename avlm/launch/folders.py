@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from avlm.errors import NO_ROOM, RefusedError, RunError
+from avlm.errors import NO_ROOM, NOT_ALLOWED, RefusedError, RunError
+from avlm.runs.files import obstacle_to_writing
 
-_CANNOT_WRITE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENOENT)
+_CANNOT_WRITE = (*NOT_ALLOWED, errno.ENOTDIR, errno.EEXIST, errno.ENOENT)
 
 
 @contextmanager
@@ -32,8 +33,7 @@ def make_folder(folder: Path, key: str) -> None:
 
 def require_writable(folder: Path, key: str) -> None:
     """Changes nothing, so that a dry run can ask too."""
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+    if nearest := obstacle_to_writing(folder):
         raise RefusedError(f"can't write to {folder}: {nearest} is not a folder that you may write to; check {key}")
 
 

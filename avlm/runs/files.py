@@ -1,4 +1,4 @@
-"""Writes a file so that readers see either the old one or all of the new one."""
+"""Writing files: whether a folder allows it, and so that readers see either the old file or all of the new one."""
 
 import os
 import uuid
@@ -8,6 +8,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from avlm.errors import naming
+
+
+def obstacle_to_writing(folder: Path) -> Path | None:
+    """The last part of the path that exists, if that is no folder which this user may write to."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    is_writable = os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)  # noqa: PTH112 (never raises)
+    return None if is_writable else nearest
 
 
 @contextmanager

@@ -4,7 +4,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-PACKAGE = Path(__file__).resolve().parents[2]
+from avlm.launch.slurm.enter import PACKAGE
+
 _SOURCE_SUFFIXES = (".py", ".jinja", ".js", ".css", ".txt")
 
 

@@ -1,6 +1,5 @@
 """The checks that take seconds, which `run` and `submit` make too."""
 
-import os
 from collections.abc import Iterator
 from importlib.util import find_spec
 from itertools import islice
@@ -13,6 +12,7 @@ from avlm.errors import RefusedError, RowError, describe
 from avlm.inference.common.checks.findings import Findings, count
 from avlm.inference.common.models.sources import ModelSources
 from avlm.media.paths import file_sizes, require_clip_file
+from avlm.runs.files import obstacle_to_writing
 from avlm.runs.folder import run_to_resume
 from avlm.runs.info import RUN_INFO, RunInfo
 
@@ -26,8 +26,7 @@ def require_decoder(settings: Settings) -> None:
 
 
 def require_writable_output(settings: Settings) -> None:
-    nearest = next(folder for folder in (settings.run_dir, *settings.run_dir.parents) if os.path.lexists(folder))
-    if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK | os.X_OK):  # noqa: PTH112 (never raises)
+    if nearest := obstacle_to_writing(settings.run_dir):
         raise RefusedError(f"{settings.cite('base_output_dir')}: {nearest} is not a folder that can be written to")
 
 
