@@ -67,12 +67,12 @@ def _show_report(report: "Report", decoded: bool) -> bool:
 
 
 def _show_agreement(agreement: "Agreement", reference: str) -> bool:
-    _print("", "line     steps  distance   opening  answer")
+    _print("", "line     steps  distance   opening     first  answer")
     for row in agreement.rows:
         answer = f"same: {row.fast_text!r}"
         if not row.same_tokens:
             answer = f"fast: {row.fast_text!r}, {reference}: {row.reference_text!r}"
-        distances = f"{median(row.distances):8.2g}  {median(row.opening):8.2g}"
+        distances = f"{median(row.distances):8.2g}  {median(row.opening):8.2g}  {row.distances[0]:8.2g}"
         _print(f"{row.line:<8} {len(row.distances):>5}  {distances}  {answer}")
     same = sum(row.same_tokens for row in agreement.rows)
     if not agreement.is_conclusive:

@@ -5,8 +5,34 @@ from avlm.inference.common.checks.agreement import Agreement, RowComparison
 
 
 def agreement(clips, dtype, noise):
-    rows = [[RowComparison(1, [distance] * 32, [distance] * 4, "", "", True) for distance in clip] for clip in clips]
+    rows = [[RowComparison(1, [distance] * 32, "", "", True, True) for distance in clip] for clip in clips]
     return Agreement(rows, 0, dtype, noise)
+
+
+def agrees_after(openings, same_first_token=False):
+    """In bf16, with a limit of 0.15. After its opening, each row lies as far as rounding alone."""
+    texts = "a", "b", False, same_first_token
+    rows = [[RowComparison(1, [*opening, *[0.05] * 28], *texts) for opening in clip] for clip in openings]
+    return Agreement(rows, 0, torch.bfloat16, 0.05).is_within_limits
+
+
+@pytest.mark.parametrize(
+    ("openings", "agrees"),
+    [
+        pytest.param([[[0.05, 0.4]] * 2, [[]] * 2], True, id="one far step in each row of a clip"),
+        pytest.param([[[0.4]]], True, id="the only row's first step"),
+        pytest.param([[[1.4]]], False, id="an unrelated first step"),
+        pytest.param([[[0.4]]] * 3, False, id="every row's first step"),
+        pytest.param([[[0.05, 0.4]]] * 3, False, id="every row's second step"),
+        pytest.param([[[0.05, 0.4, 0.4, 0.4]], [[]], [[]]], False, id="one clip's first decoded steps"),
+    ],
+)
+def test_rounding_may_move_a_few_early_steps_far_but_not_most(openings, agrees):
+    assert agrees_after(openings) == agrees
+
+
+def test_one_far_first_step_passes_if_it_chose_the_same_token():
+    assert agrees_after([[[1.4], [], []]], same_first_token=True)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ LEAST_LIMIT = {torch.float32: 1e-3, torch.float16: 5e-3, torch.bfloat16: 3e-2}
 NOISE_FACTOR = 3
 # One flipped expert moves a step far, so a row, or a clip with fewer steps than this, is allowed that factor more.
 ENOUGH_STEPS, FEW_STEPS_FACTOR = 4, 10
+ENOUGH_ROWS = 3  # rounding seldom moves this many rows far at the same step
 USELESS_LIMIT = 0.3  # a wrong engine might pass it
 
 
@@ -27,10 +28,20 @@ class Trace(NamedTuple):
 class RowComparison(NamedTuple):
     line: int
     distances: list[float]  # at each step of the reference's answer
-    opening: list[float]  # those up to the first step at which the fast engine would choose another token
     fast_text: str
     reference_text: str
     same_tokens: bool
+    same_first_token: bool
+
+    @property
+    def opening(self) -> list[float]:
+        """A fixed count of steps. Ending it where the texts part would pick the step that rounding moved furthest."""
+        return self.distances[:ENOUGH_STEPS]
+
+    @property
+    def worst(self) -> float:
+        first_step = 0 if self.same_first_token else self.distances[0]
+        return max(statistics.median(self.distances), statistics.median(self.opening), first_step)
 
 
 @dataclass(frozen=True)
@@ -46,12 +57,13 @@ class Agreement:
 
     @property
     def worst_median(self) -> float:
-        """Among a whole answer's steps, a fault in only the first would be lost, so openings are judged too."""
+        """A fault in the prefill, or in the state that it hands on, fades, so the earliest steps are judged apart."""
         whole = self._worst_median([[row.distances for row in rows] for rows in self.clips])
-        return max(whole, self._worst_median([[row.opening for row in rows] for rows in self.clips]))
+        openings = self._worst_median([[row.opening for row in rows] for rows in self.clips])
+        return max(whole, openings, _worst_shared_step(self.rows))
 
     def _worst_median(self, clips: list[list[list[float]]]) -> float:
-        """Over all rows, and over each clip's. Rows count alike, because a wrong one parts early and has few steps."""
+        """Over all rows, and over each clip's. Rows count alike, however long their answers are."""
         # In float32 a flipped expert makes one row stand out, and the limit for a row is tight enough to judge that.
         middle = statistics.median_low if self.dtype == torch.float32 else statistics.median
         of_clips = [middle(map(statistics.median, rows)) for rows in clips if sum(map(len, rows)) >= ENOUGH_STEPS]
@@ -59,7 +71,7 @@ class Agreement:
 
     @property
     def worst_row(self) -> float:
-        return max(statistics.median(steps) for row in self.rows for steps in (row.distances, row.opening))
+        return max(row.worst for row in self.rows)
 
     @property
     def limit(self) -> float:
@@ -78,6 +90,12 @@ class Agreement:
     @property
     def is_within_limits(self) -> bool:
         return self.worst_median <= self.limit and self.worst_row <= self.row_limit
+
+
+def _worst_shared_step(rows: list[RowComparison]) -> float:
+    """The greatest distance that all rows reach at one step of their openings. A median over steps would hide it."""
+    steps = ([row.opening[step] for row in rows if step < len(row.opening)] for step in range(ENOUGH_STEPS))
+    return max((min(distances) for distances in steps if len(distances) >= ENOUGH_ROWS), default=0)
 
 
 def rounding_step(dtype: torch.dtype, reference: str) -> float | None:

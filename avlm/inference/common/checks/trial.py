@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
-from operator import eq
 from typing import NamedTuple
 
 import torch
@@ -82,10 +81,8 @@ def compare_engines(settings: Settings, reference: str) -> Agreement:
 def _compare(line: int, own: Trace, repeated: Trace, expected: Trace) -> RowComparison:
     if own.prompt.tolist() != expected.prompt.tolist():
         warn(f"line {line}: the prompts differ; fast's has {len(own.prompt):,} tokens to {len(expected.prompt):,}")
-    distances, matches = logit_distances(repeated, expected), list(map(eq, own.tokens, expected.tokens))
-    opening = distances if all(matches) else distances[: matches.index(False) + 1]
-    same = list(own.tokens) == list(expected.tokens)
-    return RowComparison(line, distances, opening, own.text, expected.text, same)
+    same, same_first = list(own.tokens) == list(expected.tokens), own.tokens[0] == expected.tokens[0]
+    return RowComparison(line, logit_distances(repeated, expected), own.text, expected.text, same, same_first)
 
 
 def _scripted(job: ClipJob, answers: dict[int, Trace]) -> ClipJob:
