@@ -22,11 +22,11 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 import numpy as np
 from PIL import Image
 
-from avlm.config.resolve import Override, resolve_settings
+from avlm.config.resolve import Override, resolve_spec
 from avlm.console import silence
 from avlm.engine.jobs import Outcome, Request
-from avlm.inference.common.models.base import LoadedModel
-from avlm.inference.common.models.prompter import Prompt
+from avlm.families.base import LoadedModel
+from avlm.families.prompter import Prompt
 from avlm.inference.common.run_inference import run_inference
 
 ROWS_A_CLIP = 25
@@ -39,8 +39,8 @@ class InstantModel:
 
     description, sampling_rate, seconds_in_context, media, thinks = "instant", None, None, {}, False
 
-    def __init__(self, settings, seconds_a_row):
-        self.settings, self.lock = settings, threading.Lock()
+    def __init__(self, spec, seconds_a_row):
+        self.spec, self.lock = spec, threading.Lock()
         self._seconds_a_row, self._tokens = seconds_a_row, np.arange(3600)
 
     def for_clip(self, clip):
@@ -89,9 +89,9 @@ def be_a_rank(folder, seconds_a_row):
         "device": "cpu",
         "decode_workers": 1 if seconds_a_row else 2,  # as a slow model on a CPU would have, and as a GPU has at least
     }
-    settings = resolve_settings(None, [Override(key, value, "benchmark") for key, value in values.items()])
-    model = InstantModel(settings, seconds_a_row * (SLOWDOWN if rank == 1 else 1))
-    summary = run_inference(settings, lambda *_: LoadedModel(model, lambda: model))
+    spec = resolve_spec(None, [Override(key, value, "benchmark") for key, value in values.items()])
+    model = InstantModel(spec, seconds_a_row * (SLOWDOWN if rank == 1 else 1))
+    summary = run_inference(spec, lambda *_: LoadedModel(model, lambda: model))
     if rank == 0:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         print(json.dumps({**summary.seconds, "answered": summary.answered, "peak": peak}))

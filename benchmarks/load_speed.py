@@ -30,17 +30,18 @@ import torch
 from torch.distributed.checkpoint import filesystem
 from torch.distributed.checkpoint import metadata as dcp
 
-from avlm.checkpoints import omni_names
 from avlm.checkpoints.fingerprint import fingerprint
 from avlm.checkpoints.model_files import ModelFiles
 from avlm.checkpoints.weight_map import WeightMap
-from avlm.config.resolve import Override, resolve_settings
+from avlm.config.resolve import Override, resolve_spec
 from avlm.console import silence
-from avlm.inference.common.models import nemotron_omni_hf, omni_setup
-from avlm.inference.common.models.base import Placement
-from avlm.inference.common.models.export import export_model
-from avlm.inference.common.models.omni_model import empty_model
-from avlm.inference.common.models.sources import find_sources
+from avlm.families.base import Placement
+from avlm.families.export import export_model
+from avlm.families.omni import loader as nemotron_omni_hf
+from avlm.families.omni import names as omni_names
+from avlm.families.omni import setup as omni_setup
+from avlm.families.omni.model import empty_model
+from avlm.families.sources import find_sources
 
 FORMATS = ("safetensors", "torch_dist", "fsdp_dtensor")
 RANKS = 8
@@ -177,7 +178,7 @@ def noise(key, shape):
 def settings_for(folder, kind, device="cpu"):
     values = {"model_path": folder / kind, "hf_model_path": folder / "config", "data_path": os.devnull}
     values |= {"device": device, "dtype": "bfloat16", "engine": "plain"}
-    return resolve_settings(None, [Override(key, value, "benchmark") for key, value in values.items()])
+    return resolve_spec(None, [Override(key, value, "benchmark") for key, value in values.items()])
 
 
 def write_checkpoints(folder, experts):
@@ -191,7 +192,7 @@ def write_checkpoints(folder, experts):
 def measure_load(folder, kind, device):
     """Seconds, the model's bytes, host bytes beyond them, and a checksum."""
     silence()
-    settings, aside = settings_for(folder, kind, device), []
+    spec, aside = settings_for(folder, kind, device), []
     placement, build_processor = Placement(torch.device(device), torch.bfloat16), omni_setup.build_processor
 
     def timed_build_processor(*arguments):
@@ -202,7 +203,7 @@ def measure_load(folder, kind, device):
 
     omni_setup.build_processor = timed_build_processor  # the same for every format, so it would flatter the ratio
     before, started = psutil.Process().memory_info().rss, time.perf_counter()
-    loaded = nemotron_omni_hf.load(settings, find_sources(settings), placement)
+    loaded = nemotron_omni_hf.load(spec, find_sources(spec), placement)
     seconds = time.perf_counter() - started - sum(aside)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     tensors = loaded.start_engine()._model.state_dict().values()

@@ -14,8 +14,10 @@ from transformers import GenerationConfig, TokenizersBackend
 
 from avlm.engine.devices import inference
 from avlm.engine.sampler import Sampler
-from avlm.inference.common.models import nemotron_omni_hf, omni_model, omni_setup
-from avlm.inference.common.models.omni_prompts import OmniPrompter
+from avlm.families.omni import loader as nemotron_omni_hf
+from avlm.families.omni import model as omni_model
+from avlm.families.omni import setup as omni_setup
+from avlm.families.omni.prompts import OmniPrompter
 
 CONFIG = json.loads((Path(__file__).parent / "omni-full-config.json").read_text())
 CHAT_TEMPLATE = (
@@ -126,7 +128,7 @@ class RandomWeights:
     def __init__(self):
         self.model = self.processor = self.engine = None
 
-    def __call__(self, settings, sources, placement):
+    def __call__(self, spec, sources, placement):
         video = omni_setup.read_video_settings(sources)
         config = omni_setup.build_config(sources.config_folder)
         self.processor = omni_setup.build_processor(sources, config, video)
@@ -135,11 +137,11 @@ class RandomWeights:
             self.model.generation_config = GenerationConfig(eos_token_id=SPECIAL_IDS["<|im_end|>"], pad_token_id=0)
             randomise(self.model)
             omni_model.use_video_embedder(self.model, video.temporal_size)
-        loaded = nemotron_omni_hf.assemble(settings, self.model, self.processor, {}, placement)
-        prompter = ForcedLengths(settings, self.model, self.processor, loaded.prompter.raw_frames)
+        loaded = nemotron_omni_hf.assemble(spec, self.model, self.processor, {}, placement)
+        prompter = ForcedLengths(spec, self.model, self.processor, loaded.prompter.raw_frames)
 
         def start_engine():
-            with mock.patch("avlm.engine.hybrid.runner.Sampler", ScatteringSampler):
+            with mock.patch("avlm.engine.packed.runner.Sampler", ScatteringSampler):
                 self.engine = self.engine or loaded.start_engine()
             return self.engine
 

@@ -18,12 +18,12 @@ from floor import rows_per_second_floor
 from stand_in import RandomWeights, experts_hit, write_checkpoint
 from workloads import HEIGHT, WIDTH, WORKLOADS, write_eval, write_sources
 
-from avlm.config.resolve import Override, resolve_settings
+from avlm.config.resolve import Override, resolve_spec
 from avlm.console import silence
 from avlm.data.dataset import Dataset
+from avlm.driver.feed import media_options
 from avlm.engine.devices import as_model_inputs, inference
-from avlm.inference.common.feed import media_options
-from avlm.inference.common.models.omni_prompts import OmniPrompter
+from avlm.families.omni.prompts import OmniPrompter
 from avlm.inference.common.run_inference import run_inference
 from avlm.media.reader import read_clip
 
@@ -42,7 +42,7 @@ class Bench:
         data = write_eval(self.folder / "eval", workload, self.sources, clips, questions)
         values = {"model_path": checkpoint, "data_path": data, "base_output_dir": self.folder, **workload.settings}
         values |= dict(assignment.split("=", 1) for assignment in self.arguments.set) | changes
-        return resolve_settings(None, [Override(key, value, "benchmark") for key, value in values.items()])
+        return resolve_spec(None, [Override(key, value, "benchmark") for key, value in values.items()])
 
     def run(self, workload, clips, questions=None, **changes):
         summary = run_inference(self.settings(workload, clips, questions, **changes), self.loader)

@@ -18,7 +18,7 @@ import torch
 with atheris.instrument_imports(include=["avlm", "yaml"]):
     from avlm.checkpoints.megatron.chunks import open_chunks
     from avlm.checkpoints.megatron.index import METADATA, Chunk, Entry, Iteration, read_iteration
-    from avlm.config.resolve import CHECKOUT_ROOT, resolve_settings
+    from avlm.config.resolve import CHECKOUT_ROOT, resolve_spec
     from avlm.console import silence
     from avlm.data.dataset import Dataset
     from avlm.errors import RefusedError, RowError
@@ -28,16 +28,16 @@ with atheris.instrument_imports(include=["avlm", "yaml"]):
     from avlm.runs.journal import JournalIndex
     from avlm.runs.merge import publish_predictions
     from avlm.runs.records import make_record
-    from tests.support.inputs import hf_row, make_settings, write_clip
+    from tests.support.inputs import hf_row, make_spec, write_clip
 
 
 def rows(folder):
-    settings = make_settings(data_path=folder / "input")
+    spec = make_spec(data_path=folder / "input")
     legacy = {"video": "a.mp4", "conversations": [{"from": "human", "value": "<video>\nWho?"}]}
     samples = [hf_row("é.mp4", "Who?", id=1), legacy]
 
     def parse():
-        with closing(Dataset(settings)) as dataset:
+        with closing(Dataset(spec)) as dataset:
             for row in map(dataset.row, range(len(dataset))):
                 assert row.problem or row.turns[-1].role == "user"
                 json.dumps(make_record(row, error=row.problem))
@@ -48,7 +48,7 @@ def rows(folder):
 
 def yaml(folder):
     seeds = [path.read_bytes() for path in CHECKOUT_ROOT.glob("avlm/inference/*/configs/*.yaml")]
-    return folder / "input", lambda: resolve_settings(folder / "input"), [*seeds, b"a: &a {b: !!str 1}\n<<: *a\n"]
+    return folder / "input", lambda: resolve_spec(folder / "input"), [*seeds, b"a: &a {b: !!str 1}\n<<: *a\n"]
 
 
 def journal(folder):

@@ -10,10 +10,10 @@ import yaml
 
 import avlm
 from avlm import cli
-from avlm.config.settings import KEYS
+from avlm.config.spec import KEYS
 from avlm.launch import local
 from avlm.runs.info import RunInfo
-from tests.support.inputs import make_settings
+from tests.support.inputs import make_spec
 
 RUN = "run --model-path /m --data-path /d"
 
@@ -40,7 +40,7 @@ def test_the_list_of_settings_is_a_config_of_every_default(call):
     listed = yaml.safe_load("\n".join(re.findall(r"^# ([a-z_]+:.*)", listing, re.MULTILINE)))
     assert (status, tuple(listed)) == (0, KEYS)
     defaults = {key: value for key, value in listed.items() if value is not None}
-    assert make_settings(**defaults).model_dump() == make_settings().model_dump()
+    assert make_spec(**defaults).by_key() == make_spec().by_key()
 
 
 def test_every_key_has_a_flag_with_hyphens_or_underscores(call, monkeypatch):
@@ -61,7 +61,7 @@ def test_every_key_has_a_flag_with_hyphens_or_underscores(call, monkeypatch):
         (f"{RUN} --config a --config b", "--config is given twice"),
         (f"{RUN} --set fps=4", "did you mean video_fps"),
         ("export --model-path /m --output a --output b", "--output is given twice"),
-        ("export --model-path /m --output a --data-path /d --set ranks=2", "no use for data_path /d .*, ranks 2"),
+        ("export --model-path /m --output a --data-path /d --set ranks=2", "no use for ranks 2 .*, data_path /d"),
     ],
 )
 def test_a_flag_that_would_be_ignored_is_refused(call, line, message):
@@ -76,7 +76,7 @@ def test_an_export_takes_a_runs_whole_file(call, tmp_path):
 
 
 def test_a_merge_on_a_read_only_folder_names_the_file(call, tmp_path, monkeypatch):
-    RunInfo.describe(make_settings(), 1, 1, "float32", {}).write(tmp_path)
+    RunInfo.describe(make_spec(), 1, 1, "float32", {}).write(tmp_path)
 
     def refuse(path, *_, **__):  # permissions don't bind root
         raise OSError(errno.EROFS, "Read-only file system", str(path))

@@ -13,7 +13,7 @@ from avlm.data.rows import parse_row
 from avlm.data.selection import select_rows
 from avlm.data.turns import Turn, clip_path
 from avlm.errors import RefusedError
-from tests.support.inputs import hf_row, make_settings, write_rows
+from tests.support.inputs import hf_row, make_spec, write_rows
 
 
 def text(value):
@@ -229,7 +229,7 @@ def test_selection():
 
 
 def load(path, **settings):
-    with closing(Dataset(make_settings(data_path=path, **settings))) as dataset:
+    with closing(Dataset(make_spec(data_path=path, **settings))) as dataset:
         return [dataset.row(index) for index in range(len(dataset))], [
             (path, list(rows)) for path, rows in dataset.groups
         ]

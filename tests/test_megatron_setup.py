@@ -10,12 +10,12 @@ import pytest
 
 from avlm.config.environment import BRIDGE_BOOTSTRAP, BRIDGE_ROOT
 from avlm.errors import RefusedError
-from avlm.inference.common.models.megatron import locate
+from avlm.families.omni.bridge import locate
 from tests.checkpoints.helpers import copy_without_weights, edit_json, run_loader, save_adapter
 from tests.checkpoints.test_megatron import edit_run_config
 from tests.checks.conftest import check, job  # noqa: F401
 from tests.checks.test_preflight import figure
-from tests.support.inputs import make_settings
+from tests.support.inputs import make_spec
 
 
 @pytest.fixture(autouse=True)
@@ -179,7 +179,7 @@ def test_the_bootstrap_clones_the_pinned_tag_once(tmp_path, monkeypatch, capsys)
 
 def test_bridges_variables_get_a_notice_on_other_engines(monkeypatch, capsys):
     monkeypatch.setenv(BRIDGE_BOOTSTRAP, "1")
-    make_settings(engine="megatron")
+    make_spec(engine="megatron")
     assert BRIDGE_BOOTSTRAP not in capsys.readouterr().err
-    make_settings()
+    make_spec()
     assert f"only engine megatron uses {BRIDGE_BOOTSTRAP}" in capsys.readouterr().err

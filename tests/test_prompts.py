@@ -8,10 +8,10 @@ import torch
 from avlm.data.rows import Row
 from avlm.data.turns import Turn
 from avlm.errors import RefusedError, RowError
-from avlm.inference.common.models.omni_prompts import OmniPrompter
-from avlm.inference.common.models.vlm_prompts import VlmPrompter
+from avlm.families.omni.prompts import OmniPrompter
+from avlm.families.stock.prompts import VlmPrompter
 from tests.support.engines import omni_prompter
-from tests.support.inputs import make_settings, noise_clip, question_row
+from tests.support.inputs import make_spec, noise_clip, question_row
 from tests.support.tiny_omni import make_model, stock_inputs
 from tests.support.tiny_vlms import make_qwen2_vl, make_smolvlm
 
@@ -61,7 +61,7 @@ def test_frames_are_labelled_with_their_times_unless_metadata_is_off(model, proc
 
 @pytest.mark.parametrize("family", ["omni", "smolvlm"])
 def test_text_that_looks_like_a_special_token_stays_text(model, processor, family):
-    prompter = omni_prompter(model, processor) if family == "omni" else VlmPrompter(make_settings(), *make_smolvlm())
+    prompter = omni_prompter(model, processor) if family == "omni" else VlmPrompter(make_spec(), *make_smolvlm())
     question = "Is <image> or <video> or <|im_start|> or <so_embedding> or {{ 1 + 1 }} a token?"
     prompts = prompter.for_clip(CLIP)
     tricky, plain = (prompts.prompt(question_row(0, text)).request.tokens.tolist() for text in (question, "?"))
@@ -96,7 +96,7 @@ def test_the_end_of_a_turn_ends_an_answer_whatever_the_generation_config_says(pr
 
 def test_other_models_cannot_go_without_frame_times():
     with pytest.raises(RefusedError, match="would invent times"):
-        VlmPrompter(make_settings(include_video_metadata=False), *make_smolvlm())
+        VlmPrompter(make_spec(include_video_metadata=False), *make_smolvlm())
 
 
 def test_at_a_variable_rate_the_model_is_told_each_pictures_own_time(model, processor):
@@ -118,7 +118,7 @@ def test_text_before_the_clip_stays_before_it(model, processor):
 
 def test_another_models_template_keeps_the_order_of_parts_or_the_row_fails():
     model, processor = make_qwen2_vl()
-    prompter = VlmPrompter(make_settings(), model, processor)
+    prompter = VlmPrompter(make_spec(), model, processor)
     text = processor.tokenizer.decode(prompter.for_clip(CLIP).prompt(AROUND).request.tokens)
     assert text.index("Look <image>: ") < text.index("<|video_pad|>") < text.index("Who?")
     processor.chat_template = "<|video_pad|>{% for part in messages[0].content %}{{ part.text }}{% endfor %}"
@@ -128,12 +128,12 @@ def test_another_models_template_keeps_the_order_of_parts_or_the_row_fails():
 
 def test_reasoning_is_refused_where_the_template_has_no_switch():
     with pytest.raises(RefusedError, match="no thinking switch"):
-        VlmPrompter(make_settings(reasoning=True), *make_smolvlm())
+        VlmPrompter(make_spec(reasoning=True), *make_smolvlm())
 
 
 def test_a_run_of_format_1_goes_on_without_the_stop_strings_that_it_passed_over(processor):
     model, said = make_model(), processor.tokenizer.encode("Ace!")
     model.generation_config.stop_strings = "e!"
     for continues in (False, True):
-        settings = make_settings().model_copy(update={"continues_format_1": continues})
+        settings = make_spec().with_format_1(continues)
         assert OmniPrompter(settings, model, processor, raw_frames=True).is_complete(said) != continues

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from avlm.config.resolve import CHECKOUT_ROOT, Override, resolve_settings
-from avlm.config.settings import KEYS, Settings
+from avlm.config.resolve import CHECKOUT_ROOT, Override, resolve_spec
+from avlm.config.spec import KEYS, RunSpec
 from avlm.errors import RefusedError
 
 BASE = "model_path: org/model\ndata_path: data/eval.jsonl\n"
@@ -16,7 +16,7 @@ def resolve(tmp_path, monkeypatch):
 
     def resolve(text="", encoding="utf-8", base=BASE, **flags):
         (tmp_path / "config.yaml").write_bytes((base + text).encode(encoding))
-        return resolve_settings("config.yaml", [Override(key, value, "flag") for key, value in flags.items()])
+        return resolve_spec("config.yaml", [Override(key, value, "flag") for key, value in flags.items()])
 
     return resolve
 
@@ -24,19 +24,19 @@ def resolve(tmp_path, monkeypatch):
 def test_flags_beat_variables_which_beat_the_file(resolve, monkeypatch, tmp_path):
     monkeypatch.setenv("INFERENCE_NAME", "from_variable")
     monkeypatch.setenv("MAX_INFERENCE_SAMPLES", "7")
-    settings = resolve("inference_name: from_file\nmax_inference_samples: 3\nvideo_fps: 4", max_inference_samples="9")
+    spec = resolve("inference_name: from_file\nmax_inference_samples: 3\nvideo_fps: 4", max_inference_samples="9")
 
     keys = ("max_inference_samples", "inference_name", "video_fps", "max_new_tokens")
-    assert [(getattr(settings, key), settings.source(key)) for key in keys] == [
+    assert [(spec.value(key), spec.source(key)) for key in keys] == [
         (9, "flag"), ("from_variable", "$INFERENCE_NAME"), (4, str(tmp_path / "config.yaml")), (256, "default"),
     ]  # fmt: skip
-    assert Settings.model_validate_json(settings.freeze()) == settings
+    assert RunSpec.model_validate_json(spec.model_dump_json(indent=2)) == spec
 
 
 @pytest.mark.parametrize("value, expected", [("", "org/a"), ("null", "org/a"), ("none", None), ("org/b", "org/b")])
 def test_adapter_path_variable(resolve, monkeypatch, value, expected):
     monkeypatch.setenv("ADAPTER_PATH", value)
-    assert resolve("adapter_path: org/a").adapter_path == expected
+    assert resolve("adapter_path: org/a").weights.adapter_path == expected
 
 
 def test_the_explicit_list_limits_which_variables_count(resolve, monkeypatch, capsys):
@@ -46,8 +46,8 @@ def test_the_explicit_list_limits_which_variables_count(resolve, monkeypatch, ca
         "MODEL_PATH": "org/stray",
     }.items():
         monkeypatch.setenv(name, value)
-    settings = resolve()
-    assert (settings.resume, settings.model_path) == (True, "org/model")
+    spec = resolve()
+    assert (spec.output.resume, spec.weights.model_path) == (True, "org/model")
     assert "MODEL_PATH is set but not used" in capsys.readouterr().err
 
 
@@ -57,20 +57,20 @@ def test_relative_paths_start_at_the_base_folder_and_hub_ids_pass_through(resolv
     monkeypatch.chdir("/")
     monkeypatch.setenv("AVLM_BASE_REPO_ROOT", str(tmp_path))
     monkeypatch.setenv("INFERENCE_CONFIG", "config.yaml")
-    settings = resolve_settings(None, [Override("adapter_path", Path("org/adapter"), "flag")])
+    spec = resolve_spec(None, [Override("adapter_path", Path("org/adapter"), "flag")])
 
-    assert (settings.model_path, settings.adapter_path) == ("org/model", str(tmp_path / "org/adapter"))
-    assert (settings.data_path, settings.video_root) == (tmp_path / "data/eval.jsonl", tmp_path / "data")
-    assert settings.run_dir == tmp_path / "avlm/inference/outputs/infer"
+    assert (spec.weights.model_path, spec.weights.adapter_path) == ("org/model", str(tmp_path / "org/adapter"))
+    assert (spec.data.data_path, spec.data.video_root) == (tmp_path / "data/eval.jsonl", tmp_path / "data")
+    assert spec.run_dir == tmp_path / "avlm/inference/outputs/infer"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_values_as_people_type_them(resolve, encoding):
-    settings = resolve(
+    spec = resolve(
         'inference_name: 1.10\r\nmax_new_tokens: "064"\r\nreasoning: Yes\r\nresize: "off"\r\ndtype: bf16', encoding
     )
-    assert (settings.inference_name, settings.max_new_tokens) == ("1.10", 64)
-    assert (settings.reasoning, settings.resize, settings.dtype) == (True, False, "bfloat16")
+    assert (spec.output.inference_name, spec.sampling.max_new_tokens) == ("1.10", 64)
+    assert (spec.view.reasoning, spec.view.resize, spec.execution.dtype) == (True, False, "bfloat16")
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_missing_things_are_named(resolve):
     with pytest.raises(RefusedError, match=r"(?s)model_path is not set.*data_path is not set"):
         resolve(base="")
     with pytest.raises(RefusedError, match=r"can't read .*absent\.yaml"):
-        resolve_settings("absent.yaml")
+        resolve_spec("absent.yaml")
 
 
 def test_a_misspelt_key_is_named_before_the_missing_one(resolve):
@@ -116,28 +116,36 @@ def test_a_misspelt_key_is_named_before_the_missing_one(resolve):
 
 def test_warnings_go_with_the_settings(resolve, capsys, monkeypatch):
     monkeypatch.setenv("SKIP_UV_SYNC", "1")
-    frozen = resolve("max_inference_samples_seed: 3").freeze()
-    (warning,) = Settings.model_validate_json(frozen).warnings
+    frozen = resolve("max_inference_samples_seed: 3").model_dump_json()
+    (warning,) = RunSpec.model_validate_json(frozen).warnings
     assert "no effect without max_inference_samples" in warning.message
     assert "no use for SKIP_UV_SYNC" in capsys.readouterr().err
 
 
 def test_words_in_any_case(resolve):
-    settings = resolve("dtype: BF16\nEngine: Plain\nvideo-fps: 4\ndevice: ' CUDA:1'\nmax_inference_samples: None")
-    assert (settings.dtype, settings.engine, settings.video_fps, settings.device) == ("bfloat16", "plain", 4, "cuda:1")
-    assert settings.max_inference_samples is None
+    spec = resolve("dtype: BF16\nEngine: Plain\nvideo-fps: 4\ndevice: ' CUDA:1'\nmax_inference_samples: None")
+    assert (spec.execution.dtype, spec.execution.engine, spec.view.video_fps, spec.execution.device) == (
+        "bfloat16",
+        "plain",
+        4,
+        "cuda:1",
+    )
+    assert spec.data.max_inference_samples is None
     assert resolve("dtype: torch.float16\ninference_name: None").run_dir.name == "None"
 
 
 @pytest.mark.parametrize("word", ["None", "all"])
 def test_none_takes_back_the_files_limit(resolve, word):
-    assert resolve("max_inference_samples: 16", max_inference_samples=word).max_inference_samples is None
+    assert resolve("max_inference_samples: 16", max_inference_samples=word).data.max_inference_samples is None
 
 
 @pytest.mark.parametrize("name", ["sft", "lora"])
 def test_templates_resolve_from_any_folder_without_warnings(resolve, capsys, name):
-    settings = resolve_settings(f"avlm/inference/automodel/configs/default_{name}.yaml")
-    assert (settings.inference_name, settings.adapter_path is None) == (f"automodel_inference_{name}", name == "sft")
+    spec = resolve_spec(f"avlm/inference/automodel/configs/default_{name}.yaml")
+    assert (spec.output.inference_name, spec.weights.adapter_path is None) == (
+        f"automodel_inference_{name}",
+        name == "sft",
+    )
     assert capsys.readouterr().err == ""
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from avlm.checkpoints.locate import AUTOMODEL_RECIPE, Checkpoint, read_json
 from avlm.checkpoints.megatron.index import RUN_CONFIG, Iteration
-from avlm.config.settings import KEYS
+from avlm.config.spec import KEYS
 from avlm.config.yaml_file import read_yaml_mapping
 
 EXPORTED_KEY = "trained_with"  # of an export's config.json, which has no recipe beside it

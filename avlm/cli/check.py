@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from avlm.cli.options import takes_settings
-from avlm.config.settings import Settings
+from avlm.cli.options import takes_spec
+from avlm.config.spec import RunSpec
 from avlm.console import printable
 from avlm.errors import ExitStatus, RefusedError
 
 if TYPE_CHECKING:
-    from avlm.inference.common.checks.agreement import Agreement
-    from avlm.inference.common.checks.preflight import Report
+    from avlm.checks.agreement import Agreement
+    from avlm.checks.preflight import Report
 
 
 class Reference(StrEnum):
@@ -21,9 +21,9 @@ class Reference(StrEnum):
     MEGATRON = "megatron"
 
 
-@takes_settings
+@takes_spec
 def check(
-    settings: Settings,
+    spec: RunSpec,
     decode: Annotated[
         bool, typer.Option("--decode", help="Decode each clip as a run would. Slow, but finds damage inside frames.")
     ] = False,
@@ -33,26 +33,26 @@ def check(
     ] = None,
 ) -> None:
     """Find what would fail in a run with these settings. Needs no GPU, and loads no weights."""
-    from avlm.inference.common import display
+    from avlm.driver import display
 
     if against and decode:
         raise RefusedError("--decode has no effect with --against; give one of them")
-    display.show_settings(settings)
+    display.show_settings(spec)
     if against:
-        from avlm.inference.common.checks.trial import compare_engines
+        from avlm.checks.trial import compare_engines
 
-        passed = _show_agreement(compare_engines(settings, against.value), against.value)
+        passed = _show_agreement(compare_engines(spec, against.value), against.value)
     else:
-        from avlm.inference.common.checks.preflight import preflight
+        from avlm.checks.preflight import preflight
         from avlm.launch.local import ranks_here
 
-        passed = _show_report(preflight(settings, ranks_here(settings), decode), decode)
+        passed = _show_report(preflight(spec, ranks_here(spec), decode), decode)
     if not passed:
         raise typer.Exit(ExitStatus.REFUSED)
 
 
 def _show_report(report: "Report", decoded: bool) -> bool:
-    from avlm.inference.common.checks.findings import count
+    from avlm.checks.findings import count
 
     _print("", *(f"The run would be refused: {refusal}" for refusal in report.refusals), *report.findings.lines())
     failing = report.findings.failing_rows

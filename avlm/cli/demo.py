@@ -16,7 +16,7 @@ from avlm.errors import ExitStatus
 def demo(folder: Annotated[Path, typer.Option(help="Where the clips, config and run go.")] = Path("avlm-demo")) -> None:
     """Run a small real model on a few drawn clips, on a CPU or GPU, and score it. The first run downloads 1 GB."""
     from avlm.demo.example import write_example
-    from avlm.evals.mcq.score import score_folder
+    from avlm.evals.choices.score import score_folder
     from avlm.evals.report.page import write_report
 
     summary = run_to_the_end(write_example(folder.absolute()))

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from avlm.cli.options import takes_settings
-from avlm.config.settings import KEYS, Settings
+from avlm.cli.options import takes_spec
+from avlm.config.spec import KEYS, RunSpec
 from avlm.console import say
 from avlm.errors import RefusedError, RunError
 
@@ -20,21 +20,21 @@ _USED_KEYS = (
 )  # fmt: skip
 
 
-@takes_settings
+@takes_spec
 def _export(
-    settings: Settings,
+    spec: RunSpec,
     output: Annotated[Path, typer.Option(help="A new or empty folder.", metavar="DIR", show_default=False)],
 ) -> None:
     """Write a checkpoint and its adapter as one HF folder, in `dtype` if that is set and otherwise as stored."""
-    flags = [key for key in KEYS if settings.source(key).startswith("--") and str(getattr(settings, key)) != os.devnull]
+    flags = [key for key in KEYS if spec.source(key).startswith("--") and str(spec.value(key)) != os.devnull]
     if unused := [key for key in flags if key not in _USED_KEYS]:
-        raise RefusedError(f"an export has no use for {', '.join(map(settings.cite, unused))}")
+        raise RefusedError(f"an export has no use for {', '.join(map(spec.cite, unused))}")
     for key in ("model_path", "adapter_path"):
-        say(f"{key}: {getattr(settings, key) or 'none'}  [{settings.source(key)}]")
+        say(f"{key}: {spec.value(key) or 'none'}  [{spec.source(key)}]")
     try:
-        from avlm.inference.common.models.export import export_model
+        from avlm.families.export import export_model
 
-        details = export_model(settings, output)
+        details = export_model(spec, output)
     except KeyboardInterrupt:
         raise RunError("interrupted, and nothing was written") from None
     for label, value in (details | {"written to": output}).items():

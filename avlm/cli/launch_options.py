@@ -30,7 +30,7 @@ def _flags(
 
 
 def takes_launch(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command those flags and `launch`. It goes above `takes_settings`, as the file may name the config."""
+    """Gives a command those flags and `launch`. It goes above `takes_spec`, as the file may name the config."""
 
     @functools.wraps(command)
     def with_flags(backend: str | None, cluster_params: str | None, dry_run: bool, **arguments: Any) -> None:

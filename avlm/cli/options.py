@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from avlm.config.rank_environment import RankEnvironment
-from avlm.config.resolve import Override, resolve_settings
-from avlm.config.settings import KEYS, Settings
+from avlm.config.resolve import Override, resolve_spec
+from avlm.config.spec import KEYS, SETTINGS
 from avlm.console import silence
 from avlm.errors import RefusedError
 
@@ -28,7 +28,7 @@ def _option(name: str, kind: Any, default: Any, *flags: str, **options: Any) -> 
 
 def _setting_option(key: str) -> inspect.Parameter:
     """A list, so that a second value can be refused."""
-    meaning = f"{Settings.model_fields[key].description}."
+    meaning = f"{SETTINGS[key].description}."
     return _option(
         key, list[str] | None, None, flag_of(key), help=meaning, metavar="VALUE", hidden=key not in _SHOWN_KEYS
     )
@@ -48,8 +48,8 @@ _OPTIONS = [
 ]
 
 
-def takes_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command those flags, and passes it the resolved `Settings` as its first argument."""
+def takes_spec(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command those flags, and passes it the resolved `RunSpec` as its first argument."""
 
     @functools.wraps(command)
     def with_flags(config: str | None, assignments: list[str] | None, resume: bool, **arguments: Any) -> None:
@@ -59,7 +59,7 @@ def takes_settings(command: Callable[..., None]) -> Callable[..., None]:
         overrides += [Override(key, value, flag_of(key)) for key in _FLAG_KEYS for value in arguments.pop(key) or []]
         if resume:
             overrides.append(Override("resume", "true", "--resume"))
-        command(resolve_settings(config, overrides), **arguments)
+        command(resolve_spec(config, overrides), **arguments)
 
     own = list(inspect.signature(command).parameters.values())[1:]
     parameters = [*_OPTIONS, *(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in own)]

@@ -19,6 +19,6 @@ def score(
     strict: Strict = False,
 ) -> None:
     """Score the multiple-choice rows, with 95% intervals, and write the scores and each row's letter to mcq/."""
-    from avlm.evals.mcq.score import score_folder
+    from avlm.evals.choices.score import score_folder
 
     score_folder(folder, strict, baseline)

@@ -6,16 +6,16 @@ from typing import Annotated
 import typer
 
 from avlm.cli.launch_options import takes_launch
-from avlm.cli.options import takes_settings
+from avlm.cli.options import takes_spec
 from avlm.config.launch import Launch
-from avlm.config.settings import Settings
+from avlm.config.spec import RunSpec
 from avlm.console import collect_warnings, say
 
 
 @takes_launch
-@takes_settings
+@takes_spec
 def submit(
-    settings: Settings,
+    spec: RunSpec,
     launch: Launch,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the job's end, and exit with its status.")] = False,
     score: Annotated[
@@ -23,7 +23,7 @@ def submit(
     ] = False,
 ) -> None:
     """Answer an eval file in a Slurm batch job, which requeues itself until it is done."""
-    from avlm.inference.common import display
+    from avlm.driver import display
     from avlm.launch.slurm import commands
     from avlm.launch.slurm import submit as slurm
     from avlm.launch.slurm.job import BatchJob
@@ -34,12 +34,12 @@ def submit(
         commands.require("sbatch")
     with collect_warnings() as warnings:  # not those about the inputs, which the job gives again
         if launch.mistaken_keys:
-            settings.refuse_new_run("\n".join(launch.mistaken_keys))
-        job = BatchJob(with_latest_pinned(settings), launch, score)
-    job.settings = job.settings.model_copy(update={"warnings": [*launch.warnings, *settings.warnings, *warnings]})
+            spec.refuse_new_run("\n".join(launch.mistaken_keys))
+        job = BatchJob(with_latest_pinned(spec), launch, score)
+    job.spec = job.spec.model_copy(update={"warnings": [*launch.warnings, *spec.warnings, *warnings]})
     script = job.script()
-    display.show_settings(job.settings)
-    check_inputs(job.settings, job.nodes)
+    display.show_settings(job.spec)
+    check_inputs(job.spec, job.nodes)
     display.show_details({"launch file": launch.file or "none"})
     for field, source in launch.sources.items():
         if source.startswith("$"):
@@ -50,8 +50,8 @@ def submit(
         return
     submitted = slurm.submit(job)
     typer.echo(f"Submitted batch job {submitted.job_id}")
-    say(f"To watch it: avlm status {shlex.quote(str(settings.run_dir))}")
+    say(f"To watch it: avlm status {shlex.quote(str(spec.run_dir))}")
     if score:
-        say(f"The scores will be in its log, and the report in {settings.run_dir}")
+        say(f"The scores will be in its log, and the report in {spec.run_dir}")
     if wait:
         raise typer.Exit(slurm.wait_for(job, submitted))

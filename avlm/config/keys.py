@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable
 
-from avlm.config.settings import KEYS
+from avlm.config.spec import KEYS
 
 # Other tools' words, which no likeness of spelling would find.
 _MEANT = {

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from avlm.config.environment import SETTING_VARIABLES
 from avlm.config.keys import key_for, suggest
 from avlm.config.launch import FIELDS
-from avlm.config.settings import KEYS
+from avlm.config.spec import KEYS
 from avlm.console import warn
 from avlm.errors import RefusedError
 

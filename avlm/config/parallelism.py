@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from avlm.config.settings import Settings
+from avlm.config.spec import ModelSpec
 from avlm.errors import RefusedError
 
 SIZE_KEYS = ("tensor_model_parallel_size", "expert_model_parallel_size", "expert_tensor_parallel_size")
@@ -52,37 +52,37 @@ class Split:
 WHOLE = Split()
 
 
-def wants_split(settings: Settings) -> str | None:
+def wants_split(spec: ModelSpec) -> str | None:
     """The first setting that asks for the model to be split."""
-    keys = [key for key in SIZE_KEYS if getattr(settings, key) > 1]
-    keys += ["fsdp_sharding_strategy"] * (settings.fsdp_sharding_strategy == "optim_grads_params")
+    keys = [key for key in SIZE_KEYS if spec.value(key) > 1]
+    keys += ["fsdp_sharding_strategy"] * (spec.execution.fsdp_sharding_strategy == "optim_grads_params")
     return keys[0] if keys else None
 
 
-def asked_split(settings: Settings) -> Split:
-    return Split(*(getattr(settings, key) for key in SIZE_KEYS))
+def asked_split(spec: ModelSpec) -> Split:
+    return Split(*(spec.value(key) for key in SIZE_KEYS))
 
 
-def replica_size(settings: Settings, ranks_on_node: int) -> int:
+def replica_size(spec: ModelSpec, ranks_on_node: int) -> int:
     """A replica lies within one node, since its ranks exchange activations after every layer."""
-    split = asked_split(settings)
+    split = asked_split(spec)
     if ranks_on_node % split.size:
         fitting = ", ".join(map(str, _divisors(ranks_on_node)))
         raise RefusedError(
             f"{split}, but a node has {ranks_on_node}. Use a multiple of {split.size} ranks, "
             f"or choose TP and the product of EP and ETP from {fitting}."
         )
-    return ranks_on_node if settings.fsdp_sharding_strategy == "optim_grads_params" else split.size
+    return ranks_on_node if spec.execution.fsdp_sharding_strategy == "optim_grads_params" else split.size
 
 
-def choose_split(settings: Settings, config: Any, ranks: int, rank: int) -> Split:
+def choose_split(spec: ModelSpec, config: Any, ranks: int, rank: int) -> Split:
     """Checks the sizes against a NemotronH config, for the `rank` of a replica of `ranks`."""
-    split = replace(asked_split(settings), rank=rank)
+    split = replace(asked_split(spec), rank=rank)
     possible = _possible_sizes(config)
     for key, sizes in zip(SIZE_KEYS, possible, strict=True):
-        if getattr(settings, key) not in sizes:
-            raise RefusedError(f"{settings.cite(key)} doesn't divide this model; it takes {', '.join(map(str, sizes))}")
-    if settings.fsdp_sharding_strategy == "no_shard":
+        if spec.value(key) not in sizes:
+            raise RefusedError(f"{spec.cite(key)} doesn't divide this model; it takes {', '.join(map(str, sizes))}")
+    if spec.execution.fsdp_sharding_strategy == "no_shard":
         return split
 
     # Gathering weights for every pass, as FSDP does, would cost more than the pass. Whole experts need the fewest
@@ -94,7 +94,7 @@ def choose_split(settings: Settings, config: Any, ranks: int, rank: int) -> Spli
     if not experts:
         counts = sorted({ep * etp for ep in eps for etp in etps})[:8]
         raise RefusedError(
-            f"{settings.cite('fsdp_sharding_strategy')} can't spread this model's experts over {ranks} ranks; "
+            f"{spec.cite('fsdp_sharding_strategy')} can't spread this model's experts over {ranks} ranks; "
             f"it can over {', '.join(map(str, counts))}"
         )
     return Split(max(tp for tp in tps if ranks % tp == 0), *max(experts), rank)

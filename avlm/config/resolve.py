@@ -1,4 +1,4 @@
-"""Merges flags, environment, YAML and defaults, in that order of precedence, into `Settings`."""
+"""Merges flags, environment, YAML and defaults, in that order of precedence, into `RunSpec`."""
 
 import os
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ from avlm.config import environment
 from avlm.config.format_1 import continue_format_1
 from avlm.config.keys import as_key, explain_unknown
 from avlm.config.parallelism import wants_split
-from avlm.config.settings import DEFAULT_OUTPUT_DIR, KEYS, OMNI_LOADERS, Settings
+from avlm.config.parts import DEFAULT_OUTPUT_DIR, OMNI_LOADERS
+from avlm.config.spec import KEYS, RunSpec
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import collect_warnings, warn
 from avlm.errors import RefusedError, broken_rule
@@ -27,13 +28,13 @@ class Override(NamedTuple):
     source: str
 
 
-def resolve_settings(config: str | os.PathLike[str] | None, overrides: Sequence[Override] = ()) -> Settings:
+def resolve_spec(config: str | os.PathLike[str] | None, overrides: Sequence[Override] = ()) -> RunSpec:
     with collect_warnings() as warnings:
-        settings = _resolve(config or environment.config_file(), overrides)
-    return settings.model_copy(update={"warnings": warnings})
+        spec = _resolve(config or environment.config_file(), overrides)
+    return spec.model_copy(update={"warnings": warnings})
 
 
-def _resolve(config: str | os.PathLike[str] | None, overrides: Sequence[Override]) -> Settings:
+def _resolve(config: str | os.PathLike[str] | None, overrides: Sequence[Override]) -> RunSpec:
     environment.mention_bootstrap_variables()
     in_file = _from_yaml(locate(config)) if config else []
     variables = [Override(name.lower(), value, f"${name}") for name, value in environment.setting_variables().items()]
@@ -44,17 +45,17 @@ def _resolve(config: str | os.PathLike[str] | None, overrides: Sequence[Override
     problems = [*_unknown_keys(in_file), *_repeated_keys(in_file), *_repeated_keys(overrides)]
     values, sources = _merge([layer for layer in (*in_file, *variables, *overrides) if layer.key in KEYS])
     try:
-        settings = _validate(_with_absolute_paths(values), sources)
+        spec = _validate(_with_absolute_paths(values), sources)
     except RefusedError as error:  # a misspelt key is the likely cause of a missing one
         raise RefusedError("\n".join([*problems, str(error)])) from None
-    if settings.resume:
-        settings = continue_format_1(settings)
+    if spec.output.resume:
+        spec = continue_format_1(spec)
     if problems:
-        settings.refuse_new_run("\n".join(problems))
-    _check_combination(settings)
-    if settings.engine != "megatron":
+        spec.refuse_new_run("\n".join(problems))
+    _check_combination(spec)
+    if spec.execution.engine != "megatron":
         environment.mention_bridge_variables()
-    return settings
+    return spec
 
 
 def locate(path: str | os.PathLike[str]) -> Path:
@@ -127,13 +128,13 @@ def _with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _validate(values: dict[str, Any], sources: dict[str, str]) -> Settings:
+def _validate(values: dict[str, Any], sources: dict[str, str]) -> RunSpec:
     try:
-        return Settings(**values, sources=sources)
+        return RunSpec.from_keys(values, sources)
     except ValidationError as error:
         problems = []
         for problem in error.errors():
-            key = str(problem["loc"][0])
+            key = str(problem["loc"][1])
             if problem["type"] != "missing":
                 given = problem["input"]
                 shown = f"a {type(given).__name__}" if isinstance(given, list | dict) else repr(given)
@@ -146,20 +147,20 @@ def _validate(values: dict[str, Any], sources: dict[str, str]) -> Settings:
         raise RefusedError("\n".join(problems)) from None
 
 
-def _check_combination(settings: Settings) -> None:
-    if settings.engine == "megatron" and settings.model_name not in OMNI_LOADERS:
-        raise RefusedError(f"{settings.cite('engine')} runs only Nemotron Omni, not {settings.cite('model_name')}")
-    if (key := wants_split(settings)) and (settings.model_name not in OMNI_LOADERS or settings.engine == "plain"):
-        raise RefusedError(f"{settings.cite(key)}: only Nemotron Omni on engine fast or megatron can be split")
-    if settings.trust_remote_code and settings.engine != "plain":
-        raise RefusedError(f"{settings.cite('trust_remote_code')} needs engine: plain")
-    if settings.vision_projector_activation != "relu2" and (
-        settings.model_name not in OMNI_LOADERS or settings.trust_remote_code
+def _check_combination(spec: RunSpec) -> None:
+    if spec.execution.engine == "megatron" and spec.weights.model_name not in OMNI_LOADERS:
+        raise RefusedError(f"{spec.cite('engine')} runs only Nemotron Omni, not {spec.cite('model_name')}")
+    if (key := wants_split(spec)) and (spec.weights.model_name not in OMNI_LOADERS or spec.execution.engine == "plain"):
+        raise RefusedError(f"{spec.cite(key)}: only Nemotron Omni on engine fast or megatron can be split")
+    if spec.weights.trust_remote_code and spec.execution.engine != "plain":
+        raise RefusedError(f"{spec.cite('trust_remote_code')} needs engine: plain")
+    if spec.weights.vision_projector_activation != "relu2" and (
+        spec.weights.model_name not in OMNI_LOADERS or spec.weights.trust_remote_code
     ):
-        raise RefusedError(f"{settings.cite('vision_projector_activation')} is for Nemotron Omni without remote code")
-    if settings.is_fsdp is not None and settings.model_name != "nemotron_omni_mbridge":
-        warn(f"{settings.cite('is_fsdp')} has no effect: it describes Megatron checkpoints")
-    if settings.batch_size and settings.engine != "fast":
-        warn(f"{settings.cite('batch_size')} has no effect: engine {settings.engine} answers one row at a time")
-    if settings.max_inference_samples_seed >= 0 and not settings.max_inference_samples:
-        warn(f"{settings.cite('max_inference_samples_seed')} has no effect without max_inference_samples")
+        raise RefusedError(f"{spec.cite('vision_projector_activation')} is for Nemotron Omni without remote code")
+    if spec.weights.is_fsdp is not None and spec.weights.model_name != "nemotron_omni_mbridge":
+        warn(f"{spec.cite('is_fsdp')} has no effect: it describes Megatron checkpoints")
+    if spec.execution.batch_size and spec.execution.engine != "fast":
+        warn(f"{spec.cite('batch_size')} has no effect: engine {spec.execution.engine} answers one row at a time")
+    if spec.data.max_inference_samples_seed >= 0 and not spec.data.max_inference_samples:
+        warn(f"{spec.cite('max_inference_samples_seed')} has no effect without max_inference_samples")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from avlm.config.settings import Settings
+from avlm.config.spec import RunSpec
 from avlm.data.jsonl import read_entries
 from avlm.data.rows import Row, parse_row
 from avlm.data.selection import select_rows
@@ -35,9 +35,9 @@ def locate_clip(path: str, video_root: Path) -> str:
 class Dataset:
     """Rows wait in a private temporary file: a million take little memory, and edits to the data can't reach a run."""
 
-    def __init__(self, settings: Settings, on_malformed: Callable[[int, str], None] | None = None) -> None:
+    def __init__(self, spec: RunSpec, on_malformed: Callable[[int, str], None] | None = None) -> None:
         """With `on_malformed`, a malformed line is given to it with the cause, and skipped."""
-        self._rules = (settings.preprocessing == "legacy", settings.text_only, settings.continues_format_1)
+        self._rules = (spec.view.preprocessing == "legacy", spec.data.text_only, spec.continues_format_1)
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
         self._offsets = array("q", [0])
         self._lines = array("q")
@@ -46,23 +46,23 @@ class Dataset:
         paths: list[str | None] = []
         absolute: dict[str, str] = {}
         with naming(f"{tempfile.gettempdir()} (TMPDIR)"):
-            for entry in read_entries(settings.data_path, on_malformed):
+            for entry in read_entries(spec.data.data_path, on_malformed):
                 if entry.has_lone_surrogate:
                     self._with_lone_surrogates.add(len(paths))
                 self._lines.append(entry.line)
                 self._offsets.append(self._offsets[-1] + self._spool.write(entry.json))
                 content.update(entry.json)
-                path = None if settings.text_only else clip_path(entry.fields)
+                path = None if spec.data.text_only else clip_path(entry.fields)
                 if isinstance(path, str) and path not in absolute:
-                    absolute[path] = locate_clip(path, settings.video_root)
+                    absolute[path] = locate_clip(path, spec.data.video_root)
                 paths.append(absolute[path] if isinstance(path, str) else None)
             self._spool.flush()
         self.names_a_clip = bool(absolute)  # in any row of the file, selected or not
         if not paths:
-            raise RefusedError(f"{settings.cite('data_path')} holds no rows")
+            raise RefusedError(f"{spec.cite('data_path')} holds no rows")
 
         self.rows_in_file = len(paths)
-        self._selected = select_rows(len(paths), settings.max_inference_samples, settings.max_inference_samples_seed)
+        self._selected = select_rows(len(paths), spec.data.max_inference_samples, spec.data.max_inference_samples_seed)
         self.fingerprints = {
             "data": content.hexdigest(),
             "selection": hashlib.sha256(array("q", self._selected)).hexdigest(),
@@ -91,19 +91,19 @@ class Dataset:
         """Where the row starts in the file."""
         return self._lines[self._selected[index]]
 
-    def require_some_clip(self, settings: Settings) -> None:
+    def require_some_clip(self, spec: RunSpec) -> None:
         """One missing clip fails its own rows. When all are missing, it is the settings that are wrong."""
-        if not self.names_a_clip and not settings.text_only:
+        if not self.names_a_clip and not spec.data.text_only:
             first = self.row(0)
-            settings.refuse_new_run(
-                f"no row of {settings.data_path} names a clip (line {self.line(0)}: "
+            spec.refuse_new_run(
+                f"no row of {spec.data.data_path} names a clip (line {self.line(0)}: "
                 f"{first.problem or 'its keys are ' + ', '.join(first.fields)}). Give each row's clip as `video`, "
                 "or set text_only: true if the questions are meant to be asked alone"
             )
         if self.clips and not any(os.path.exists(clip.path or "") for clip in self.clips):  # noqa: PTH110 (never raises)
             raise RefusedError(
                 f"none of the {len(self.clips):,} clips exists, such as {self.clips[0].path}; "
-                f"check {settings.cite('video_root')}"
+                f"check {spec.cite('video_root')}"
             )
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 from PIL import Image, ImageDraw, ImageFont
 
-from avlm.config.settings import Settings
+from avlm.config.spec import RunSpec
 from avlm.demo.encoding import write_video
 from avlm.media.clip import Frames
 
@@ -38,7 +38,7 @@ CHOICES = {
 }
 
 
-def write_example(folder: Path) -> Settings:
+def write_example(folder: Path) -> RunSpec:
     """The settings come from the config alone: no exported variable may redirect the demo."""
     rows: list[dict[str, Any]] = []
     for scene in SCENES:
@@ -59,7 +59,7 @@ def write_example(folder: Path) -> Settings:
         "ranks": 1,
     }
     (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
-    return Settings(**config, sources=dict.fromkeys(config, "config.yaml"))
+    return RunSpec.from_keys(config, dict.fromkeys(config, "config.yaml"))
 
 
 def _draw(scene: Scene) -> Iterator[Frames]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from avlm.config.rank_environment import RankEnvironment
-from avlm.config.settings import Settings
+from avlm.config.spec import RunSpec
 from avlm.console import say, silence
 from avlm.errors import ExitStatus, RunError
 from avlm.launch.slurm.job_folder import JobFolder
@@ -23,13 +23,13 @@ def main(scratch: Path, job: Path | None = None) -> None:
         silence()
     if place.restarts:
         say("the ranks were restarted after a crash", style="yellow")
-    settings = Settings.model_validate_json((scratch / SETTINGS_FILE).read_bytes())
+    spec = RunSpec.model_validate_json((scratch / SETTINGS_FILE).read_bytes())
     try:
         if job:  # a rank that is restarted after a crash imports its libraries anew
-            require_same_libraries(JobFolder(job), settings)
+            require_same_libraries(JobFolder(job), spec)
         from avlm.inference.common.run_inference import run_inference
 
-        result = Result(summary=run_inference(settings))
+        result = Result(summary=run_inference(spec))
     except RunError as error:
         result = Result.of_error(error)
     # torchrun restarts on any status but 0, so an agreed ending goes by file.

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from avlm.checkpoints.locate import pin_latest
 from avlm.config.rank_environment import LAUNCH_ID, STOP_FILE
-from avlm.config.settings import Settings
+from avlm.config.spec import RunSpec
 from avlm.errors import RunError
 from avlm.launch.folders import writing_to
 from avlm.launch.slurm.job_folder import JobFolder
@@ -37,7 +37,7 @@ class Rendezvous:
 
 
 def run_ranks(
-    settings: Settings,
+    spec: RunSpec,
     ranks: int,
     rendezvous: Rendezvous | None = None,
     job: JobFolder | None = None,
@@ -61,13 +61,13 @@ def run_ranks(
     if stop_file:
         variables[STOP_FILE] = str(stop_file)
     with (
-        _scratch_with(with_latest_pinned(settings)) as scratch,
+        _scratch_with(with_latest_pinned(spec)) as scratch,
         _lent_to_torchrun(child_environment(**variables)),
     ):
         arguments = [
             f"--nnodes={meeting.nodes}",
             f"--nproc-per-node={ranks}",
-            f"--max-restarts={settings.max_restarts}",
+            f"--max-restarts={spec.execution.max_restarts}",
             "--rdzv-backend=c10d",
             f"--rdzv-endpoint={meeting.address}:{meeting.port}",
             f"--rdzv-id={launch_id}",
@@ -92,7 +92,7 @@ def run_ranks(
         except ChildFailedError as error:
             rank, failure = error.get_first_failure()
             raise RunError(
-                f"rank {rank} ended with status {failure.exitcode}, and the {settings.max_restarts} restarts of "
+                f"rank {rank} ended with status {failure.exitcode}, and the {spec.execution.max_restarts} restarts of "
                 "max_restarts are used up. The rows so far are saved, and --resume goes on."
             ) from None
         result = Path(scratch, RESULT_FILE)
@@ -105,21 +105,19 @@ def run_ranks(
 
 
 @contextmanager
-def _scratch_with(settings: Settings) -> Iterator[str]:
+def _scratch_with(spec: RunSpec) -> Iterator[str]:
     """The folder through which this node's ranks get their settings, and tell how they ended."""
     with ExitStack() as held:
         with writing_to(Path(tempfile.tempdir or os.environ.get("TMPDIR") or "/tmp"), "TMPDIR"):
             scratch = held.enter_context(tempfile.TemporaryDirectory(prefix="avlm-ranks-"))
-            Path(scratch, SETTINGS_FILE).write_text(settings.freeze())
+            Path(scratch, SETTINGS_FILE).write_text(spec.model_dump_json(indent=2))
         yield scratch
 
 
-def with_latest_pinned(settings: Settings) -> Settings:
+def with_latest_pinned(spec: RunSpec) -> RunSpec:
     """Training may move LATEST at any time, and all ranks and restarts must load the same step."""
-    paths = {key: getattr(settings, key) for key in ("model_path", "adapter_path")}
-    return settings.model_copy(
-        update={key: pin_latest(path, settings.cite(key)) for key, path in paths.items() if path}
-    )
+    paths = {key: spec.value(key) for key in ("model_path", "adapter_path")}
+    return spec.with_values(**{key: pin_latest(path, spec.cite(key)) for key, path in paths.items() if path})
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from avlm import __version__
-from avlm.config.settings import ANSWER_KEYS, ROUNDING_KEYS, RUN_INFO, Settings
+from avlm.config.spec import RUN_INFO, RunSpec, changed_settings
 from avlm.console import RunWarning
 from avlm.errors import RefusedError
 from avlm.runs.files import publish
@@ -72,17 +72,17 @@ class RunInfo(BaseModel):
     @classmethod
     def describe(
         cls,
-        settings: Settings,
+        spec: RunSpec,
         rows: int,
         clips: int,
         dtype: str,
         fingerprints: dict[str, str | None],
         replica_size: int = 1,
     ) -> Self:
-        values = settings.model_dump(mode="json")
-        sources = {key: settings.source(key) for key in values}
+        values = spec.by_key()
+        sources = {key: spec.source(key) for key in values}
         return cls(
-            begun_in_format=1 if settings.continues_format_1 else FORMAT_VERSION,
+            begun_in_format=1 if spec.continues_format_1 else FORMAT_VERSION,
             rows=rows,
             clips=clips,
             dtype=dtype,
@@ -118,11 +118,8 @@ class RunInfo(BaseModel):
         ]
         if self.begun_in_format != earlier.begun_in_format:
             changes.append("another run took the folder")
-        # A run from before a setting existed behaved as its default does.
-        defaults = {key: Settings.model_fields[key].default for key in (*ANSWER_KEYS, *ROUNDING_KEYS)}
-        before, after = (
-            {**defaults, **info.settings, "dtype": info.dtype, "ranks a replica": info.replica_size}
-            for info in (earlier, self)
-        )
-        keys = (*ANSWER_KEYS, "dtype", *(*ROUNDING_KEYS, "ranks a replica") * after["reproducible"])
-        return changes + [f"{key} was {before[key]} and is {after[key]}" for key in keys if before[key] != after[key]]
+        if self.dtype != earlier.dtype:
+            changes.append(f"dtype was {earlier.dtype} and is {self.dtype}")
+        if self.settings["reproducible"] and self.replica_size != earlier.replica_size:
+            changes.append(f"ranks a replica was {earlier.replica_size} and is {self.replica_size}")
+        return changes + changed_settings(earlier.settings, self.settings)

@@ -8,12 +8,12 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from avlm.engine.jobs import Decoding
+from avlm.families.base import Placement
+from avlm.families.sources import find_sources
+from avlm.families.training import as_trained
 from avlm.inference.common.models import find_loader
-from avlm.inference.common.models.base import Placement
-from avlm.inference.common.models.sources import find_sources
-from avlm.inference.common.models.training import as_trained
 from tests.support.engines import LogitsLog, answer_all, hybrid_engine, make_job, omni_prompter
-from tests.support.inputs import make_settings, noise_clip, question_row
+from tests.support.inputs import make_spec, noise_clip, question_row
 from tests.support.tiny_omni import stock_inputs, stock_logits
 
 CLIP = noise_clip(1, frames=4)
@@ -30,16 +30,16 @@ class Loaded(NamedTuple):
 
 def trained_settings(model_path, continues_format_1=False, **values):
     """The settings and sources that a run gives its loader."""
-    settings = make_settings(model_path=model_path, device="cpu", **values)
-    settings = settings.model_copy(update={"continues_format_1": continues_format_1})
-    sources = find_sources(settings)
-    return as_trained(settings, sources), sources
+    spec = make_spec(model_path=model_path, device="cpu", **values)
+    spec = spec.with_format_1(continues_format_1)
+    sources = find_sources(spec)
+    return as_trained(spec, sources), sources
 
 
 def run_loader(model_path, **values):
-    settings, sources = trained_settings(model_path, **values)
-    dtype = torch.float32 if settings.dtype == "auto" else getattr(torch, settings.dtype)
-    return find_loader(settings)(settings, sources, Placement(torch.device("cpu"), dtype))
+    spec, sources = trained_settings(model_path, **values)
+    dtype = torch.float32 if spec.execution.dtype == "auto" else getattr(torch, spec.execution.dtype)
+    return find_loader(spec)(spec, sources, Placement(torch.device("cpu"), dtype))
 
 
 def load(model_path, **values):

@@ -9,8 +9,8 @@ import transformers
 
 from avlm.console import collect_warnings
 from avlm.errors import RefusedError
-from avlm.inference.common.models.base import Placement
-from avlm.inference.common.models.hf_vlm import load_plug_in
+from avlm.families.base import Placement
+from avlm.families.stock.loader import load_plug_in
 from tests.checkpoints.helpers import CLIP, edit_json, low_rank, run_loader, save_adapter, trained_settings
 from tests.checkpoints.test_export import export
 from tests.support import tiny_vlms

@@ -89,7 +89,7 @@ def logits_of(automodel):
 
 def scale_of(**values):
     settings, _ = trained_settings(**values)
-    return settings.audio_scale_input
+    return settings.weights.audio_scale_input
 
 
 @pytest.mark.parametrize("name", CHECKPOINTS)

@@ -14,8 +14,8 @@ from safetensors.torch import load_file, save_file
 
 from avlm.console import collect_warnings
 from avlm.errors import RefusedError
-from avlm.inference.common.models.base import Placement
-from avlm.inference.common.models.hf_vlm import load_plug_in
+from avlm.families.base import Placement
+from avlm.families.stock.loader import load_plug_in
 from tests.checkpoints.helpers import (
     assert_same_weights,
     edit_json,

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 from avlm.cli.export import export as export_command
 from avlm.errors import RefusedError
-from avlm.inference.common.models import omni_export
-from avlm.inference.common.models.export import export_model
+from avlm.families.export import export_model
+from avlm.families.omni import export as omni_export
 from tests.checkpoints.helpers import (
     CLIP,
     assert_same_weights,
@@ -25,7 +25,7 @@ from tests.checkpoints.helpers import (
     low_rank,
     save_adapter,
 )
-from tests.support.inputs import make_settings
+from tests.support.inputs import make_spec
 from tests.support.tiny_omni import byte_tokenizer, omni, stock_inputs
 
 ONLY_TRANSFORMERS = """
@@ -46,7 +46,7 @@ print(json.dumps(torch.cat(output.logits).tolist()))
 
 
 def export(output, **values):
-    export_model(make_settings(**values), output)
+    export_model(make_spec(**values), output)
     return output
 
 

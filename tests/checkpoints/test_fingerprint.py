@@ -5,16 +5,16 @@ import pytest
 from safetensors.torch import load_file
 
 from avlm.checkpoints import fingerprint
-from avlm.inference.common.models.sources import find_sources
+from avlm.families.sources import find_sources
 from tests.checkpoints.helpers import edit_json, edit_tensors
 from tests.checkpoints.test_automodel import STEP, TORCH_SAVE
 from tests.checkpoints.test_megatron import DIST, LORA
 from tests.support import tiny_vlms
-from tests.support.inputs import make_settings
+from tests.support.inputs import make_spec
 
 
 def fingerprints(model_path, **values):
-    return find_sources(make_settings(model_path=model_path, **values)).fingerprints()
+    return find_sources(make_spec(model_path=model_path, **values)).fingerprints()
 
 
 @pytest.fixture(params=["whole", "sampled"])
@@ -139,7 +139,7 @@ def test_fingerprints_of_format_1_hold_beside_old_and_new_strays(tiny, tmp_path,
     values, read = folders_of_format_1(kind, tiny, tmp_path)
 
     def unchanged():
-        return find_sources(make_settings(**values)).unchanged_since_format_1(RECORDED[kind])
+        return find_sources(make_spec(**values)).unchanged_since_format_1(RECORDED[kind])
 
     assert unchanged() == ["weights", "adapter"]
     for folder in (values["model_path"], values["adapter_path"]):
@@ -162,7 +162,7 @@ def test_fingerprints_of_format_1_hold_beside_old_and_new_strays(tiny, tmp_path,
 def test_each_tensor_and_the_recipe_of_torch_save_count(automodel, tmp_path, file_size):
     step = shutil.copytree(automodel / TORCH_SAVE / STEP, tmp_path / "step")
     values = {"model_path": step, "hf_model_path": automodel / "base"}
-    saved = find_sources(make_settings(**values)).checkpoint.torch_save
+    saved = find_sources(make_spec(**values)).checkpoint.torch_save
     seen = {fingerprints(**values)["weights"]}
     chunks = [entry.chunks[0] for entry in saved.weights.values()][::20]
     for chunk in chunks:

@@ -17,14 +17,14 @@ from avlm.checkpoints import fingerprint, stored
 from avlm.checkpoints.locate import pin_latest
 from avlm.checkpoints.megatron.chunks import open_chunks
 from avlm.checkpoints.megatron.index import read_iteration
-from avlm.config.settings import KEYS
+from avlm.config.spec import KEYS
 from avlm.console import collect_warnings
 from avlm.errors import RefusedError
-from avlm.inference.common.models.export import export_model
-from avlm.inference.common.models.sources import find_sources
+from avlm.families.export import export_model
+from avlm.families.sources import find_sources
 from avlm.runs.info import RunInfo
 from tests.checkpoints.helpers import assert_same_weights, edit_json, fast_answers, load, logit_gap, trained_settings
-from tests.support.inputs import hf_row, make_settings, read_rows, write_clip, write_rows
+from tests.support.inputs import hf_row, make_spec, read_rows, write_clip, write_rows
 from tests.support.tiny_omni import omni
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
@@ -133,7 +133,7 @@ def test_expert_factors_that_were_trained_in_shares_are_refused(tiny, bridge, co
     with pytest.raises(RefusedError, match=r"trained at ETP 2.*engine: megatron and expert_tensor_parallel_size: 2"):
         load(**values)
     with pytest.raises(RefusedError, match="trained at ETP 2"):
-        export_model(make_settings(**values), tmp_path / "out")
+        export_model(make_spec(**values), tmp_path / "out")
     assert_same_weights(bridge(DIST, adapter, continues_format_1=True).model, expected)
 
 
@@ -149,12 +149,12 @@ def test_the_relu_projector_reaches_the_fast_engine(tiny, bridge, twin):
     answers = fast_answers(loaded)
     assert logit_gap(answers, oracle, loaded.processor) < 1e-4 < 1e-2 < logit_gap(answers, twin, loaded.processor)
     with pytest.raises(RefusedError, match="vision_projector_activation"):
-        make_settings(model_name="hf_vlm", vision_projector_activation="relu")
+        make_spec(model_name="hf_vlm", vision_projector_activation="relu")
 
 
 def test_a_run_from_before_the_projector_setting_resumes_only_with_its_default():
     def info(**values):
-        return RunInfo.describe(make_settings(**values), 1, 1, "float32", {})
+        return RunInfo.describe(make_spec(**values), 1, 1, "float32", {})
 
     earlier = info()
     del earlier.settings["vision_projector_activation"]
@@ -325,7 +325,7 @@ def test_positions_are_stretched_where_training_stretched_them(tiny, bridge, cop
     assert positions(DIST, adapter, continues_format_1=True).equal(cropped)
     assert positions(edit_run_config(copy(DIST), "model", radio_interpolate_only_cpe=True)).equal(cropped)  # untrained
     with pytest.raises(RefusedError, match="radio_interpolate_only_cpe, which can't be exported"):
-        export_model(make_settings(model_path=tiny / "published", adapter_path=adapter), tmp_path / "out")
+        export_model(make_spec(model_path=tiny / "published", adapter_path=adapter), tmp_path / "out")
     with pytest.raises(RefusedError, match="radio_cpe_aspect_ratio_select"):
         bridge(DIST, edit_run_config(adapter, "model", radio_cpe_aspect_ratio_select=True))
 
@@ -334,7 +334,7 @@ def test_the_projector_of_a_model_that_bridge_0_5_trained_is_known_or_asked_for(
     def resolve(**values):
         with collect_warnings() as warnings:
             settings, _ = trained_settings(hf_model_path=tiny / "config-only", **values)
-        return settings.vision_projector_activation, settings.source(key), [w.affects_scores for w in warnings]
+        return settings.weights.vision_projector_activation, settings.source(key), [w.affects_scores for w in warnings]
 
     key, base, adapter = "vision_projector_activation", copy(SPLIT), copy("b05_dist_lora_tp2ep2etp1")
     assert resolve(model_path=base) == ("relu2", "default", [])
@@ -411,7 +411,7 @@ def test_the_siblings_tensors_find_their_places(tiny, bridge, copy, tmp_path):
 @pytest.mark.parametrize("whole_bytes", [fingerprint.WHOLE_BYTES, 0], ids=["whole", "sampled"])
 def test_fingerprints_follow_the_weights(tiny, copy, monkeypatch, whole_bytes):
     def fingerprints(base, adapter):
-        settings = make_settings(model_path=base, adapter_path=adapter, hf_model_path=tiny / "config-only")
+        settings = make_spec(model_path=base, adapter_path=adapter, hf_model_path=tiny / "config-only")
         return find_sources(settings).fingerprints()
 
     monkeypatch.setattr(fingerprint, "WHOLE_BYTES", whole_bytes)
@@ -429,11 +429,11 @@ def test_fingerprints_follow_the_weights(tiny, copy, monkeypatch, whole_bytes):
 def test_a_login_node_finds_the_sources_without_torch(tiny):
     script = """
 import sys
-from avlm.config.resolve import Override, resolve_settings
-from avlm.inference.common.models.sources import find_sources
+from avlm.config.resolve import Override, resolve_spec
+from avlm.families.sources import find_sources
 for base in sys.argv[3:]:
     values = dict(adapter_path=sys.argv[1], hf_model_path=sys.argv[2], model_path=base, data_path="none.jsonl")
-    find_sources(resolve_settings(None, [Override(*item, "test") for item in values.items()])).fingerprints()
+    find_sources(resolve_spec(None, [Override(*item, "test") for item in values.items()])).fingerprints()
 sys.exit("torch" in sys.modules)
 """
     paths = [tiny / "megatron" / LORA, tiny / "config-only", tiny / "megatron" / DIST, tiny / "published"]

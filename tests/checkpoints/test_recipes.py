@@ -6,11 +6,11 @@ import pytest
 
 from avlm.console import collect_warnings
 from avlm.errors import RefusedError
-from avlm.inference.common.models.export import export_model
-from avlm.inference.common.models.training import as_trained
+from avlm.families.export import export_model
+from avlm.families.training import as_trained
 from tests.checkpoints.helpers import trained_settings
 from tests.checkpoints.test_export import export
-from tests.support.inputs import make_settings
+from tests.support.inputs import make_spec
 
 RECIPE = """
 validation_dataset: {video_sample_fps: 4, max_video_frames: 4}
@@ -33,9 +33,9 @@ def frames(model_path, **values):
     with collect_warnings() as warnings:
         settings, _ = trained_settings(model_path, **values)
     return (
-        settings.video_fps,
-        settings.max_video_frames,
-        settings.resize,
+        settings.view.video_fps,
+        settings.view.max_video_frames,
+        settings.view.resize,
         [w.message for w in warnings if w.affects_scores],
     )
 
@@ -105,7 +105,7 @@ def test_an_export_has_the_defaults_of_its_checkpoint(recipe, tmp_path):
 
 
 def test_an_export_takes_a_frame_flag_only_to_settle_a_doubt(recipe, tmp_path):
-    settings = make_settings(model_path=recipe.parent).with_value("video_fps", 3.0, "--set")
+    settings = make_spec(model_path=recipe.parent).with_value("video_fps", 3.0, "--set")
     with pytest.raises(RefusedError, match="no use for video_fps"):
         export_model(settings, tmp_path / "out")
     recipe.write_text("dataset: {video_sample_fps: fast, max_video_frames: 32}")
@@ -132,7 +132,7 @@ def test_a_base_in_a_folder_called_model_was_not_trained_by_the_recipe_beside_it
     base = shutil.copytree(native, tmp_path / "model")
     (tmp_path / "config.yaml").write_text("model: {_target_: nemo_automodel.NeMoAutoModelForImageTextToText}" + RECIPE)
     assert frames(base) == (2, 128, False, [])
-    assert trained_settings(base)[0].audio_scale_input is None
+    assert trained_settings(base)[0].weights.audio_scale_input is None
 
 
 def test_a_runs_own_config_is_no_recipe(native, adapter):

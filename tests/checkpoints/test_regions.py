@@ -8,19 +8,20 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from avlm.checkpoints import omni_names, stored
+from avlm.checkpoints import stored
 from avlm.checkpoints.edits import LowRank, Weight
 from avlm.checkpoints.fill import Copy, fill
 from avlm.checkpoints.megatron.chunks import open_chunks
 from avlm.checkpoints.megatron.index import Chunk, Entry, Iteration
 from avlm.checkpoints.weight_map import WeightMap
 from avlm.errors import RefusedError
-from avlm.inference.common.models.omni_model import empty_model
-from avlm.inference.common.models.omni_setup import build_config
-from avlm.inference.common.models.omni_weights import plan_weights
-from avlm.inference.common.models.sources import find_sources
+from avlm.families.omni import names as omni_names
+from avlm.families.omni.model import empty_model
+from avlm.families.omni.setup import build_config
+from avlm.families.omni.weights import plan_weights
+from avlm.families.sources import find_sources
 from tests.checkpoints.helpers import load, save_rank_shards
-from tests.support.inputs import make_settings
+from tests.support.inputs import make_spec
 
 BASES = ["published", "shards", "megatron/b08_dist_base_tp2ep1etp2", "megatron/b05_fsdp_base_tp2ep2etp1_dp2"]
 
@@ -32,7 +33,7 @@ def paths(request, tiny, tmp_path):
 
 
 def planned(**values):
-    sources = find_sources(make_settings(**values))
+    sources = find_sources(make_spec(**values))
     config = build_config(sources.config_folder)
     model = WeightMap(empty_model(config, 2, torch.float32), omni_names.model_names)
     weights = plan_weights(sources, config, model).weights

@@ -14,7 +14,7 @@ from avlm.errors import RefusedError
 from tests.checkpoints.helpers import CLIP, QUESTIONS, copy_without_weights, edit_json, edit_tensors, load, run_loader
 from tests.support.engines import answer_all
 from tests.support.forked_ranks import Launcher
-from tests.support.inputs import hf_row, make_settings, question_row, write_clip, write_rows
+from tests.support.inputs import hf_row, make_spec, question_row, write_clip, write_rows
 
 STAND_IN = """
 from transformers.models import nemotron_h_omni as omni
@@ -99,7 +99,7 @@ def copy_code_slowly(shared_cache):
 def test_ranks_that_start_together_do_not_race_for_the_code_cache(weights, code, tmp_path):
     data = write_rows(tmp_path / "rows.jsonl", [hf_row(write_clip(tmp_path / "clip.mp4"), "Who?")])
     remote = {"hf_model_path": code, "trust_remote_code": True, "engine": "plain", "max_new_tokens": 1, "device": "cpu"}
-    settings = make_settings(model_path=weights, data_path=data, base_output_dir=tmp_path, **remote)
+    settings = make_spec(model_path=weights, data_path=data, base_output_dir=tmp_path, **remote)
     with closing(Launcher()) as launcher:
         launcher.start(settings, 4, partial(copy_code_slowly, tmp_path), HF_MODULES_CACHE=tmp_path)
         assert launcher.finish() == [0] * 4

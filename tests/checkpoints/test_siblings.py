@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from avlm.inference.common.models.export import export_model
+from avlm.families.export import export_model
 from tests.checkpoints.helpers import (
     assert_same_weights,
     edit_json,
@@ -14,7 +14,7 @@ from tests.checkpoints.helpers import (
     run_loader,
 )
 from tests.support import tiny_omni
-from tests.support.inputs import make_settings, noise_clip
+from tests.support.inputs import make_spec, noise_clip
 
 SILENT_CLIP = noise_clip(1, frames=3, seconds_of_sound=0)
 LATENT, MTP = {"moe_latent_size": 12}, {"num_nextn_predict_layers": 1}
@@ -53,7 +53,7 @@ def test_each_feature_gives_stock_logits(processor, tmp_path, has_audio, schema,
 
 def test_all_features_together_survive_an_export(processor, tmp_path):
     stock = save_sibling(tmp_path / "in", False, "llm_config", **LATENT, **MTP)
-    export_model(make_settings(model_path=tmp_path / "in"), tmp_path / "out")
+    export_model(make_spec(model_path=tmp_path / "in"), tmp_path / "out")
 
     assert stock.vision_final_layernorm is not None
     assert_same_weights(type(stock).from_pretrained(tmp_path / "out"), stock)

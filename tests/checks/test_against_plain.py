@@ -4,11 +4,11 @@ from itertools import pairwise
 
 import pytest
 
-from avlm.engine.hybrid.encoders import OmniEncoder
-from avlm.engine.hybrid.layers import Mamba
-from avlm.engine.hybrid.stack import LayerStack
+from avlm.engine.packed.layers import Mamba
+from avlm.engine.packed.stack import LayerStack
 from avlm.errors import RefusedError
-from avlm.inference.common.models import nemotron_omni_hf
+from avlm.families.omni import loader as nemotron_omni_hf
+from avlm.families.omni.towers import OmniEncoder
 from tests.checks.test_preflight import figure
 from tests.support import tiny_vlms
 from tests.support.inputs import hf_row, write_clip, write_rows

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from avlm.inference.common.checks.agreement import Agreement, RowComparison
+from avlm.checks.agreement import Agreement, RowComparison
 
 
 def agreement(clips, dtype, noise):

@@ -6,7 +6,7 @@ import torch
 
 import avlm
 from avlm.checkpoints.stored import Block
-from avlm.engine.hybrid.sizing import Sizing
+from avlm.engine.packed.sizing import Sizing
 from avlm.runs.info import RUN_INFO, RunInfo
 from tests.checkpoints.helpers import IN_PROJ, edit_tensors, low_rank, save_adapter, save_consolidated
 from tests.support import tiny_omni, tiny_vlms

@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 
 import avlm
-from avlm.engine.hybrid.runner import HybridRunner
+from avlm.engine.packed.runner import HybridRunner
 from avlm.limits import MAX_NESTING
 from avlm.media.pool import DecodePool
 from tests.support.forked_ranks import Launcher
-from tests.support.inputs import hf_row, make_settings, read_rows, tone, write_clip, write_rows, write_timed_clip
+from tests.support.inputs import hf_row, make_spec, read_rows, tone, write_clip, write_rows, write_timed_clip
 
 
 def answers(job, rows):
@@ -90,7 +90,7 @@ def test_a_run_whose_first_twenty_clips_fail_stops_and_a_resume_goes_past_them(m
 
 def test_ranks_count_the_first_twenty_together(mostly_broken):
     with closing(Launcher()) as launcher:
-        assert launcher.start(make_settings(**mostly_broken), ranks=2).finish() == [4, 4]
+        assert launcher.start(make_spec(**mostly_broken), ranks=2).finish() == [4, 4]
 
 
 def test_one_good_clip_among_the_first_twenty_keeps_the_run_going(mostly_broken, tmp_path):

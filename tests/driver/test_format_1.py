@@ -10,8 +10,8 @@ import torch
 
 import avlm
 from avlm.config.rank_environment import LAUNCH_ID
-from avlm.config.resolve import resolve_settings
-from avlm.evals.mcq.score import score_folder
+from avlm.config.resolve import resolve_spec
+from avlm.evals.choices.score import score_folder
 from avlm.evals.report.page import write_report
 from avlm.runs.info import RunInfo
 from avlm.runs.status import read_status
@@ -108,6 +108,6 @@ def test_the_ranks_of_a_job_that_is_requeued_after_an_upgrade_go_on_unasked():
     edit_json(RUN / "run_info.json", lambda info: info["attempts"][0].update(launch_id="job 7"))
     without_the_unknown_key()
     with closing(Launcher()) as launcher:
-        assert launcher.start(resolve_settings("config.yaml"), ranks=2, **{LAUNCH_ID: "job 7"}).finish() == [0, 0]
+        assert launcher.start(resolve_spec("config.yaml"), ranks=2, **{LAUNCH_ID: "job 7"}).finish() == [0, 0]
     assert answers(RUN / "predictions.jsonl") == answers(Path("uninterrupted.jsonl"))
     assert len(RunInfo.read(RUN).attempts) == 2

@@ -13,12 +13,12 @@ from safetensors.torch import load_file
 
 import avlm
 from avlm.checkpoints.fingerprint import _combine, _digests
-from avlm.inference.common import team
-from avlm.inference.common.models import nemotron_omni_hf
+from avlm.driver import team
+from avlm.families.omni import loader as nemotron_omni_hf
 from tests.checkpoints.helpers import IN_PROJ, load, low_rank, save_adapter
 from tests.support import tiny_omni, tiny_vlms
 from tests.support.forked_ranks import Launcher
-from tests.support.inputs import make_settings, read_rows
+from tests.support.inputs import make_spec, read_rows
 
 
 @pytest.fixture(scope="module")
@@ -183,11 +183,11 @@ def change_late_on_rank_1(model, other, loaded):
 
 
 def test_a_change_that_one_rank_meets_is_refused_before_its_replica_begins(job, other, tmp_path):
-    settings = make_settings(**job, tensor_model_parallel_size=2)
+    spec = make_spec(**job, tensor_model_parallel_size=2)
     prepare = partial(change_late_on_rank_1, job["model_path"], other, tmp_path / "loaded")
     with closing(Launcher()) as launcher:
-        assert launcher.start(settings, 2, prepare).finish() == [2, 2]
-    assert not (settings.run_dir / "run_info.json").exists()
+        assert launcher.start(spec, 2, prepare).finish() == [2, 2]
+    assert not (spec.run_dir / "run_info.json").exists()
 
 
 def test_nothing_is_read_from_the_files_after_the_load(tmp_path):

@@ -12,15 +12,15 @@ import pytest
 
 import avlm
 from avlm.data.dataset import ClipRows
-from avlm.engine.hybrid.runner import HybridRunner
+from avlm.driver import team
+from avlm.driver.feed import ClipFeed
+from avlm.engine.packed.runner import HybridRunner
 from avlm.errors import RefusedError
-from avlm.inference.common import team
-from avlm.inference.common.feed import ClipFeed
-from avlm.inference.common.models import nemotron_omni_hf
+from avlm.families.omni import loader as nemotron_omni_hf
 from avlm.runs.claims import Claims, WorkList
 from avlm.runs.status import read_status
 from tests.support.forked_ranks import Launcher
-from tests.support.inputs import hf_row, make_settings, read_rows, write_clip, write_rows
+from tests.support.inputs import hf_row, make_spec, read_rows, write_clip, write_rows
 
 
 @pytest.fixture
@@ -51,26 +51,26 @@ def wait_for_rows(launcher, run_dir, rows):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("AVLM_KILL_TRIALS", "2"))))
 def test_ranks_killed_at_random_moments_lose_and_repeat_nothing(long_job, tmp_path, launcher, seed):
     (job, undisturbed), draw = long_job, random.Random(seed)
-    settings = make_settings(**job, base_output_dir=tmp_path, resume=True)
+    spec = make_spec(**job, base_output_dir=tmp_path, resume=True)
     for rows in sorted(draw.sample(range(-10, 61), 3)):  # none yet: while planning or loading; all: while merging
-        launcher.start(settings, ranks=draw.randint(1, 3), AVLM_LAUNCH_ID=rows)
-        wait_for_rows(launcher, settings.run_dir, rows)
+        launcher.start(spec, ranks=draw.randint(1, 3), AVLM_LAUNCH_ID=rows)
+        wait_for_rows(launcher, spec.run_dir, rows)
         time.sleep(draw.uniform(0, 0.02 if rows > 0 else 0.8))
         for process in draw.sample(launcher.processes, draw.randint(1, len(launcher.processes))):
             process.kill()
         launcher.finish()
 
-    assert set(launcher.start(settings, ranks=draw.randint(1, 3)).finish()) == {0}
-    assert (settings.run_dir / "predictions.jsonl").read_bytes() == undisturbed
-    assert Counter(journal_lines(settings.run_dir)) == Counter(undisturbed.splitlines())
+    assert set(launcher.start(spec, ranks=draw.randint(1, 3)).finish()) == {0}
+    assert (spec.run_dir / "predictions.jsonl").read_bytes() == undisturbed
+    assert Counter(journal_lines(spec.run_dir)) == Counter(undisturbed.splitlines())
 
 
 def test_seven_rows_are_the_same_seven_records_on_any_number_of_ranks(job, launcher):
-    settings, alone = make_settings(**job, max_inference_samples=7), avlm.run(**job, max_inference_samples=7)
+    spec, alone = make_spec(**job, max_inference_samples=7), avlm.run(**job, max_inference_samples=7)
     expected = read_rows(alone.predictions)
     assert [record["index"] for record in expected] == list(range(7))
     for ranks in (3, 8):
-        assert launcher.start(settings, ranks).finish() == [0] * ranks
+        assert launcher.start(spec, ranks).finish() == [0] * ranks
         assert read_rows(alone.predictions) == expected
 
 
@@ -88,10 +88,10 @@ def stall_rank_0(run_dir):
 
 def test_a_fast_rank_takes_over_the_share_of_a_slow_one(long_job, tmp_path, launcher):
     job, undisturbed = long_job
-    settings = make_settings(**job, base_output_dir=tmp_path)
-    assert launcher.start(settings, 2, partial(stall_rank_0, settings.run_dir)).finish() == [0, 0]
-    assert len(read_rows(settings.run_dir / "rank_results/rank_1.jsonl")) >= 48
-    assert (settings.run_dir / "predictions.jsonl").read_bytes() == undisturbed
+    spec = make_spec(**job, base_output_dir=tmp_path)
+    assert launcher.start(spec, 2, partial(stall_rank_0, spec.run_dir)).finish() == [0, 0]
+    assert len(read_rows(spec.run_dir / "rank_results/rank_1.jsonl")) >= 48
+    assert (spec.run_dir / "predictions.jsonl").read_bytes() == undisturbed
 
 
 def die_on_row(index):
@@ -120,11 +120,11 @@ def die_preparing_row(index):
 def test_a_clip_that_keeps_killing_its_rank_becomes_failed_rows(long_job, tmp_path, launcher, die, ranks):
     """No launch id is given, as under a user's own torchrun: the store that outlives the ranks ties the attempts."""
     job, undisturbed = long_job
-    settings = make_settings(**job, base_output_dir=tmp_path)
-    crashed = [any(launcher.start(settings, ranks, partial(die, 7)).finish()) for _ in range(4)]
+    spec = make_spec(**job, base_output_dir=tmp_path)
+    crashed = [any(launcher.start(spec, ranks, partial(die, 7)).finish()) for _ in range(4)]
 
     assert crashed == [True, True, True, False]
-    lines = (settings.run_dir / "predictions.jsonl").read_bytes().splitlines()
+    lines = (spec.run_dir / "predictions.jsonl").read_bytes().splitlines()
     assert [index for index, line in enumerate(undisturbed.splitlines()) if line != lines[index]] == [7, 27, 47]
     assert b"7.mp4: the rank crashed 3 times" in lines[7]
     assert avlm.run(**job, base_output_dir=tmp_path, resume=True).predictions.read_bytes() == undisturbed
@@ -139,7 +139,7 @@ def notice_silence_soon():
 
 
 def test_a_death_that_no_launcher_notices_stops_the_run(long_job, tmp_path, launcher):
-    leader, _ = launcher.start(make_settings(**long_job[0], base_output_dir=tmp_path), 2, notice_silence_soon).processes
+    leader, _ = launcher.start(make_spec(**long_job[0], base_output_dir=tmp_path), 2, notice_silence_soon).processes
     leader.join(60)
     assert leader.exitcode == 4
 
@@ -153,7 +153,7 @@ def refuse_on_rank_one():
 
 
 def test_one_ranks_refusal_ends_them_all(job, launcher):
-    assert launcher.start(make_settings(**job), 2, refuse_on_rank_one).finish() == [2, 2]
+    assert launcher.start(make_spec(**job), 2, refuse_on_rank_one).finish() == [2, 2]
 
 
 def slow_down(seconds):
@@ -163,20 +163,20 @@ def slow_down(seconds):
 
 def test_a_stop_file_ends_all_ranks_and_the_same_launch_goes_on(long_job, tmp_path, launcher):
     job, undisturbed = long_job
-    settings, stop_file = make_settings(**job, base_output_dir=tmp_path), tmp_path / "stop"
-    launcher.start(settings, 2, partial(slow_down, 0.2), AVLM_LAUNCH_ID="job", AVLM_STOP_FILE=stop_file)
-    wait_for_rows(launcher, settings.run_dir, 1)
-    assert read_status(settings.run_dir).state == "running"
+    spec, stop_file = make_spec(**job, base_output_dir=tmp_path), tmp_path / "stop"
+    launcher.start(spec, 2, partial(slow_down, 0.2), AVLM_LAUNCH_ID="job", AVLM_STOP_FILE=stop_file)
+    wait_for_rows(launcher, spec.run_dir, 1)
+    assert read_status(spec.run_dir).state == "running"
     with pytest.raises(RefusedError, match="another run is writing"):
         avlm.run(**job, base_output_dir=tmp_path)
     stop_file.touch()
     assert launcher.finish() == [4, 4]
-    assert read_status(settings.run_dir).left > 0
+    assert read_status(spec.run_dir).left > 0
 
     assert avlm.run(**job, base_output_dir=tmp_path, resume=True).failed == 0  # by hand, while the job waits
-    assert launcher.start(settings, 1, AVLM_LAUNCH_ID="job").finish() == [0]
-    assert Counter(journal_lines(settings.run_dir)) == Counter(undisturbed.splitlines())
-    assert not (settings.run_dir / "previous").exists()
+    assert launcher.start(spec, 1, AVLM_LAUNCH_ID="job").finish() == [0]
+    assert Counter(journal_lines(spec.run_dir)) == Counter(undisturbed.splitlines())
+    assert not (spec.run_dir / "previous").exists()
 
 
 def test_costly_clips_are_claimed_first_and_only_once(tmp_path):

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import avlm
-from avlm.engine.hybrid.runner import HybridRunner
+from avlm.engine.packed.runner import HybridRunner
 from avlm.runs import heartbeat, lock
 from avlm.runs.journal import Journal, JournalIndex
 from avlm.runs.status import read_status

@@ -8,9 +8,9 @@ import tempfile
 import pytest
 
 import avlm
+from avlm.driver import leader
 from avlm.evals.predictions import Predictions
-from avlm.inference.common import leader
-from avlm.inference.common.models import nemotron_omni_hf
+from avlm.families.omni import loader as nemotron_omni_hf
 from avlm.runs.info import RunInfo
 from avlm.runs.journal import Journal
 from tests.checkpoints.helpers import edit_json

@@ -13,17 +13,17 @@ from safetensors.torch import load_file, save_file
 import avlm
 from avlm.config.parallelism import Split, choose_split, replica_size
 from avlm.config.resolve import CHECKOUT_ROOT
-from avlm.engine.hybrid.runner import HybridRunner
 from avlm.engine.kernels import twins
+from avlm.engine.packed.runner import HybridRunner
 from avlm.errors import RefusedError
-from avlm.inference.common.models import nemotron_omni_hf
+from avlm.families.omni import loader as nemotron_omni_hf
 from avlm.runs.status import read_status
 from tests.checkpoints.helpers import low_rank, save_adapter
 from tests.driver.conftest import write_job
 from tests.driver.test_ranks import journal_lines, slow_down, wait_for_rows
 from tests.support import tiny_omni
 from tests.support.forked_ranks import Launcher
-from tests.support.inputs import make_settings, read_rows
+from tests.support.inputs import make_spec, read_rows
 
 TP, EP, ETP = "tensor_model_parallel_size", "expert_model_parallel_size", "expert_tensor_parallel_size"
 SPREAD = {"fsdp_sharding_strategy": "optim_grads_params"}
@@ -55,10 +55,10 @@ def report_to(folder):
 def run(job, folder, ranks, **changes):
     """The logits by row and step, and each rank's bytes held and read."""
     folder.mkdir()
-    settings = make_settings(**job | {"base_output_dir": folder, "max_new_tokens": 4} | changes)
+    spec = make_spec(**job | {"base_output_dir": folder, "max_new_tokens": 4} | changes)
     with closing(Launcher()) as launcher:
-        assert launcher.start(settings, ranks, partial(report_to, folder)).finish() == [0] * ranks
-    records = read_rows(settings.run_dir / "predictions.jsonl")
+        assert launcher.start(spec, ranks, partial(report_to, folder)).finish() == [0] * ranks
+    records = read_rows(spec.run_dir / "predictions.jsonl")
     steps = [f"{record['index']}-{step}" for record in records for step in range(record["generated_tokens"])]
     assert len(steps) >= 3 * len(records)
     logits = {step: load_file(folder / f"{step}.safetensors")["logits"] for step in steps}
@@ -126,13 +126,13 @@ def fail_in_a_layer(rank):
 @pytest.mark.parametrize("rank", [0, 1])
 def test_an_error_inside_a_split_layer_is_a_crash_and_not_a_hang(job, rank):
     with closing(Launcher()) as launcher:
-        assert launcher.start(make_settings(**job, **{EP: 2}), 2, partial(fail_in_a_layer, rank)).finish()[rank] == 1
+        assert launcher.start(make_spec(**job, **{EP: 2}), 2, partial(fail_in_a_layer, rank)).finish()[rank] == 1
 
 
 def test_a_reproducible_run_does_not_resume_under_another_split(job):
     job |= {**SPREAD, "reproducible": True, "resume": True, "max_inference_samples": 1}
     with closing(Launcher()) as launcher:
-        assert launcher.start(make_settings(**job), 2).finish() == [0, 0]
+        assert launcher.start(make_spec(**job), 2).finish() == [0, 0]
     with pytest.raises(RefusedError, match="ranks a replica was 2 and is 1"):
         avlm.run(**job)
 
@@ -173,34 +173,34 @@ def test_two_ranks_sharing_a_gpu_agree_with_one_in_bf16(gpu, whole, tmp_path):
 
 
 def test_two_replicas_of_two_ranks_stop_survive_a_kill_and_finish(job, tmp_path):
-    settings = make_settings(**job, **{TP: 2, EP: 2}, resume=True, batch_size=1)
+    spec = make_spec(**job, **{TP: 2, EP: 2}, resume=True, batch_size=1)
     with closing(Launcher()) as launcher:
-        alone = make_settings(**job, inference_name="alone")
+        alone = make_spec(**job, inference_name="alone")
         assert launcher.start(alone, 1).finish() == [0]
 
-        launcher.start(settings, 4, partial(slow_down, 0.1), AVLM_STOP_FILE=tmp_path / "stop")
-        wait_for_rows(launcher, settings.run_dir, 1)
+        launcher.start(spec, 4, partial(slow_down, 0.1), AVLM_STOP_FILE=tmp_path / "stop")
+        wait_for_rows(launcher, spec.run_dir, 1)
         (tmp_path / "stop").touch()
         assert launcher.finish() == [4] * 4
 
-        launcher.start(settings, 4, partial(slow_down, 0.1))
-        wait_for_rows(launcher, settings.run_dir, len(journal_lines(settings.run_dir)) + 1)
+        launcher.start(spec, 4, partial(slow_down, 0.1))
+        wait_for_rows(launcher, spec.run_dir, len(journal_lines(spec.run_dir)) + 1)
         launcher.processes[3].kill()
         launcher.finish()
-        assert read_status(settings.run_dir).left > 0
+        assert read_status(spec.run_dir).left > 0
 
-        assert launcher.start(settings, 4).finish() == [0] * 4
-    assert sorted(journal_lines(settings.run_dir)) == sorted(journal_lines(alone.run_dir))
+        assert launcher.start(spec, 4).finish() == [0] * 4
+    assert sorted(journal_lines(spec.run_dir)) == sorted(journal_lines(alone.run_dir))
 
 
 def test_sizes_that_do_not_divide_are_refused_with_those_that_do():
     text = json.loads((CHECKOUT_ROOT / "benchmarks/omni-full-config.json").read_text())["text_config"]
     config = type("Config", (), text)
-    assert choose_split(make_settings(**SPREAD), config, 8, 3) == Split(8, 8, 1, 3)
-    assert choose_split(make_settings(**SPREAD, **{TP: 2, ETP: 2}), config, 8, 0) == Split(2, 4, 2)
+    assert choose_split(make_spec(**SPREAD), config, 8, 3) == Split(8, 8, 1, 3)
+    assert choose_split(make_spec(**SPREAD, **{TP: 2, ETP: 2}), config, 8, 0) == Split(2, 4, 2)
     with pytest.raises(RefusedError, match=r"a node has 8\. Use a multiple of 3 ranks, .* from 1, 2, 4, 8\."):
-        replica_size(make_settings(**{EP: 3}), 8)
+        replica_size(make_spec(**{EP: 3}), 8)
     with pytest.raises(RefusedError, match=r"tensor_model_parallel_size 16 .* it takes 1, 2, 4, 8$"):
-        choose_split(make_settings(**{TP: 16}), config, 16, 0)
+        choose_split(make_spec(**{TP: 16}), config, 16, 0)
     with pytest.raises(RefusedError, match="over 6 ranks; it can over 1, 2, 4, 8"):
-        choose_split(make_settings(**SPREAD), config, 6, 0)
+        choose_split(make_spec(**SPREAD), config, 6, 0)

@@ -3,13 +3,13 @@
 import pytest
 import torch
 
-from avlm.engine import scheduler
-from avlm.engine.hybrid.runner import HybridRunner
-from avlm.engine.hybrid.sizing import GIB, Sizing
-from avlm.engine.hybrid.stack import LayerStack
 from avlm.engine.jobs import NON_FINITE, Decoding
+from avlm.engine.packed import scheduler
+from avlm.engine.packed.planner import Capacity
+from avlm.engine.packed.runner import HybridRunner
+from avlm.engine.packed.sizing import GIB, Sizing
+from avlm.engine.packed.stack import LayerStack
 from avlm.engine.plain import PlainEngine
-from avlm.engine.planner import Capacity
 from avlm.errors import RefusedError
 from tests.support.engines import answer_all, hybrid_engine, make_job, omni_prompter
 from tests.support.inputs import noise_clip, question_row

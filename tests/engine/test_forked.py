@@ -4,9 +4,9 @@ import torch
 from avlm.engine.forked import ForkedEngine
 from avlm.engine.jobs import Decoding
 from avlm.engine.plain import PlainEngine
-from avlm.inference.common.models.vlm_prompts import VlmPrompter
+from avlm.families.stock.prompts import VlmPrompter
 from tests.support.engines import LogitsLog, answer_all, make_job
-from tests.support.inputs import make_settings, noise_clip, question_row
+from tests.support.inputs import make_spec, noise_clip, question_row
 from tests.support.tiny_omni import stock_logits
 from tests.support.tiny_vlms import make_smolvlm, stock_inputs
 
@@ -14,7 +14,7 @@ QUESTIONS = ["Who?", "\nWhere did the third shot land?", "Who?", "a", "Was it in
 
 
 def jobs_for(model, processor, lengths=None):
-    prompter = VlmPrompter(make_settings(), model, processor)
+    prompter = VlmPrompter(make_spec(), model, processor)
     rows = [[question_row(5 * clip + n, question) for n, question in enumerate(QUESTIONS)] for clip in range(2)]
     return [make_job(prompter, noise_clip(clip), rows[clip], lengths) for clip in range(2)]
 
@@ -39,9 +39,7 @@ def test_logits_equal_a_full_stock_pass_at_every_step(device, batch_size):
 def test_tokens_equal_stock_generate_with_penalties_and_without_a_clip():
     model, processor = make_smolvlm()
     jobs, decoding = jobs_for(model, processor), Decoding(8, repetition_penalty=0.3, no_repeat_ngram_size=2)
-    jobs.append(
-        make_job(VlmPrompter(make_settings(), model, processor), None, [question_row(10, "Hi", has_clip=False)])
-    )
+    jobs.append(make_job(VlmPrompter(make_spec(), model, processor), None, [question_row(10, "Hi", has_clip=False)]))
     outcomes = answer_all(ForkedEngine(model, decoding, None), jobs)
     assert outcomes == answer_all(PlainEngine(model, decoding), jobs)
     assert all(outcome.tokens for outcome in outcomes.values())

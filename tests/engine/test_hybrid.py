@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from avlm.engine.jobs import Decoding
+from avlm.engine.packed.planner import Capacity
 from avlm.engine.plain import PlainEngine
-from avlm.engine.planner import Capacity
 from tests.support.engines import ROOMY, LogitsLog, answer_all, hybrid_engine, make_job, omni_prompter
 from tests.support.inputs import noise_clip, question_row
 from tests.support.tiny_omni import make_model, stock_inputs, stock_logits

@@ -11,10 +11,10 @@ import pytest
 import torch
 from packaging.version import Version
 
-from avlm.engine.hybrid.batch import Layout
 from avlm.engine.kernels import twins
 from avlm.engine.kernels.arguments import ExpertWeights, ScanWeights
-from avlm.engine.planner import EMPTY_STATE, Segment
+from avlm.engine.packed.batch import Layout
+from avlm.engine.packed.planner import EMPTY_STATE, Segment
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 TOLERANCE = {torch.float32: 2e-5, torch.bfloat16: 8e-3}

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from avlm.engine.jobs import ClipJob, Decoding, Request
-from avlm.engine.planner import Capacity
-from avlm.engine.scheduler import Scheduler
+from avlm.engine.packed.planner import Capacity
+from avlm.engine.packed.scheduler import Scheduler
 from tests.support.engines import answer_all
 
 MAX_NEW_TOKENS = 5

@@ -9,13 +9,14 @@ from transformers.models import nemotron_h_omni as omni
 
 from avlm.config.resolve import CHECKOUT_ROOT
 from avlm.engine.jobs import Decoding
-from avlm.engine.planner import Capacity
-from avlm.inference.common.models import nemotron_omni_hf, omni_model
-from avlm.inference.common.models.base import Placement
+from avlm.engine.packed.planner import Capacity
+from avlm.families.base import Placement
+from avlm.families.omni import loader as nemotron_omni_hf
+from avlm.families.omni import model as omni_model
 from avlm.inference.common.run_inference import run_inference
 from tests.support import tiny_omni
 from tests.support.engines import LogitsLog, answer_all, hybrid_engine, make_job, omni_prompter
-from tests.support.inputs import hf_row, make_settings, noise_clip, question_row, read_rows, write_clip, write_rows
+from tests.support.inputs import hf_row, make_spec, noise_clip, question_row, read_rows, write_clip, write_rows
 
 QUESTIONS = [f"Question {number}: " + "who hit the ball and where? " * (1 + number % 5) for number in range(12)]
 
@@ -77,11 +78,9 @@ def test_reproducible_text_does_not_depend_on_the_other_clips_or_their_order(mod
             "data_path": write_rows(tmp_path / "rows.jsonl", rows),
             "base_output_dir": tmp_path,
         }
-        settings = make_settings(**paths, max_new_tokens=40, **changes)
-        loaded = nemotron_omni_hf.assemble(
-            settings, models[0], processor, {}, Placement(models[0].device, torch.bfloat16)
-        )
-        summary = run_inference(settings, lambda *_: loaded)
+        spec = make_spec(**paths, max_new_tokens=40, **changes)
+        loaded = nemotron_omni_hf.assemble(spec, models[0], processor, {}, Placement(models[0].device, torch.bfloat16))
+        summary = run_inference(spec, lambda *_: loaded)
         assert summary.failed == 0
         return {record["id"]: record["reasoning_trace"] for record in read_rows(summary.predictions)}
 

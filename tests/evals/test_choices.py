@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from avlm.data.rows import parse_row
-from avlm.evals.mcq.choices import read_choice, read_strictly
-from avlm.evals.mcq.options import read_options
+from avlm.evals.choices.letters import read_choice, read_strictly
+from avlm.evals.choices.options import read_options
 from tests.support.inputs import read_rows
 
 OPTIONS = {"A": "A forehand winner", "B": "2 shots", "C": "Not sure: player A or B faulted", "D": "red"}

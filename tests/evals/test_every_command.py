@@ -11,7 +11,7 @@ import pytest
 
 from avlm.console import RunWarning
 from avlm.errors import RunError
-from avlm.evals.mcq.score import score_folder
+from avlm.evals.choices.score import score_folder
 from avlm.evals.predictions import Predictions
 from avlm.evals.report.page import write_report
 from avlm.processes import child_environment

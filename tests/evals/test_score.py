@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from avlm.errors import RefusedError, RunError
-from avlm.evals.mcq.score import score_folder
+from avlm.evals.choices.score import score_folder
 from avlm.runs.journal import Journal, JournalIndex
 from avlm.runs.merge import publish_predictions
 from tests.evals.folders import (

@@ -5,9 +5,9 @@ import math
 import pytest
 
 from avlm.errors import RefusedError, RunError
-from avlm.evals.mcq.grading import grade_all
-from avlm.evals.mcq.score import score_folder
-from avlm.evals.mcq.truth import MISSING, NO_OPTION, NO_SUCH_OPTION, SEVERAL_OPTIONS, TWO_MINDS
+from avlm.evals.choices.grading import grade_all
+from avlm.evals.choices.score import score_folder
+from avlm.evals.choices.truth import MISSING, NO_OPTION, NO_SUCH_OPTION, SEVERAL_OPTIONS, TWO_MINDS
 from avlm.evals.predictions import Predictions
 from avlm.evals.report.page import write_report
 from tests.evals.folders import failed_record, read_json, record, write_run

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from avlm.config.settings import Settings
+from avlm.config.spec import RunSpec
 from avlm.errors import RefusedError
 from avlm.launch.slurm.containers import mounts_for
 from avlm.runs.heartbeat import Sign
 from avlm.runs.info import Attempt, RunInfo
 from tests.launch.site import AWKWARD, Site, script
-from tests.support.inputs import hf_row, make_settings, write_rows
+from tests.support.inputs import hf_row, make_spec, write_rows
 
 WITHOUT_HEAVY_PACKAGES = """
 import sys
@@ -100,7 +100,7 @@ def test_warnings_about_the_launch_go_to_the_job_with_its_settings(site):
     site.launch |= {"VIDEO_FPS": 4, "use_exclusive": 0, "JOB_PYTHON": "python"}
     site.avlm("submit")
     (frozen,) = site.logs.glob("job_*/settings.json")
-    ignored_key, shared_node = Settings.model_validate_json(frozen.read_bytes()).warnings
+    ignored_key, shared_node = RunSpec.model_validate_json(frozen.read_bytes()).warnings
     assert "VIDEO_FPS is only exported" in ignored_key.message
     assert "on a shared node" in shared_node.message
     assert (ignored_key.affects_scores, shared_node.affects_scores) == (True, False)
@@ -132,7 +132,7 @@ def test_rows_that_will_fail_are_a_warning_now(site):
 
 
 def test_resuming_another_run_is_refused_now(site):
-    earlier = RunInfo.describe(make_settings(video_fps=1), 1, 1, "bfloat16", {})
+    earlier = RunInfo.describe(make_spec(video_fps=1), 1, 1, "bfloat16", {})
     earlier.attempts.append(Attempt())
     site.run_dir.mkdir(parents=True)
     earlier.write(site.run_dir)
@@ -142,7 +142,7 @@ def test_resuming_another_run_is_refused_now(site):
 
 
 def test_a_job_that_is_starting_is_not_mistaken_for_the_finished_run_before_it(site):
-    earlier = RunInfo.describe(make_settings(), 1, 1, "bfloat16", {})
+    earlier = RunInfo.describe(make_spec(), 1, 1, "bfloat16", {})
     earlier.attempts.append(Attempt(outcome="finished"))
     site.run_dir.mkdir(parents=True)
     earlier.write(site.run_dir)

@@ -7,8 +7,8 @@ import torch
 
 import tests.megatron.stand_ins  # isort: skip  # noqa: F401 (before Megatron is imported)
 
-from avlm.engine.megatron.engine import MegatronEngine
-from avlm.inference.common.models.megatron import model as building
+from avlm.families.omni.bridge import model as building
+from avlm.families.omni.bridge.engine import MegatronEngine
 from tests.megatron.runs import RECORD_TO, LogitsFiles
 
 _start_engine, _build_model = MegatronEngine.__init__, building.build_model

@@ -23,10 +23,10 @@ from typer.testing import CliRunner
 
 import avlm
 from avlm.cli.check import check
-from avlm.engine.hybrid.runner import HybridRunner
+from avlm.engine.packed.runner import HybridRunner
 from avlm.errors import ExitStatus
 from tests.support.forked_ranks import Launcher
-from tests.support.inputs import make_settings, read_rows
+from tests.support.inputs import make_spec, read_rows
 
 ON_GPU = torch.cuda.is_available()
 # Ranks share the GPU, over gloo. The fast engine stays on the CPU, as the reference.
@@ -67,7 +67,7 @@ class Run:
 
     def on_megatron(self, ranks=1, status=0, prepare=None, **changes):
         """In forked ranks, which saves most of a run's time. Each calls `prepare` first."""
-        settings = make_settings(**self.values | MEGATRON | changes)
+        settings = make_spec(**self.values | MEGATRON | changes)
         with closing(Launcher()) as launcher:
             launcher.start(settings, ranks, partial(_with_stand_ins, prepare), **{RECORD_TO: self.folder})
             statuses = launcher.finish()

@@ -2,13 +2,13 @@
 
 import weakref
 
-from avlm.inference.common.models import nemotron_omni_hf
+from avlm.families.omni import loader as nemotron_omni_hf
 from tests.megatron.runs import DEVICE, check_against, with_bridge
 
 
 def check_against_megatron(options, spoil_the_reader):
     """The exit status, what was printed, and how many of Megatron's weights lived on when the fast engine loaded."""
-    from avlm.inference.common.models.megatron import model
+    from avlm.families.omni.bridge import model
 
     build, fill, weights, alive = model.build_model, nemotron_omni_hf.fill, [], []
 

@@ -19,7 +19,7 @@ def test_two_replicas_with_uneven_work_and_a_clip_that_fails(new_run, rows, tmp_
 
 
 def fail_on_the_second_rank():
-    from avlm.engine.megatron.runner import OmniRunner
+    from avlm.families.omni.bridge.runner import OmniRunner
 
     prefill, prompts = OmniRunner.prefill, []
 
@@ -43,7 +43,7 @@ def test_a_rank_that_fails_ends_its_replica_and_the_run_resumes_on_more_ranks(ne
 
 
 def fail_to_load_on_the_second_rank():
-    from avlm.inference.common.models.megatron import model
+    from avlm.families.omni.bridge import model
 
     def run_out_of_memory(*_):
         raise MemoryError
@@ -58,7 +58,7 @@ def test_a_rank_that_fails_while_loading_leaves_none_waiting(new_run):
 
 
 def fail_to_encode_sound():
-    from avlm.engine.megatron.runner import OmniRunner
+    from avlm.families.omni.bridge.runner import OmniRunner
 
     encode = OmniRunner.encode
 

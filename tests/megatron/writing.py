@@ -25,8 +25,8 @@ from megatron.core.utils import unwrap_model
 from transformers import PreTrainedConfig
 
 from avlm.checkpoints.megatron.index import read_iteration
-from avlm.inference.common.models.megatron import adjustments
-from avlm.inference.common.models.megatron.model import build_model
+from avlm.families.omni.bridge import adjustments
+from avlm.families.omni.bridge.model import build_model
 from tests.checkpoints.test_megatron import edit_run_config
 from tests.megatron.runs import DEVICE
 from tests.support import tiny_omni

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import torch
 
-from avlm.engine.hybrid.encoders import OmniEncoder
-from avlm.engine.hybrid.runner import HybridRunner
-from avlm.engine.hybrid.sizing import Sizing
-from avlm.engine.hybrid.stack import LayerStack
 from avlm.engine.jobs import ClipJob, ListFeed
-from avlm.engine.planner import Capacity
+from avlm.engine.packed.planner import Capacity
+from avlm.engine.packed.runner import HybridRunner
+from avlm.engine.packed.scheduler import Scheduler
+from avlm.engine.packed.sizing import Sizing
+from avlm.engine.packed.stack import LayerStack
 from avlm.engine.replica import Replica
-from avlm.engine.scheduler import Scheduler
-from avlm.inference.common.models.omni_prompts import OmniPrompter
-from tests.support.inputs import make_settings
+from avlm.families.omni.prompts import OmniPrompter
+from avlm.families.omni.towers import OmniEncoder
+from tests.support.inputs import make_spec
 
 ROOMY = Capacity(rows=16, kv_tokens=8192, pass_tokens=2048)
 
@@ -50,7 +50,7 @@ def answer_all(engine, jobs):
 
 
 def omni_prompter(model, processor, raw_frames=True, **settings):
-    return OmniPrompter(make_settings(**settings), model, processor, raw_frames)
+    return OmniPrompter(make_spec(**settings), model, processor, raw_frames)
 
 
 def hybrid_engine(model, prompter, decoding, capacity=ROOMY, observer=None):

@@ -14,11 +14,11 @@ from avlm.inference.common.run_inference import run_inference
 from avlm.processes import interrupt_on_signals
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload([__name__, "avlm.inference.common.models.nemotron_omni_hf"])
+_CONTEXT.set_forkserver_preload([__name__, "avlm.families.omni.loader"])
 DEADLINE_SECONDS = 90
 
 
-def _rank(settings, variables, prepare):
+def _rank(spec, variables, prepare):
     os.environ.update(variables)
     torch.set_num_threads(1)
     silence()
@@ -26,7 +26,7 @@ def _rank(settings, variables, prepare):
     try:
         if prepare:
             prepare()
-        run_inference(settings)
+        run_inference(spec)
     except RunError as error:
         print(error, file=sys.stderr)
         sys.exit(error.status)
@@ -41,14 +41,14 @@ class Launcher:
         self._store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
         self.processes = []
 
-    def start(self, settings, ranks, prepare=None, **variables):
+    def start(self, spec, ranks, prepare=None, **variables):
         """`prepare` is called first in each rank."""
         variables |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": self._store.port, "TORCHELASTIC_USE_AGENT_STORE": True}
         variables |= {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
         self.processes = []
         for rank in range(ranks):
             own = {name: str(value) for name, value in (variables | {"RANK": rank, "LOCAL_RANK": rank}).items()}
-            self.processes.append(_CONTEXT.Process(target=_rank, args=(settings, own, prepare)))
+            self.processes.append(_CONTEXT.Process(target=_rank, args=(spec, own, prepare)))
             self.processes[-1].start()
         return self
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from avlm.config.resolve import Override, resolve_settings
+from avlm.config.resolve import Override, resolve_spec
 from avlm.data.rows import Row
 from avlm.data.turns import Turn
 from avlm.demo.encoding import SAMPLING_RATE, write_video
@@ -99,6 +99,6 @@ def read_rows(path):
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
-def make_settings(**values):
+def make_spec(**values):
     values = {"model_path": "/nowhere", "data_path": "/nowhere.jsonl", **values}
-    return resolve_settings(None, [Override(key, value, "test") for key, value in values.items()])
+    return resolve_spec(None, [Override(key, value, "test") for key, value in values.items()])

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from avlm.evals import figures
+from avlm.evals.choices.grading import as_scores
 from avlm.evals.comparison import compare, different_rows, finding
 from avlm.evals.judge import results as judge_results
 from avlm.evals.judge.verdict import HIGHEST, LOWEST
-from avlm.evals.mcq.grading import as_scores
 from avlm.evals.predictions import GROUPINGS
 from avlm.evals.report.runs import Run
 

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from avlm.config.settings import DEFAULT_SOURCE, spell_value
+from avlm.config.part import DEFAULT_SOURCE, spell_value
 from avlm.data.evaluation_type import OPEN_ENDED
+from avlm.evals.choices.grading import Outcome
 from avlm.evals.judge.verdict import Failure, failure_without_asking
-from avlm.evals.mcq.grading import Outcome
 from avlm.evals.predictions import Prediction
 from avlm.evals.report.rows import UNKNOWN_TYPE
 from avlm.evals.report.runs import Run

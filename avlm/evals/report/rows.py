@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from avlm.data.evaluation_type import MCQ, OPEN_ENDED
+from avlm.evals.choices.grading import Grade, Outcome
 from avlm.evals.judge.verdict import Failure, Verdict
-from avlm.evals.mcq.grading import Grade, Outcome
 from avlm.evals.pairing import row_keys
 from avlm.evals.predictions import Prediction
 from avlm.evals.report.runs import Run

@@ -7,9 +7,9 @@ from typing import Any
 
 from avlm.errors import RefusedError
 from avlm.evals.caveats import caveats_of
+from avlm.evals.choices.grading import Grade, grade_all
+from avlm.evals.choices.results import summarise, truth_caveats
 from avlm.evals.judge.saved import SavedVerdicts, read_saved
-from avlm.evals.mcq.grading import Grade, grade_all
-from avlm.evals.mcq.results import summarise, truth_caveats
 from avlm.evals.predictions import Predictions
 
 

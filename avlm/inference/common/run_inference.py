@@ -13,22 +13,22 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from avlm.checkpoints.watch import Watch
+from avlm.checks import quick
 from avlm.config.rank_environment import RankEnvironment
-from avlm.config.settings import Settings
+from avlm.config.spec import RunSpec
 from avlm.console import collect_warnings
 from avlm.data.dataset import Dataset
+from avlm.driver import display
+from avlm.driver.false_start import FalseStart
+from avlm.driver.feed import ClipFeed, Record
+from avlm.driver.leader import Leader, with_recorded_settings
+from avlm.driver.placement import choose_placement
+from avlm.driver.team import Team
 from avlm.errors import RefusedError
-from avlm.inference.common import display
-from avlm.inference.common.checks import quick
-from avlm.inference.common.checks.false_start import FalseStart
-from avlm.inference.common.feed import ClipFeed, Record
-from avlm.inference.common.leader import Leader, with_recorded_settings
+from avlm.families.base import LoadedModel, Loader
+from avlm.families.sources import find_sources
+from avlm.families.training import as_trained
 from avlm.inference.common.models import find_loader
-from avlm.inference.common.models.base import LoadedModel, Loader
-from avlm.inference.common.models.placement import choose_placement
-from avlm.inference.common.models.sources import find_sources
-from avlm.inference.common.models.training import as_trained
-from avlm.inference.common.team import Team
 from avlm.media.pool import DecodePool, default_worker_count
 from avlm.progress import Progress
 from avlm.runs import lock
@@ -41,35 +41,35 @@ from avlm.runs.summary import Summary
 from avlm.runs.timing import Phases
 
 
-def run_inference(settings: Settings, loader: Loader | None = None) -> Summary:
+def run_inference(spec: RunSpec, loader: Loader | None = None) -> Summary:
     """Runs as the one rank of this process. `loader` stands in for the one that `model_name` names."""
     team = Team(RankEnvironment.read())
 
     def work() -> Summary | None:
         with ExitStack() as resources:
-            return _Rank(settings, team, loader, resources).run()
+            return _Rank(spec, team, loader, resources).run()
 
     return team.run(work)
 
 
 class _Rank:
-    def __init__(self, settings: Settings, team: Team, loader: Loader | None, resources: ExitStack) -> None:
-        settings = with_recorded_settings(settings, team.place)
-        self._settings, self._team, self._keep = settings, team, resources.enter_context
+    def __init__(self, spec: RunSpec, team: Team, loader: Loader | None, resources: ExitStack) -> None:
+        spec = with_recorded_settings(spec, team.place)
+        self._spec, self._team, self._keep = spec, team, resources.enter_context
         self._warnings = self._keep(collect_warnings())
-        self._warnings += settings.warnings
+        self._warnings += spec.warnings
         self._phases = Phases()
         with self._phases.measure("plan"):
-            self._dataset = self._keep(closing(Dataset(settings)))
-            quick.require_decoder(settings)
-            self._dataset.require_some_clip(settings)
-            self._load = loader or find_loader(settings)
-            self._placement = choose_placement(settings, team.place, team.meet)
+            self._dataset = self._keep(closing(Dataset(spec)))
+            quick.require_decoder(spec)
+            self._dataset.require_some_clip(spec)
+            self._load = loader or find_loader(spec)
+            self._placement = choose_placement(spec, team.place, team.meet)
             self._keep(closing(self._placement.replica))
-            self._sources = find_sources(settings)
+            self._sources = find_sources(spec)
             self._watch = Watch(list(self._sources.files().values()))
-            self._settings = settings = as_trained(settings, self._sources)
-            display.show_inputs(settings, self._sources, self._dataset)
+            self._spec = spec = as_trained(spec, self._sources)
+            display.show_inputs(spec, self._sources, self._dataset)
             self._leader, self._work = self._agree_on_the_work()
 
     def run(self) -> Summary | None:
@@ -96,10 +96,10 @@ class _Rank:
         return leader.merge(patient=team.size > team.place.local_ranks)
 
     def _agree_on_the_work(self) -> tuple[Leader | None, WorkList]:
-        settings, team, dataset = self._settings, self._team, self._dataset
+        spec, team, dataset = self._spec, self._team, self._dataset
         fingerprints = dataset.fingerprints | self._sources.fingerprints()
         info = RunInfo.describe(
-            settings,
+            spec,
             len(dataset),
             len(dataset.clips),
             self._placement.dtype_name,
@@ -109,13 +109,13 @@ class _Rank:
         if not team.leads:
             if changes := info.changes_since(RunInfo.model_validate_json(team.receive("info"))):
                 raise RefusedError(f"this rank doesn't see what rank 0 sees: {'; '.join(changes)}")
-            self._enter_folder(self._keep(lock.pin(settings.run_dir)))
+            self._enter_folder(self._keep(lock.pin(spec.run_dir)))
             return None, WorkList.unpack(team.receive("work"))
-        quick.require_writable_output(settings)
-        quick.check_rows(settings, dataset)
-        locked = self._keep(lock.hold(settings.run_dir))
+        quick.require_writable_output(spec)
+        quick.check_rows(spec, dataset)
+        locked = self._keep(lock.hold(spec.run_dir))
         self._enter_folder(locked.pinned)
-        leader = Leader(settings, team.place, locked, dataset, self._sources, info, self._phases, self._warnings)
+        leader = Leader(spec, team.place, locked, dataset, self._sources, info, self._phases, self._warnings)
         team.post("info", info.model_dump_json().encode())
         team.post("work", leader.work.pack())
         return leader, leader.work
@@ -135,16 +135,16 @@ class _Rank:
     def _load_as_fingerprinted(self) -> LoadedModel:
         """Returns once the whole replica has the model. A replica that loads slowly holds up no other."""
         with self._watch.loading():
-            model = self._load(self._settings, self._sources, self._placement)
+            model = self._load(self._spec, self._sources, self._placement)
         size = self._placement.replica.size
         self._team.gather(f"loaded/{self._team.rank // size}", size)
         return model
 
     def _start_model(self) -> dict[str, str]:
-        settings, device = self._settings, self._placement.device
+        spec, device = self._spec, self._placement.device
         replicas = self._team.place.local_ranks // self._placement.replica.size
-        workers = settings.decode_workers or default_worker_count(device.type == "cuda", replicas)
-        self._decoders = self._keep(closing(DecodePool(workers, settings.decode_timeout_seconds)))
+        workers = spec.execution.decode_workers or default_worker_count(device.type == "cuda", replicas)
+        self._decoders = self._keep(closing(DecodePool(workers, spec.execution.decode_timeout_seconds)))
         with self._phases.measure("load"):
             self._model = self._load_as_fingerprinted()
         with self._phases.measure("warm_up"):
@@ -158,9 +158,11 @@ class _Rank:
 
     def _answer(self) -> int:
         """Answers clips until none is left to claim, and returns how many that was."""
-        settings, team = self._settings, self._team
+        spec, team = self._spec, self._team
         replicas = team.size // self._placement.replica.size
-        claims = Claims(self._work, self._dataset.groups, partial(team.add, "ticket"), replicas, settings.reproducible)
+        claims = Claims(
+            self._work, self._dataset.groups, partial(team.add, "ticket"), replicas, spec.execution.reproducible
+        )
         log = display.RowLog(len(self._dataset))
         false_start = FalseStart(self._work, self._dataset.groups, partial(team.add, "failed first rows"))
 

@@ -14,7 +14,7 @@ import yaml
 from avlm.config.environment import base_folder
 from avlm.config.launch import Launch
 from avlm.config.parallelism import replica_size
-from avlm.config.settings import Settings
+from avlm.config.spec import RunSpec
 from avlm.console import warn
 from avlm.errors import ExitStatus, RefusedError
 from avlm.launch.folders import make_folder, require_writable, write_private, writing_to
@@ -32,11 +32,11 @@ _TEMPLATE = Path(__file__).with_name("job.sh.jinja")
 class BatchJob:
     """A job that is yet to be submitted. Making one changes nothing on disk."""
 
-    def __init__(self, settings: Settings, launch: Launch, score: bool = False) -> None:
-        self.settings, self.launch, self.score = settings, launch, score
-        self.ranks_per_node = _ranks_per_node(settings, launch)
+    def __init__(self, spec: RunSpec, launch: Launch, score: bool = False) -> None:
+        self.spec, self.launch, self.score = spec, launch, score
+        self.ranks_per_node = _ranks_per_node(spec, launch)
         self.accounts: tuple[str | None, ...] = launch.accounts or (None,)
-        self._label = re.sub(r"[/\\\x00-\x1f]", "_", settings.inference_name)
+        self._label = re.sub(r"[/\\\x00-\x1f]", "_", spec.output.inference_name)
         stamp = datetime.now().strftime("%Y%m%d_%H%M%S")
         self.logs_dir = launch.logs_dir or base_folder() / DEFAULT_LOGS_DIR / f"{self._label}_{stamp}"
         if "\\" in str(self.logs_dir):
@@ -44,7 +44,7 @@ class BatchJob:
         require_writable(self.logs_dir, "LOGS_DIR")
         # Several submissions may share one LOGS_DIR.
         self.folder = job_folder.JobFolder(self.logs_dir / f"job_{uuid.uuid4().hex[:12]}")
-        self.nodes = NodeEnvironment(launch, [self.logs_dir, *_folders_of(settings)], self.folder)
+        self.nodes = NodeEnvironment(launch, [self.logs_dir, *_folders_of(spec)], self.folder)
         if not launch.use_exclusive and not (launch.is_set("slurm_mem") and launch.cpus_per_node):
             warn("on a shared node, set SLURM_MEM and CPUS_PER_NODE: the defaults ask for all its memory and one CPU")
 
@@ -118,12 +118,12 @@ class BatchJob:
     def write(self) -> None:
         """Freezes all that the job reads, so that later edits don't reach it."""
         self.nodes.prepare()
-        make_folder(self.settings.run_dir / STATUS, "base_output_dir")
+        make_folder(self.spec.run_dir / STATUS, "base_output_dir")
         with writing_to(self.logs_dir, "LOGS_DIR"):
             self.folder.path.mkdir(parents=True)
             take_snapshot(self.folder.code)
             self.folder.script.write_text(self.script(), encoding="utf-8")
-            self.folder.settings.write_text(self.settings.freeze())
+            self.folder.settings.write_text(self.spec.model_dump_json(indent=2))
             self.nodes.write(self.folder.environment)
             self._copy_config(self.logs_dir / "submitted_config")
         if self.nodes.runs_this_python:
@@ -132,8 +132,8 @@ class BatchJob:
     def _copy_config(self, copies: Path) -> None:
         """For people to read. The job doesn't."""
         copies.mkdir(exist_ok=True)
-        values = self.settings.model_dump(mode="json")
-        chosen = {key: value for key, value in values.items() if self.settings.is_set(key) or key == "base_output_dir"}
+        values = self.spec.by_key()
+        chosen = {key: value for key, value in values.items() if self.spec.is_set(key) or key == "base_output_dir"}
         (copies / "inference.yaml").write_bytes(yaml.safe_dump(chosen, sort_keys=False, encoding="utf-8"))
         if self.launch.file and self.launch.file != copies / "launch_local.yaml":
             write_private(copies / "launch_local.yaml", self.launch.file.read_bytes())
@@ -151,21 +151,23 @@ class BatchJob:
             raise RefusedError(f"{sys.executable} fails in the job's environment:\n{done.stderr.strip()}")
 
 
-def _ranks_per_node(settings: Settings, launch: Launch) -> int:
-    if settings.ranks and launch.nproc_per_node not in (None, settings.ranks):
-        raise RefusedError(f"{settings.cite('ranks')} and {launch.cite('nproc_per_node')} disagree; remove one")
-    ranks = settings.ranks or launch.nproc_per_node or launch.gpus_per_node or 1
-    if settings.device in ("auto", "cuda") and 0 < launch.gpus_per_node < ranks:
+def _ranks_per_node(spec: RunSpec, launch: Launch) -> int:
+    if spec.execution.ranks and launch.nproc_per_node not in (None, spec.execution.ranks):
+        raise RefusedError(f"{spec.cite('ranks')} and {launch.cite('nproc_per_node')} disagree; remove one")
+    ranks = spec.execution.ranks or launch.nproc_per_node or launch.gpus_per_node or 1
+    if spec.execution.device in ("auto", "cuda") and 0 < launch.gpus_per_node < ranks:
         raise RefusedError(f"{ranks} ranks on a node need as many GPUs, not {launch.cite('gpus_per_node')}")
-    if settings.device.startswith("cuda") and not launch.gpus_per_node:
-        raise RefusedError(f"{settings.cite('device')} needs GPUs, not {launch.cite('gpus_per_node')}")
-    replica_size(settings, ranks)  # refuses a split that doesn't fit a node
+    if spec.execution.device.startswith("cuda") and not launch.gpus_per_node:
+        raise RefusedError(f"{spec.cite('device')} needs GPUs, not {launch.cite('gpus_per_node')}")
+    replica_size(spec, ranks)  # refuses a split that doesn't fit a node
     return ranks
 
 
-def _folders_of(settings: Settings) -> list[Path]:
-    data = settings.data_path
-    models = [Path(path) for path in (settings.model_path, settings.adapter_path, settings.hf_model_path) if path]
-    inputs = [data.parent, data.resolve().parent, settings.video_root, *models]
+def _folders_of(spec: RunSpec) -> list[Path]:
+    data = spec.data.data_path
+    models = [
+        Path(path) for path in (spec.weights.model_path, spec.weights.adapter_path, spec.weights.hf_model_path) if path
+    ]
+    inputs = [data.parent, data.resolve().parent, spec.data.video_root, *models]
     # Hub ids are relative, and a video_root of / only says that the rows' paths are absolute.
-    return [settings.run_dir, *(path for path in inputs if path.is_absolute() and path.name and path.exists())]
+    return [spec.run_dir, *(path for path in inputs if path.is_absolute() and path.name and path.exists())]

@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from avlm.config.environment import BRIDGE_ROOT, folder_in
-from avlm.config.settings import Settings
+from avlm.config.spec import RunSpec
 from avlm.errors import RefusedError
 from avlm.inference.common.models import BUILT_IN, ENTRY_POINT_GROUP
 from avlm.launch.folders import writing_to
@@ -31,9 +31,9 @@ _MEGATRON_PACKAGES = ("megatron-bridge", "megatron-core", "transformer-engine")
 _ABSENT = "not installed"
 
 
-def require_same_libraries(job: JobFolder, settings: Settings) -> None:
+def require_same_libraries(job: JobFolder, spec: RunSpec) -> None:
     """The first caller records its own: the submission if it has the job's Python, and otherwise the first node."""
-    now = describe_libraries(settings)
+    now = describe_libraries(spec)
     if not job.libraries.is_symlink():
         _record(job, now)
     before = json.loads(job.libraries.read_bytes())
@@ -57,13 +57,13 @@ def _record(job: JobFolder, libraries: dict[str, str]) -> None:
             own.unlink()
 
 
-def describe_libraries(settings: Settings) -> dict[str, str]:
+def describe_libraries(spec: RunSpec) -> dict[str, str]:
     """By version, or by content where people edit the code in place. None of them is imported."""
     libraries = {"Python": "{}.{}".format(*sys.version_info), "avlm's code": _digest(source_files())}
     packages = list(_PACKAGES)
-    if settings.video_decoder == "decord":
+    if spec.view.video_decoder == "decord":
         packages.append("decord")
-    if settings.engine == "megatron":
+    if spec.execution.engine == "megatron":
         packages += _MEGATRON_PACKAGES
         if root := folder_in(BRIDGE_ROOT):
             sources = [*root.glob("src/megatron/**/*.py"), *root.glob("3rdparty/Megatron-LM/megatron/core/**/*.py")]
@@ -71,8 +71,8 @@ def describe_libraries(settings: Settings) -> dict[str, str]:
     for package in packages:
         with suppress(metadata.PackageNotFoundError):
             libraries[package] = metadata.version(package)
-    if settings.model_name not in BUILT_IN:
-        for plug_in in metadata.entry_points(group=ENTRY_POINT_GROUP, name=settings.model_name):
+    if spec.weights.model_name not in BUILT_IN:
+        for plug_in in metadata.entry_points(group=ENTRY_POINT_GROUP, name=spec.weights.model_name):
             code = _digest(_files_of(plug_in.module.partition(".")[0]))
             libraries[f"the loader {plug_in.name}"] = f"{plug_in.value} (code {code})"
     return libraries
@@ -94,4 +94,4 @@ def _digest(files: Iterable[Path]) -> str:
 
 if __name__ == "__main__":
     folder = JobFolder(Path(sys.argv[1]))
-    require_same_libraries(folder, Settings.model_validate_json(folder.settings.read_bytes()))
+    require_same_libraries(folder, RunSpec.model_validate_json(folder.settings.read_bytes()))

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from avlm.config.settings import Settings
+from avlm.config.spec import RunSpec
 from avlm.console import collect_warnings, say, warn
+from avlm.driver import display
 from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError
-from avlm.inference.common import display
 from avlm.launch.slurm.job_folder import AGREED_STATUS, PORT, STOP, JobFolder
 from avlm.launch.slurm.libraries import require_same_libraries
 from avlm.launch.torchrun import run_ranks
@@ -28,19 +28,19 @@ def run_node(start: Path, ranks: int, address: str, port: int, score: bool) -> N
     """`start` is the folder of this start of the job."""
     node, nodes = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
     job = JobFolder(start.parent)
-    settings = _frozen_settings(job)
-    require_same_libraries(job, settings)
+    spec = _frozen_settings(job)
+    require_same_libraries(job, spec)
     from avlm.launch.slurm.meeting import meet  # only now, as a changed torch may fail to import
 
     if node == 0:
-        display.show_settings(settings)
+        display.show_settings(spec)
         if not job.code.is_dir():
             with collect_warnings() as warnings:
                 warn("an earlier avlm submitted this job and kept no copy of its code, so it runs the present code")
-            settings = settings.model_copy(update={"warnings": [*settings.warnings, *warnings]})
+            spec = spec.model_copy(update={"warnings": [*spec.warnings, *warnings]})
     with meet(start / PORT, address, port, node, nodes) as rendezvous:
         try:
-            result = Result(summary=run_ranks(settings, ranks, rendezvous, job, start / STOP))
+            result = Result(summary=run_ranks(spec, ranks, rendezvous, job, start / STOP))
         except (RefusedError, StoppedError) as error:
             result = Result.of_error(error)
     if node == 0:
@@ -48,12 +48,12 @@ def run_node(start: Path, ranks: int, address: str, port: int, score: bool) -> N
             job.leave_cause(result.status, result.message)
         (start / AGREED_STATUS).write_text(f"{_report(result):d}\n")
         if score and result.summary:
-            _score(settings.run_dir)
+            _score(spec.run_dir)
 
 
-def _frozen_settings(job: JobFolder) -> Settings:
+def _frozen_settings(job: JobFolder) -> RunSpec:
     try:
-        return Settings.model_validate_json(job.settings.read_bytes())
+        return RunSpec.model_validate_json(job.settings.read_bytes())
     except ValidationError as error:
         problem = error.errors()[0]
         raise RefusedError(

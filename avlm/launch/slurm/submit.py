@@ -18,7 +18,7 @@ EMPTY_POLLS = 6  # a file that a job wrote may take a while to be seen here
 
 def submit(job: BatchJob) -> SubmittedJob:
     """Returns the one job that is left. A race is over only when one of its jobs has started."""
-    run_dir = job.settings.run_dir
+    run_dir = job.spec.run_dir
     earlier = unfinished(read_submitted(run_dir))
     after = [f"--dependency=afterany:{':'.join(other.job_id for other in earlier)}"] if earlier else []
     if earlier:
@@ -54,7 +54,7 @@ def _submit_all_or_none(job: BatchJob, options: list[str]) -> list[SubmittedJob]
                     account=account,
                     log=job.log(job_id),
                     folder=job.folder.path,
-                    resumes=job.settings.resume,
+                    resumes=job.spec.output.resume,
                 )
             )
     except BaseException:

@@ -5,7 +5,7 @@ import sys
 
 class _BeforeMegatron:
     def find_spec(self, name, path, target=None):
-        if name == "avlm.inference.common.models.megatron.loader":
+        if name == "avlm.families.omni.bridge.loader":
             sys.meta_path.remove(self)
             import tests.megatron.recording  # noqa: F401
 

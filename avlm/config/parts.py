@@ -1,0 +1,105 @@
+"""Every setting, with its type and default, in the part of a spec that it belongs to."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt, field_validator
+
+from avlm.config.part import Part, fixed, free, rounding
+
+DEFAULT_OUTPUT_DIR = "avlm/inference/outputs"
+OMNI_LOADERS = ("nemotron_omni_hf", "nemotron_omni_mbridge")
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Weights(Part):
+    """The checkpoint and its adapter. A resume compares their files by content, so they may move."""
+
+    model_name: Text = fixed("nemotron_omni_hf", "The loader: also nemotron_omni_mbridge, hf_vlm, or a plug-in")
+    model_path: Text = free(..., "A hub id, an HF folder, a training step's folder, or a checkpoints root")
+    adapter_path: str | None = free(None, "A LoRA adapter; none removes the YAML's")
+    hf_model_path: str | None = free(None, "Supplies the config, tokenizer and processor that a checkpoint lacks")
+    allow_adapter_on_sft: bool = free(False, "Permit an adapter on an SFT checkpoint")
+    trust_remote_code: bool = fixed(False, "With engine plain, run the model code of hf_model_path")
+    vision_projector_activation: Literal["relu2", "relu"] = fixed("relu2", "Stock Megatron-Bridge 0.5 trains with relu")
+    audio_scale_input: bool | None = fixed(None, "The audio tower's scale_input. Unset, it is as the model was trained")
+    is_fsdp: bool | None = free(None, "Whether a Megatron checkpoint is fsdp_dtensor. It is detected")
+
+
+class Data(Part):
+    """The rows to answer. A resume compares the file and the selection by content."""
+
+    data_path: Path = free(..., "The JSONL file of questions")
+    video_root: Path = fixed(..., "Where relative clip paths start. Unset, it is the data file's folder")
+    max_inference_samples: int | None = free(None, "Answer only this many rows")
+    max_inference_samples_seed: int = free(-1, "Draw those rows with this seed; negative takes the first")
+    text_only: bool = fixed(False, "Ask every row as text alone, without its clip")
+
+
+class View(Part):
+    """What the model is shown of a clip and its question."""
+
+    video_fps: float = fixed(2.0, "Frames sampled a second. Training's beats the default", ge=0)
+    max_video_frames: int = fixed(128, "Cap on a clip's frames; 0 is none. Training's beats the default")
+    resize: bool = fixed(False, "Squash frames to 512 x 512. Training's beats the default")
+    include_audio: bool = fixed(True, "Give the model the sound track")
+    audio_sampling_rate: PositiveInt = fixed(16000, "The rate that the audio encoder takes")
+    include_video_metadata: bool = fixed(True, "Label each frame with its time")
+    single_line: bool = fixed(False, "No newlines between video, audio and question")
+    reasoning: bool = fixed(False, "Let the model think first")
+    preprocessing: Literal["training", "legacy"] = fixed("training", "legacy repeats the earlier tool")
+    video_decoder: Literal["pyav", "decord"] = fixed("pyav", "decord is the decoder that training uses")
+
+
+class SamplingSpec(Part):
+    """How tokens are chosen. What is unset comes from the checkpoint."""
+
+    max_new_tokens: PositiveInt = fixed(256, "The longest answer, thinking included")
+    repetition_penalty: float | None = fixed(None, "As in transformers. Unset, it is the checkpoint's", gt=0)
+    no_repeat_ngram_size: int | None = fixed(None, "As in transformers. Unset, it is the checkpoint's", ge=0)
+
+
+class Execution(Part):
+    """The engine and the hardware. A resume compares the dtype that the ranks chose."""
+
+    engine: Literal["fast", "plain", "megatron"] = fixed("fast", "plain makes one stock generate call a row")
+    device: str = free("auto", "auto, cpu, cuda, or cuda:N to put every rank on that GPU")
+    dtype: Literal["auto", "bfloat16", "float16", "float32"] = free("auto", "auto is bfloat16 on a GPU, else float32")
+    reproducible: bool = fixed(False, "A clip's answers depend on no other clip. Slower")
+    ranks: PositiveInt | None = free(None, "Ranks on this machine. Unset, it is one for each visible GPU")
+    max_restarts: int = free(8, "How often the ranks start again after a crash", ge=0)
+    batch_size: PositiveInt | None = rounding(None, "Rows that a replica answers at once. Unset, free memory decides")
+    decode_workers: PositiveInt | None = free(None, "Decoding processes a replica. Unset, cores and memory decide")
+    decode_timeout_seconds: float = free(300, "A clip that takes longer to decode fails", gt=0, le=86400)
+    fsdp_sharding_strategy: Literal["no_shard", "optim_grads_params"] = rounding(
+        "no_shard", "optim_grads_params makes each node one replica"
+    )
+    tensor_model_parallel_size: PositiveInt = rounding(1, "Ranks that share the heads and the shared experts")
+    expert_model_parallel_size: PositiveInt = rounding(1, "Ranks that share the routed experts, by number")
+    expert_tensor_parallel_size: PositiveInt = rounding(1, "Ranks that share the routed experts, by width")
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        kind, colon, number = device.partition(":")
+        if device not in ("auto", "cpu", "cuda") and not (kind == "cuda" and colon and number.isdecimal()):
+            raise ValueError("should be auto, cpu, cuda or cuda:N")
+        return device
+
+
+class Output(Part):
+    """The run folder."""
+
+    base_output_dir: Path = free(..., f"Where run folders go. Unset, it is {DEFAULT_OUTPUT_DIR}")
+    inference_name: Text = free("infer", "The run folder's name")
+    resume: bool = free(False, "Go on with the run of this name")
+
+    @field_validator("inference_name")
+    @classmethod
+    def _stays_inside_the_output_folder(cls, name: str) -> str:
+        if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).parts or "\0" in name:
+            raise ValueError("should name a folder inside base_output_dir")
+        if any(len(os.fsencode(part)) > 255 for part in Path(name).parts):
+            raise ValueError("a folder's name may have at most 255 bytes")
+        return name

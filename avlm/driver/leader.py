@@ -1,0 +1,163 @@
+"""Rank 0's duties to the run folder: plan the attempt, record it, and merge the journals."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from avlm.config.format_1 import continue_format_1
+from avlm.config.rank_environment import RankEnvironment
+from avlm.config.spec import RunSpec
+from avlm.console import RunWarning, say, warn
+from avlm.data.dataset import Dataset
+from avlm.driver.format_1 import warn_of_finished_rows
+from avlm.errors import RefusedError, StoppedError
+from avlm.families.sources import ModelSources
+from avlm.runs import folder
+from avlm.runs.claims import WorkList
+from avlm.runs.flight_log import MAX_CRASHES, clear_flight_logs, clips_in_crashes
+from avlm.runs.info import Attempt, RunInfo, now
+from avlm.runs.journal import JournalIndex, RowState
+from avlm.runs.lock import LockedFolder
+from avlm.runs.merge import publish_predictions
+from avlm.runs.summary import Summary
+from avlm.runs.timing import Phases
+
+JOURNAL_DELAY_SECONDS = 90  # NFS may hide another node's new file for a minute
+LOOK_SECONDS = 2
+
+
+class Leader:
+    """Rank 0's hold on the run folder. Planning changes nothing there, so a refused model leaves an earlier run be."""
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        place: RankEnvironment,
+        locked: LockedFolder,
+        dataset: Dataset,
+        sources: ModelSources,
+        info: RunInfo,
+        phases: Phases,
+        warnings: list[RunWarning],
+    ) -> None:
+        """`warnings` grows as the run goes on."""
+        self._locked, self._run_dir, self._info, self._phases = locked, locked.pinned, info, phases
+        self._warnings, self._next_look = warnings, 0.0
+        info.rows_in_file = dataset.rows_in_file
+        self._earlier = None
+        if _goes_on(spec, place):
+            self._earlier = folder.run_to_resume(self._run_dir, info, sources.unchanged_since_format_1)
+        if self._earlier and self._earlier.format_version == 1:
+            warn_of_finished_rows(spec, self._run_dir, dataset)
+        answered = JournalIndex(self._run_dir, info.rows).answered() if self._earlier else bytes(info.rows)
+        crashes = _crashes_so_far(self._run_dir, self._earlier.attempts[-1], place.launch_id) if self._earlier else {}
+        self.work = WorkList.plan(dataset.groups, answered, crashes, is_resumed=self._earlier is not None)
+        self.rows_before = sum(answered)
+        self._attempt = Attempt(
+            launch_id=place.launch_id, ranks=place.ranks, crashes=self.work.crashes, rows_done_before=self.rows_before
+        )
+        if self._earlier:
+            say(f"resuming: {self.rows_before:,} of {info.rows:,} rows are answered already")
+            if spec.continues_format_1:
+                warn("avlm 0.1 began this run, so it goes on with the audio tower and the settings that it recorded")
+            if self.work.clips:
+                _warn_of_other_versions(self._earlier.attempts[-1], self._attempt)
+
+    @contextlib.contextmanager
+    def attempt(self, details: dict[str, str]) -> Iterator[None]:
+        self._locked.require_in_place()
+        if not self._earlier and (moved := folder.move_aside(self._run_dir)):
+            say(f"an earlier run of this name was moved to {moved}")
+        clear_flight_logs(self._run_dir)
+        self._attempt.details = details
+        self._info.attempts = [*(self._earlier.attempts if self._earlier else []), self._attempt]
+        self._write_info()
+        self._started = time.monotonic()
+        try:
+            yield
+        except BaseException as error:
+            with contextlib.suppress(OSError):
+                self._record("stopped" if isinstance(error, KeyboardInterrupt | StoppedError | OSError) else "crashed")
+            raise
+        self._record("finished")
+
+    def _record(self, outcome: str) -> None:
+        self._attempt.ended, self._attempt.outcome = now(), outcome
+        self._attempt.seconds = {phase: round(seconds, 3) for phase, seconds in self._phases.seconds.items()}
+        if self._locked.is_at(self._run_dir):
+            self._write_info()
+
+    def _write_info(self) -> None:
+        # An earlier attempt's answers stay, and so does what was said of them.
+        kept = [warning for warning in self._earlier.warnings if warning.affects_scores] if self._earlier else []
+        self._info.warnings = list(dict.fromkeys([*kept, *self._warnings]))
+        self._info.write(self._run_dir)
+
+    def watch_folder(self) -> None:
+        """Stops the run soon after its folder is moved. It may be called at any rate."""
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + LOOK_SECONDS
+            self._locked.require_in_place()
+
+    def merge(self, patient: bool) -> Summary:
+        """`patient` allows for journals that other nodes wrote to a network file system."""
+        rows = self._info.rows
+        with self._phases.measure("merge"):
+            self._locked.require_in_place()
+            deadline = time.monotonic() + JOURNAL_DELAY_SECONDS * patient
+            while (counts := (index := JournalIndex(self._run_dir, rows)).counts())[RowState.LEFT]:
+                if time.monotonic() >= deadline:
+                    raise StoppedError(
+                        f"every clip was finished, but the journals lack {counts[RowState.LEFT]:,} of {rows:,} rows. "
+                        f"Is {self._locked.name} on a file system that all nodes share? --resume answers the rest."
+                    )
+                time.sleep(3)
+            predictions = self._locked.name / publish_predictions(index, self._run_dir).name
+            self._locked.require_in_place()
+        return Summary(
+            predictions=predictions,
+            rows=rows,
+            answered=counts[RowState.ANSWERED] + counts[RowState.TRUNCATED],
+            failed=counts[RowState.FAILED],
+            truncated=counts[RowState.TRUNCATED],
+            rows_per_second=(rows - self.rows_before) / (time.monotonic() - self._started),
+            seconds=dict(self._phases.seconds),
+        )
+
+
+def with_recorded_settings(spec: RunSpec, place: RankEnvironment) -> RunSpec:
+    """Every rank looks for a format 1 run itself: a queued job's settings may be older than what its folder holds."""
+    if not _goes_on(spec, place):
+        return spec
+    current = continue_format_1(spec)
+    if spec.continues_format_1 and not current.continues_format_1:
+        raise RefusedError(f"the run that was to be resumed is no longer in {spec.run_dir}")
+    return current
+
+
+def _goes_on(spec: RunSpec, place: RankEnvironment) -> bool:
+    """An attempt that follows a crash or a requeue resumes unasked."""
+    if spec.output.resume or place.launch_id is None:
+        return spec.output.resume
+    try:
+        return any(past.launch_id == place.launch_id for past in RunInfo.read(spec.run_dir).attempts)
+    except RefusedError:
+        return False
+
+
+def _warn_of_other_versions(last: Attempt, this: Attempt) -> None:
+    """A resume by hand may follow an upgrade. Only a job is held to the libraries that it was submitted with."""
+    changed = [name for name, version in this.versions.items() if last.versions.get(name, version) != version]
+    if changed:
+        changes = ", ".join(f"{name} {last.versions[name]} to {this.versions[name]}" for name in changed)
+        warn(f"this run's answers come from before and after a change of {changes}", affects_scores=True)
+
+
+def _crashes_so_far(run_dir: Path, last: Attempt, launch_id: str | None) -> dict[int, int]:
+    if launch_id is not None and last.launch_id == launch_id:
+        return dict(Counter(last.crashes) + Counter(clips_in_crashes(run_dir)))
+    # A new launch forgives what may have been a kill from outside. It retries proven killers only once the run has
+    # finished, or a few of them would use up the restarts of every launch.
+    return {clip: count for clip, count in last.crashes.items() if count >= MAX_CRASHES and last.outcome != "finished"}

@@ -1,1 +1,0 @@
-"""Answers with Megatron's own model, in Megatron's own arithmetic."""

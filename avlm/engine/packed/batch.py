@@ -1,0 +1,95 @@
+"""Lays a pass out as the integer tables that the kernels read, and moves them to the device in one copy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from avlm.engine.kernels.arguments import PROMPT_TILE, STEP_TILE, Segments, Tiles
+from avlm.engine.packed.planner import Segment
+
+Table = npt.NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Tokens lie in the order steps, prefixes, suffixes."""
+
+    waves: Sequence[Segments]  # a wave may fork states that an earlier one wrote
+    tile_sets: Sequence[Tiles]
+    position: torch.Tensor  # where each token's keys go, as int64
+    step_slots: torch.Tensor
+
+
+class Layout:
+    """A pass's tables on the host. For steps alone, their shapes depend on nothing but the number of steps."""
+
+    def __init__(
+        self, steps: Sequence[Segment], prefixes: Sequence[Segment] = (), suffixes: Sequence[Segment] = ()
+    ) -> None:
+        segments = [*steps, *prefixes, *suffixes]
+        fields = np.array([(s.length, s.source_slot, s.slot, s.kv_start, s.offset) for s in segments], dtype=np.int32)
+        lengths, sources, slots, kv_starts, offsets = fields.T
+        self.ends = np.cumsum(lengths)  # one past each segment's last token
+        firsts = self.ends - lengths
+        waves = np.split(np.stack([firsts, lengths, sources, slots], axis=1), [len(steps), len(steps) + len(prefixes)])
+        self._extents = [(int(wave[:, 1].sum()), int(wave[:, 1].max(initial=0))) for wave in waves]
+        self._tables = [
+            *waves,
+            _step_tiles(steps),
+            _prompt_tiles(segments[len(steps) :], len(steps)),
+            np.repeat(kv_starts, lengths),
+            np.repeat(kv_starts + offsets - firsts, lengths) + np.arange(self.ends[-1]),
+        ]
+        # Each table starts on 16 bytes, or Triton would compile its kernels again for the other alignment.
+        self._starts = np.cumsum([0] + [-(-table.size // 4) * 4 for table in self._tables]).tolist()
+
+    def packed(self) -> torch.Tensor:
+        buffer = np.zeros(self._starts[-1], dtype=np.int32)
+        for start, table in zip(self._starts, self._tables, strict=False):
+            buffer[start : start + table.size] = table.ravel()
+        return torch.from_numpy(buffer)
+
+    def view(self, packed: torch.Tensor) -> Batch:
+        """The batch whose tables are views of `packed`, now on the device."""
+        *waves, step_tiles, prompt_tiles, own_start, position = (
+            packed[start : start + table.size].view(table.shape)
+            for start, table in zip(self._starts, self._tables, strict=False)
+        )
+        return Batch(
+            waves=[Segments(wave, *self._extents[i], are_steps=i == 0) for i, wave in enumerate(waves) if len(wave)],
+            tile_sets=[
+                Tiles(table, own_start, position, are_steps=table is step_tiles)
+                for table in (step_tiles, prompt_tiles)
+                if len(table)
+            ],
+            position=position.long(),
+            step_slots=waves[0][:, 3].long(),
+        )
+
+
+def _step_tiles(steps: Sequence[Segment]) -> Table:
+    """As many tiles as steps, the spare ones empty."""
+    tiles: list[list[int]] = []
+    for token, step in enumerate(steps):
+        shared = [step.shared_kv.start, len(step.shared_kv)]
+        if tiles and tiles[-1][2:] == shared and tiles[-1][1] < STEP_TILE:
+            tiles[-1][1] += 1
+        else:
+            tiles.append([token, 1, *shared])
+    return np.array(tiles + [[0, 0, 0, 0]] * (len(steps) - len(tiles)), dtype=np.int32).reshape(-1, 4)
+
+
+def _prompt_tiles(segments: Sequence[Segment], first: int) -> Table:
+    tables = [np.empty((0, 4), dtype=np.int32)]
+    for segment in segments:
+        starts = np.arange(0, segment.length, PROMPT_TILE)
+        table = np.empty((len(starts), 4), dtype=np.int32)
+        table[:, 0] = first + starts
+        table[:, 1] = np.minimum(PROMPT_TILE, segment.length - starts)
+        table[:, 2:] = segment.shared_kv.start, len(segment.shared_kv)
+        tables.append(table)
+        first += segment.length
+    return np.concatenate(tables)

@@ -1,0 +1,148 @@
+"""NemotronH's four kinds of layer behind one interface. Each wraps the stock module and owns its state."""
+
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from avlm.engine.kernels.arguments import ExpertWeights, ScanWeights
+from avlm.engine.packed.batch import Batch
+from avlm.engine.replica import Replica
+
+
+class Layer:
+    slot_bytes = 0  # of state, for each sequence
+    token_bytes = 0  # of cache, for each token
+
+    def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica) -> None:
+        self.mixer = mixer
+        self.kernels = kernels
+        self.replica = replica
+
+    def allocate(self, slots: int, kv_tokens: int) -> None:
+        """Makes room for state. No place is read before it is written, so none needs clearing."""
+
+    def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
+        raise NotImplementedError
+
+    def partial_output(self, projection: Any, x: torch.Tensor) -> torch.Tensor:
+        """This rank's term of a projection whose inputs are split. One rank adds the bias."""
+        return F.linear(x, projection.weight, projection.bias if self.replica.split.dense.part == 0 else None)
+
+    def output(self, projection: Any, x: torch.Tensor) -> torch.Tensor:
+        return self.replica.summed(self.partial_output(projection, x), self.replica.split.tp)
+
+
+class Mamba(Layer):
+    def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica) -> None:
+        super().__init__(mixer, kernels, replica)
+        conv = mixer.conv1d
+        self._conv_weight = conv.weight[:, 0].T.float().contiguous()
+        self._conv_bias = torch.zeros_like(self._conv_weight[0]) if conv.bias is None else conv.bias.float()
+        low, high = mixer.time_step_limit
+        self._scan_weights = ScanWeights(
+            -mixer.A_log.float().exp(),
+            mixer.D.float(),
+            mixer.dt_bias.float(),
+            (float(low), float(high)),
+            mixer.n_groups,
+        )
+        self.allocate(slots=1, kv_tokens=0)
+        self.slot_bytes = self._conv_states.nbytes + self._states.nbytes
+
+    def allocate(self, slots: int, kv_tokens: int) -> None:
+        mixer, weight = self.mixer, self.mixer.conv1d.weight
+        self._conv_states = weight.new_empty(slots, mixer.conv_kernel_size - 1, mixer.conv_dim)
+        self._states = weight.new_empty(
+            slots, mixer.num_heads, mixer.ssm_state_size, mixer.head_dim, dtype=torch.float32
+        )
+
+    def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
+        mixer = self.mixer
+        gate, xbc, step = _linear(mixer.in_proj, x).split(
+            [mixer.intermediate_size, mixer.conv_dim, mixer.num_heads], dim=1
+        )
+        convolved, y = x.new_empty(xbc.shape), x.new_empty(gate.shape)
+        for wave in batch.waves:
+            self.kernels.convolve(xbc, convolved, self._conv_weight, self._conv_bias, self._conv_states, wave)
+            self.kernels.scan(convolved, step, y, self._scan_weights, self._states, wave)
+        normed = self.kernels.gated_norm(y, gate, mixer.norm.weight, mixer.n_groups, mixer.norm.variance_epsilon)
+        return self.output(mixer.out_proj, normed)
+
+
+class Attention(Layer):
+    """NemotronH encodes no positions, so a prefix's keys serve all its rows as they are."""
+
+    def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica) -> None:
+        super().__init__(mixer, kernels, replica)
+        projections = (mixer.q_proj, mixer.k_proj, mixer.v_proj)
+        self._qkv = torch.cat([projection.weight for projection in projections])
+        for projection, view in zip(projections, self._qkv.split([p.out_features for p in projections]), strict=True):
+            projection.weight.data = view  # frees the separate copy
+        self.allocate(slots=0, kv_tokens=1)
+        self.token_bytes = self._cache.nbytes
+
+    def allocate(self, slots: int, kv_tokens: int) -> None:
+        head_size = self.mixer.head_dim
+        self._cache = self._qkv.new_empty(kv_tokens, 2, self.mixer.k_proj.out_features // head_size, head_size)
+
+    def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
+        queries, keys_and_values = F.linear(x, self._qkv).tensor_split([self.mixer.q_proj.out_features], dim=1)
+        self._cache.flatten(1).index_copy_(0, batch.position, keys_and_values)
+        mixed = x.new_empty(queries.shape)
+        for tiles in batch.tile_sets:
+            self.kernels.attend(queries, mixed, self._cache, tiles)
+        return self.output(self.mixer.o_proj, mixed)
+
+
+class Mlp(Layer):
+    def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
+        return self.output(self.mixer.down_proj, self.kernels.squared_relu(_linear(self.mixer.up_proj, x)))
+
+
+class Experts(Layer):
+    def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica) -> None:
+        super().__init__(mixer, kernels, replica)
+        router = mixer.gate
+        # Routing is in float32. Weights that are exact in the model's dtype get there on the tensor cores.
+        narrow = router.weight.to(mixer.experts.up_proj.dtype)
+        self._router = (
+            narrow if narrow.is_cuda and torch.equal(narrow.float(), router.weight) else router.weight.float()
+        )
+        self._weights = ExpertWeights(
+            mixer.experts.up_proj,
+            mixer.experts.down_proj,
+            router.e_score_correction_bias.float(),
+            router.top_k,
+            router.norm_topk_prob,
+            float(router.routed_scaling_factor),
+            replica.split.experts.of(router.num_experts).start,
+        )
+
+    def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
+        if self._router.dtype == torch.float32:
+            router_logits = F.linear(x.float(), self._router)
+        else:
+            router_logits = torch.mm(x, self._router.T, out_dtype=torch.float32)
+        mixer, split = self.mixer, self.replica.split
+        # The latent projections are identities unless the model has latent experts.
+        routed = self.kernels.mix_experts(mixer.fc1_latent_proj(x), router_logits, self._weights)
+        inner = self.kernels.squared_relu(_linear(mixer.shared_experts.up_proj, x))
+        shared = self.partial_output(mixer.shared_experts.down_proj, inner)
+        if split.tp == split.ep * split.etp and isinstance(mixer.fc2_latent_proj, torch.nn.Identity):
+            return self.replica.summed(routed.add_(shared), split.tp)  # one exchange serves both
+        routed = mixer.fc2_latent_proj(self.replica.summed(routed, split.ep * split.etp))
+        return routed.add_(self.replica.summed(shared, split.tp))
+
+
+def _linear(module: Any, x: torch.Tensor) -> torch.Tensor:
+    return F.linear(x, module.weight, module.bias)
+
+
+LAYER_KINDS: dict[str, type[Layer]] = {
+    "linear_attention": Mamba,
+    "full_attention": Attention,
+    "mlp": Mlp,
+    "moe": Experts,
+}

@@ -1,0 +1,189 @@
+"""Admission and memory: decides which tokens go into each forward pass, and where their state lives."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from avlm.engine.jobs import ClipJob, Request, Tokens, share_prefixes
+from avlm.engine.packed.ranges import RangePool
+
+EMPTY_STATE = -1  # as a source slot: start from zeros
+
+
+@dataclass(frozen=True)
+class Capacity:
+    rows: int  # answered at once
+    kv_tokens: int  # over all prefixes and rows
+    pass_tokens: int  # prompt tokens in one forward pass
+
+    @property
+    def slots(self) -> int:
+        """Recurrent states: one a row, and one for the prefix that waits to be forked."""
+        return self.rows + 1
+
+
+@dataclass(eq=False)
+class Prefix:
+    """The tokens that some of a clip's rows share."""
+
+    job: ClipJob
+    tokens: Tokens
+    waiting: deque[Request]  # not forked yet
+    unfinished: int
+    is_last_of_clip: bool = False
+    slot: int = EMPTY_STATE
+    kv: range | None = None
+    fed: int = 0
+
+
+@dataclass(eq=False)
+class Row:
+    request: Request
+    prefix: Prefix
+    slot: int
+    kv: range
+    fed: int = 0  # tokens after the prefix that went into a pass
+    generated: list[int] = field(default_factory=list)
+
+    @property
+    def suffix(self) -> Tokens:
+        return self.request.tokens[len(self.prefix.tokens) :]
+
+    @property
+    def sampled(self) -> int:
+        """Tokens asked of the model so far. `generated` runs a pass behind."""
+        return max(0, self.fed + len(self.prefix.tokens) - len(self.request.tokens) + 1)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Consecutive tokens of one sequence, and where its state is read and written."""
+
+    length: int
+    source_slot: int
+    slot: int
+    shared_kv: range  # the prefix's keys, for a row
+    kv_start: int  # the sequence's own keys begin here
+    offset: int  # how many of those exist already
+
+
+@dataclass
+class Plan:
+    """One forward pass. Suffixes may fork a prefix that ends in this same pass."""
+
+    steps: list[tuple[Row, Segment]] = field(default_factory=list)
+    prefixes: list[tuple[Prefix, Segment]] = field(default_factory=list)
+    suffixes: list[tuple[Row, Segment]] = field(default_factory=list)
+    sampled: list[Row] = field(default_factory=list)  # the steps, then the suffixes that end here
+
+    def __bool__(self) -> bool:
+        return bool(self.steps or self.prefixes or self.suffixes)
+
+
+class Planner:
+    """Clips start strictly in order, so whatever the next row waits for is freed by rows that are already running."""
+
+    def __init__(self, capacity: Capacity, max_new_tokens: int) -> None:
+        self._capacity = capacity
+        self._max_new_tokens = max_new_tokens
+        self._slots = list(range(capacity.slots))
+        self._kv = RangePool(capacity.kv_tokens)
+        self._queue: deque[Prefix] = deque()
+        self._rows: dict[Row, None] = {}  # an ordered set, in which a clip's rows are neighbours
+
+    @property
+    def idle(self) -> bool:
+        return not self._queue and not self._rows
+
+    @property
+    def has_waiting_rows(self) -> bool:
+        return bool(self._queue)
+
+    def holds(self, row: Row) -> bool:
+        return row in self._rows
+
+    def add(self, job: ClipJob) -> None:
+        for tokens, requests in share_prefixes(job.requests):
+            self._queue.append(Prefix(job, tokens, deque(requests), unfinished=len(requests)))
+        if job.requests:
+            self._queue[-1].is_last_of_clip = True
+
+    def plan(self, admit: Callable[[], bool]) -> Plan:
+        """The next pass. `admit` is called when there is room for another clip, and says whether it added one."""
+        plan = Plan()
+        budget = self._capacity.pass_tokens
+        for row in self._rows:
+            if row.sampled == 0:
+                budget -= self._extend(plan, row, budget)
+            elif row.sampled < self._max_new_tokens:
+                plan.steps.append((row, self._advance(row, 1)))
+
+        forked: list[int] = []  # these slots are still read in this pass, so they are freed after it
+        while budget > 0 and self._has_room_for_row() and (self._queue or admit()):
+            prefix = self._queue[0]
+            if prefix.kv is None:
+                if not self._open(prefix):
+                    break
+            elif prefix.fed < len(prefix.tokens):
+                budget -= self._prefill(plan, prefix, budget)
+            elif fork := self._fork(prefix):
+                budget -= self._extend(plan, fork, budget)
+                if not prefix.waiting:
+                    forked.append(self._queue.popleft().slot)
+            else:
+                break
+        self._slots += forked
+        plan.sampled = [row for row, _ in plan.steps] + [row for row, _ in plan.suffixes if row.sampled]
+        return plan
+
+    def release(self, row: Row) -> None:
+        del self._rows[row]
+        self._slots.append(row.slot)
+        self._kv.give_back(row.kv)
+        row.prefix.unfinished -= 1
+        if row.prefix.unfinished == 0 and row.prefix.kv is not None:
+            self._kv.give_back(row.prefix.kv)
+
+    def _has_room_for_row(self) -> bool:
+        return len(self._rows) < self._capacity.rows and bool(self._slots)
+
+    def _own_tokens(self, prefix: Prefix, request: Request) -> int:
+        return len(request.tokens) - len(prefix.tokens) + self._max_new_tokens
+
+    def _open(self, prefix: Prefix) -> bool:
+        # Room for the longest row beside the prefix, or the prefix could split the pool so that this row never fits.
+        headroom = max(self._own_tokens(prefix, request) for request in prefix.waiting)
+        if not self._kv.fits(len(prefix.tokens) + headroom):
+            return False
+        prefix.kv = self._kv.take(len(prefix.tokens), headroom)
+        prefix.slot = self._slots.pop()
+        return True
+
+    def _prefill(self, plan: Plan, prefix: Prefix, budget: int) -> int:
+        assert prefix.kv is not None
+        length = min(budget, len(prefix.tokens) - prefix.fed)
+        source = prefix.slot if prefix.fed else EMPTY_STATE
+        plan.prefixes.append((prefix, Segment(length, source, prefix.slot, range(0), prefix.kv.start, prefix.fed)))
+        prefix.fed += length
+        return length
+
+    def _fork(self, prefix: Prefix) -> Row | None:
+        length = self._own_tokens(prefix, prefix.waiting[0])
+        if not self._kv.fits(length):
+            return None
+        row = Row(prefix.waiting.popleft(), prefix, self._slots.pop(), self._kv.take(length))
+        self._rows[row] = None
+        return row
+
+    def _extend(self, plan: Plan, row: Row, budget: int) -> int:
+        length = min(budget, len(row.suffix) - row.fed)
+        plan.suffixes.append((row, self._advance(row, length)))
+        return length
+
+    def _advance(self, row: Row, length: int) -> Segment:
+        prefix = row.prefix
+        assert prefix.kv is not None
+        source = row.slot if row.fed else prefix.slot if len(prefix.tokens) else EMPTY_STATE
+        segment = Segment(length, source, row.slot, prefix.kv, row.kv.start, row.fed)
+        row.fed += length
+        return segment

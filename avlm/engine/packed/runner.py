@@ -1,0 +1,96 @@
+"""Runs the planner's passes: embeds their tokens and media, applies the layers, and picks the next tokens."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+
+from avlm.engine.devices import Download, inference, upload
+from avlm.engine.jobs import ClipJob, Decoding, LogitsObserver
+from avlm.engine.packed.batch import Batch, Layout
+from avlm.engine.packed.graphs import StepGraphs
+from avlm.engine.packed.planner import EMPTY_STATE, Plan, Prefix, Segment
+from avlm.engine.packed.stack import LayerStack
+from avlm.engine.sampler import Sampler
+from avlm.families.omni.towers import OmniEncoder
+
+PATCHES_A_TOKEN = 2  # the vision tower takes this many patches at once for each token of a full pass
+
+
+class HybridRunner:
+    @inference()
+    def __init__(
+        self,
+        language_model: Any,
+        stack: LayerStack,
+        encoder: OmniEncoder,
+        decoding: Decoding,
+        observer: LogitsObserver | None = None,
+    ) -> None:
+        self._stack, self._device, self.capacity = stack, stack.device, stack.capacity
+        self._embed = language_model.model.embeddings
+        self._head = language_model.lm_head
+        self._encoder = encoder
+        self._observer = observer
+        self._features: WeakKeyDictionary[ClipJob, torch.Tensor] = WeakKeyDictionary()
+        self._sampler = Sampler(decoding, self.capacity.slots + 1, self._device)
+        self._graphs = None
+        if self._device.type == "cuda" and stack.is_whole:
+            padding = Segment(1, EMPTY_STATE, self.capacity.slots, range(0), self.capacity.kv_tokens, 0)
+            self._graphs = StepGraphs(self._step, self.capacity.rows, padding, self._device)
+
+    @inference()
+    def launch(self, plan: Plan) -> Download:
+        for row, segment in plan.suffixes:
+            if segment.offset == 0:
+                self._sampler.begin(row.slot, row.request)
+        if self._graphs and not plan.prefixes and not plan.suffixes:
+            hidden = self._graphs.run([segment for _, segment in plan.steps])
+        else:
+            hidden = self._forward(plan)
+        logits = self._head(hidden)
+        if self._observer:
+            for row, row_logits in zip(plan.sampled, logits, strict=True):
+                self._observer(row.request.index, row_logits)
+        return Download(self._sampler.pick(logits, self._upload([row.slot for row in plan.sampled])))
+
+    def _upload(self, integers: Any) -> torch.Tensor:
+        return upload(torch.from_numpy(np.asarray(integers, dtype=np.int64)), self._device)
+
+    def _step(self, batch: Batch) -> torch.Tensor:
+        return self._stack(self._embed_steps(batch), batch)
+
+    def _embed_steps(self, batch: Batch) -> torch.Tensor:
+        return self._embed(self._sampler.last_token[batch.step_slots])
+
+    def _forward(self, plan: Plan) -> torch.Tensor:
+        """The final hidden state of each sampled row."""
+        # Encoders first: the GPU then has work while the host lays out the rest.
+        prompts = [self._embed_prefix(prefix, segment) for prefix, segment in plan.prefixes]
+        if plan.suffixes:
+            suffixes = [row.suffix[segment.offset :][: segment.length] for row, segment in plan.suffixes]
+            prompts.append(self._embed(self._upload(np.concatenate(suffixes))))
+        layout = Layout(*([segment for _, segment in part] for part in (plan.steps, plan.prefixes, plan.suffixes)))
+        batch = layout.view(upload(layout.packed(), self._device))
+        hidden = self._stack.lead(torch.cat([self._embed_steps(batch), *prompts]), layout, batch)
+
+        owners = [owner for owner, _ in (*plan.steps, *plan.prefixes, *plan.suffixes)]
+        last_token = dict(zip(owners, layout.ends - 1, strict=True))
+        return hidden[self._upload([last_token[row] for row in plan.sampled])]
+
+    def _embed_prefix(self, prefix: Prefix, segment: Segment) -> torch.Tensor:
+        stop = segment.offset + segment.length
+        embeddings = self._embed(self._upload(prefix.tokens[segment.offset : stop]))
+        job = prefix.job
+        if not job.media:
+            return embeddings
+        if job not in self._features:
+            patch_budget = PATCHES_A_TOKEN * self.capacity.pass_tokens
+            self._features[job] = self._encoder.encode(job.media, prefix.tokens, patch_budget)
+        places = np.flatnonzero(self._encoder.is_placeholder(prefix.tokens))
+        first, last = np.searchsorted(places, [segment.offset, stop])
+        embeddings.index_copy_(0, self._upload(places[first:last] - segment.offset), self._features[job][first:last])
+        if stop == len(prefix.tokens) and prefix.is_last_of_clip:
+            del self._features[job]
+        return embeddings

@@ -1,0 +1,44 @@
+"""Divides the memory that the weights leave between activations, recurrent states and the KV pool."""
+
+import math
+from dataclasses import dataclass
+
+from avlm.engine.packed.planner import Capacity
+from avlm.errors import RefusedError
+
+GIB = 1 << 30
+PASS_TOKENS = 8192
+ACTIVATION_BYTES = 4 * GIB  # a full pass, the encoders, and the frames and features of a long clip
+KV_SHARE = 0.15  # of what is left; on an 80 GB card that is more than the model's whole context
+MAX_KV_TOKENS = 1 << 20
+MAX_ROWS = {"cuda": 256, "cpu": 32}
+
+
+@dataclass(frozen=True)
+class Sizing:
+    batch_size: int | None = None
+    ranks_on_device: int = 1
+    pass_tokens: int = PASS_TOKENS
+    max_kv_tokens: int = MAX_KV_TOKENS
+
+    def least_free(self, slot_bytes: int, token_bytes: int, tokens: int) -> int:
+        """With this much memory, `choose` makes room for the batch, or one row, and for that many tokens."""
+        slots = (self.batch_size or 1) + 2
+        return ACTIVATION_BYTES + math.ceil(
+            max((tokens + 1) * token_bytes / KV_SHARE, slots * slot_bytes / (1 - KV_SHARE))
+        )
+
+    def choose(self, free: int, slot_bytes: int, token_bytes: int, device_type: str) -> Capacity:
+        free //= self.ranks_on_device
+        spare = free - min(ACTIVATION_BYTES, free // 2)
+        kv_tokens = min(self.max_kv_tokens, int(spare * KV_SHARE) // max(1, token_bytes))
+        # Two slots hold no row: the prefix that waits to be forked, and the one that padding writes to.
+        fitting = (spare - kv_tokens * token_bytes) // max(1, slot_bytes) - 2
+        room = f"the {free / GIB:.1f} GiB of {device_type} memory that is free beside the weights"
+        if fitting < 1:
+            raise RefusedError(f"no row fits in {room}")
+        if self.batch_size and self.batch_size > fitting:
+            raise RefusedError(
+                f"batch_size {self.batch_size} doesn't fit in {room}; use at most {fitting}, or unset it"
+            )
+        return Capacity(self.batch_size or min(fitting, MAX_ROWS[device_type]), kv_tokens, self.pass_tokens)

@@ -1,0 +1,68 @@
+"""The language model's layers as one function from embeddings to final hidden states."""
+
+from typing import Any
+
+import torch
+
+from avlm.engine.devices import free_bytes, inference, upload
+from avlm.engine.kernels import kernels_for
+from avlm.engine.packed.batch import Batch, Layout
+from avlm.engine.packed.layers import LAYER_KINDS, Layer
+from avlm.engine.packed.sizing import Sizing
+from avlm.engine.replica import Replica
+
+
+def why_unsupported(config: Any) -> str | None:
+    """What of a NemotronH config the kernels don't compute."""
+    if (config.mlp_hidden_act, config.mamba_hidden_act) != ("relu2", "silu"):
+        return "its activations are not squared ReLU and SiLU"
+    if config.n_group != 1:
+        return "its router chooses experts by group"
+    return None
+
+
+def wrap_layers(backbone: Any, replica: Replica) -> list[Layer]:
+    kernels = kernels_for(backbone.norm_f.weight.device)
+    return [LAYER_KINDS[block.block_type](block.mixer, kernels, replica) for block in backbone.layers]
+
+
+def state_bytes(layers: list[Layer]) -> tuple[int, int]:
+    """For each sequence, and for each token."""
+    return sum(layer.slot_bytes for layer in layers), sum(layer.token_bytes for layer in layers)
+
+
+class LayerStack:
+    """All ranks of a replica build theirs at the same time, and agree on one capacity."""
+
+    @inference()
+    def __init__(self, backbone: Any, replica: Replica, sizing: Sizing) -> None:
+        self._replica = replica
+        self.is_whole = replica.size == 1
+        self._norms = [block.norm for block in backbone.layers] + [backbone.norm_f]
+        self.device = backbone.norm_f.weight.device
+        self._kernels = kernels_for(self.device)
+        self._layers = wrap_layers(backbone, replica)
+        self.capacity = sizing.choose(
+            replica.least(free_bytes(self.device)), *state_bytes(self._layers), self.device.type
+        )
+        for layer in self._layers:  # one more slot and one more key than the planner knows of, for padding to write to
+            layer.allocate(self.capacity.slots + 1, self.capacity.kv_tokens + 1)
+        replica.begin()
+
+    def lead(self, embeddings: torch.Tensor, layout: Layout, batch: Batch) -> torch.Tensor:
+        with self._replica.leading(layout, embeddings):
+            return self(embeddings, batch)
+
+    @inference()
+    def follow(self) -> None:
+        """Takes part in the passes of the replica's first rank, until that has no more."""
+        with self._replica.in_pass():
+            for layout, embeddings in self._replica.passes(like=self._norms[0].weight):
+                self(embeddings, layout.view(upload(layout.packed(), self.device)))
+
+    def __call__(self, embeddings: torch.Tensor, batch: Batch) -> torch.Tensor:
+        residual = torch.zeros_like(embeddings)
+        update = embeddings
+        for layer, norm in zip(self._layers, self._norms, strict=False):
+            update = layer(self._kernels.add_norm(update, residual, norm.weight, norm.variance_epsilon), batch)
+        return self._kernels.add_norm(update, residual, self._norms[-1].weight, self._norms[-1].variance_epsilon)

@@ -1,0 +1,76 @@
+"""What became of each multiple-choice row."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from avlm.data.evaluation_type import MCQ
+from avlm.evals.choices.letters import read_choice, read_strictly, same_words
+from avlm.evals.choices.options import read_options
+from avlm.evals.choices.truth import MISSING, NO_OPTION, Truth, read_truth
+from avlm.evals.comparison import Scored
+from avlm.evals.predictions import Prediction, Predictions
+
+
+class Outcome(StrEnum):
+    """How a row counts."""
+
+    RIGHT = "right"
+    WRONG = "wrong"
+    UNREAD = "unread"  # no choice could be read
+    CUT_OFF = "cut off"  # the token limit came before a choice
+    FAILED = "failed"
+    UNSCORED = "unscored"  # the ground truth can't tell right from wrong, so the row is in no total
+
+
+class Grade(NamedTuple):
+    """A row's outcome, and what was read to get it."""
+
+    row: Prediction
+    outcome: Outcome
+    truth: Truth
+    choice: str | None
+    options: int  # 0 if they weren't found
+
+
+def grade_all(predictions: Predictions, strict: bool) -> list[Grade]:
+    return [_grade_strictly(row) if strict else _grade(row) for row in predictions.of_kind(MCQ)]
+
+
+def _grade(row: Prediction) -> Grade:
+    options = read_options(row.question)
+    truth = read_truth(row, options)
+    choice = None if row.error or row.is_thinking else read_choice(row.answer, options, row.is_cut_off, row.question)
+    if truth.problem:
+        outcome = Outcome.UNSCORED
+    elif row.error:
+        outcome = Outcome.FAILED
+    elif not truth.letter and same_words(row.answer, row.truth):
+        outcome = Outcome.RIGHT
+    else:
+        outcome = _outcome(row, truth.letter, choice)
+    return Grade(row, outcome, truth, choice, len(options))
+
+
+def _grade_strictly(row: Prediction) -> Grade:
+    """The earlier tool's order: a failed row counts whatever its ground truth."""
+    letter, options = read_strictly(row.truth), len(read_options(row.question))
+    if row.error:
+        return Grade(row, Outcome.FAILED, Truth(letter), None, options)
+    choice = read_strictly(str(row.record.get("prediction")))
+    if not letter:
+        return Grade(row, Outcome.UNSCORED, Truth(problem=NO_OPTION if row.truth else MISSING), choice, options)
+    return Grade(row, _outcome(row, letter, choice), Truth(letter), choice, options)
+
+
+def _outcome(row: Prediction, truth: str | None, choice: str | None) -> Outcome:
+    if truth and choice:
+        return Outcome.RIGHT if choice == truth else Outcome.WRONG
+    return Outcome.CUT_OFF if row.is_cut_off and not choice else Outcome.UNREAD
+
+
+def counted(grades: list[Grade]) -> list[Grade]:
+    return [grade for grade in grades if grade.outcome != Outcome.UNSCORED]
+
+
+def as_scores(grades: list[Grade]) -> list[Scored]:
+    return [Scored(grade.row, grade.outcome == Outcome.RIGHT) for grade in counted(grades)]

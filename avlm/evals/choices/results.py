@@ -1,0 +1,88 @@
+"""The content of the files in mcq/."""
+
+from collections import Counter, defaultdict
+from statistics import fmean
+from typing import Any
+
+from avlm.errors import list_names
+from avlm.evals.choices.grading import Grade, Outcome, counted
+from avlm.evals.intervals import estimate_mean
+from avlm.evals.predictions import GROUPINGS, Predictions, split_by
+
+RESULTS = "mcq/mcq_results.json"
+ROWS = "mcq/mcq_rows.jsonl"
+
+
+def summarise(predictions: Predictions, grades: list[Grade], strict: bool) -> dict[str, Any]:
+    kept = counted(grades)
+    listed = kept if strict else grades  # the earlier tool lists no class that has only unscored rows
+    tables = {
+        f"per_{grouping}": {name: _tally(part) for name, part in split_by(grouping, listed).items()}
+        for grouping in GROUPINGS
+    }
+    sizes = Counter(grade.row.groups["class"] for grade in kept)
+    macro = estimate_mean(*_hits_and_clips(kept), weights=[1 / sizes[grade.row.groups["class"]] for grade in kept])
+    results = {
+        **_tally(grades),
+        "macro_pct_correct": macro.mean,
+        "macro_ci95": macro.interval,
+        "num_clips": len({grade.row.clip for grade in kept} - {None}),
+        "num_truth_unread": len(grades) - len(kept) + len(_told_by_words(grades)),
+        "num_unknown_type": len(predictions.of_no_known_kind()),
+        "rule": "strict" if strict else "careful",
+        "predictions": predictions.provenance(),
+        **tables,
+    }
+    if not listed:  # the earlier tool's format, whose readers take this for a number
+        results["pct_correct"] = results["macro_pct_correct"] = 0.0
+    return results
+
+
+def describe_row(grade: Grade) -> dict[str, Any]:
+    """A line of mcq_rows.jsonl."""
+    row = grade.row
+    return {
+        "index": row.index,
+        "id": row.id,
+        "class": row.record.get("class"),
+        "truth": grade.truth.letter,
+        "choice": grade.choice,
+        "outcome": grade.outcome,
+        "cause": grade.truth.problem or row.error,
+    }
+
+
+def truth_caveats(grades: list[Grade]) -> list[str]:
+    labels = defaultdict(list)
+    for grade in grades:
+        if grade.truth.problem:
+            labels[f"are left out, because {grade.truth.problem}"].append(grade.row.label)
+    for grade in _told_by_words(grades):
+        labels["list no options, and are right only if the answer repeats the ground_truth"].append(grade.row.label)
+    return [f"{len(rows):,} multiple-choice rows {effect}: {list_names(rows)}" for effect, rows in labels.items()]
+
+
+def _told_by_words(grades: list[Grade]) -> list[Grade]:
+    return [grade for grade in counted(grades) if not grade.truth.letter and grade.outcome != Outcome.FAILED]
+
+
+def _tally(grades: list[Grade]) -> dict[str, Any]:
+    counts, kept = Counter(grade.outcome for grade in grades), counted(grades)
+    accuracy = estimate_mean(*_hits_and_clips(kept))
+    chances = [1 / grade.options for grade in kept if grade.options]
+    return {
+        "total_mcq_questions": len(kept),
+        "num_infer_failed": counts[Outcome.FAILED],
+        "num_parse_failed": counts[Outcome.UNREAD] + counts[Outcome.CUT_OFF],  # so that the four counts add up
+        "num_correct": counts[Outcome.RIGHT],
+        "num_incorrect": counts[Outcome.WRONG],
+        "pct_correct": accuracy.mean,
+        "ci95": accuracy.interval,
+        "chance": fmean(chances) if chances else None,
+        "num_cut_off": counts[Outcome.CUT_OFF],
+        "num_unscored": counts[Outcome.UNSCORED],
+    }
+
+
+def _hits_and_clips(grades: list[Grade]) -> tuple[list[bool], list[str | None]]:
+    return [grade.outcome == Outcome.RIGHT for grade in grades], [grade.row.clip for grade in grades]

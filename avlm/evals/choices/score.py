@@ -1,0 +1,94 @@
+"""Scores a folder: writes the files in mcq/ and prints the tables."""
+
+from pathlib import Path
+from typing import Any
+
+from avlm.console import say, warn
+from avlm.data.evaluation_type import OPEN_ENDED
+from avlm.errors import RefusedError, RunError
+from avlm.evals.caveats import caveats_of
+from avlm.evals.choices.grading import Grade, as_scores, counted, grade_all
+from avlm.evals.choices.results import RESULTS, ROWS, describe_row, summarise, truth_caveats
+from avlm.evals.comparison import compare, different_rows, finding
+from avlm.evals.figures import percent, points, scope, span
+from avlm.evals.outputs import write_json, write_json_lines
+from avlm.evals.predictions import GROUPINGS, Predictions
+from avlm.evals.tables import print_table
+
+_ACCURACY_HEADINGS = ("rows", "accuracy", "95% interval", "chance", "wrong", "unread", "cut off", "failed")
+_DIFFERENCE_HEADINGS = ("rows", "this run", "baseline", "points", "95% interval", "")
+
+
+def score_folder(folder: Path, strict: bool = False, baseline: Path | None = None) -> None:
+    predictions = Predictions.read(folder)
+    grades = grade_all(predictions, strict)
+    results = summarise(predictions, grades, strict)
+    caveats = [*caveats_of(predictions), *truth_caveats(grades)]
+    if baseline:
+        other = Predictions.read(baseline)
+        results["baseline"] = _against(other, grades, strict)
+        caveats += [f"in the baseline, {caveat}" for caveat in caveats_of(other)]
+        if difference := different_rows(results["baseline"], folder, baseline):
+            caveats.append(difference)
+
+    try:
+        rows_path = write_json_lines(predictions, ROWS, map(describe_row, grades))
+        path = write_json(predictions, RESULTS, results | {"warnings": caveats})
+    finally:  # whoever may only read the folder still gets the figures
+        _print(results, caveats)
+    say(f"scores by the {results['rule']} rule: {path}\nthe letter read for each row: {rows_path}")
+    if open_ended := len(predictions.of_kind(OPEN_ENDED)):
+        say(f"{open_ended:,} rows are open-ended; `avlm judge` scores those")
+    if not results["total_mcq_questions"] and (strict or grades or not open_ended):
+        reason = ": none has a ground_truth that names one option" if grades else ""
+        raise RunError(f"{predictions.path} has no multiple-choice row to score{reason}")
+
+
+def _against(baseline: Predictions, grades: list[Grade], strict: bool) -> dict[str, Any]:
+    if not counted(grades):
+        raise RefusedError("there is no accuracy to compare: no multiple-choice row has a usable ground_truth")
+    comparison = compare(as_scores(grades), as_scores(grade_all(baseline, strict)))
+    if not comparison["num_paired"]:
+        raise RefusedError(
+            f"the runs are on different rows: no multiple-choice row of {baseline.path} has the id, clip, question "
+            "and ground truth of one here"
+        )
+    return {"folder": str(baseline.folder.absolute()), "predictions": baseline.provenance(), **comparison}
+
+
+def _print(results: dict[str, Any], caveats: list[str]) -> None:
+    if results["per_class"]:
+        _print_accuracy(results)
+    if comparison := results.get("baseline"):
+        _print_difference(comparison, scope(results["predictions"], comparison["predictions"]))
+    for caveat in caveats:
+        warn(caveat)
+
+
+def _print_accuracy(results: dict[str, Any]) -> None:
+    def line(name: str, tally: dict[str, Any]) -> list[str]:
+        unread = tally["num_parse_failed"] - tally["num_cut_off"]
+        shares = (percent(tally["pct_correct"]), span(tally["ci95"], percent), percent(tally["chance"]))
+        counts = [tally["num_incorrect"], unread, tally["num_cut_off"], tally["num_infer_failed"]]
+        if has_unscored:
+            counts.append(tally["num_unscored"])
+        return [name, f"{tally['total_mcq_questions']:,}", *shares, *(f"{count:,}" for count in counts)]
+
+    headings = ["multiple choice", *_ACCURACY_HEADINGS]
+    if has_unscored := any(tally["num_unscored"] for tally in results["per_class"].values()):
+        headings.append("unscored")
+    macro = ["macro (classes alike)", "", percent(results["macro_pct_correct"]), span(results["macro_ci95"], percent)]
+    sections = [[line(scope(results["predictions"]), results), macro]]
+    for grouping in GROUPINGS:
+        if list(table := results[f"per_{grouping}"]) != ["null"]:
+            sections.append([[grouping], *(line(f"  {name}", tally) for name, tally in table.items())])
+    print_table(headings, sections)
+
+
+def _print_difference(comparison: dict[str, Any], whole: str) -> None:
+    def line(name: str, part: dict[str, Any]) -> list[str]:
+        means = (percent(part["mean"]), percent(part["baseline_mean"]), points(part["difference"]))
+        return [name, f"{part['num_paired']:,}", *means, span(part["ci95"], points), finding(part)]
+
+    classes = [line(f"  {name}", part) for name, part in comparison["per_class"].items()]
+    print_table(["against the baseline", *_DIFFERENCE_HEADINGS], [[line(whole, comparison)], [["class"], *classes]])

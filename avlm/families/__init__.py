@@ -1,0 +1,1 @@
+"""What each family of models knows, and the steps that all families share."""

@@ -1,0 +1,103 @@
+"""What a loader gives the driver, and the steps that all loaders share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol
+
+import torch
+
+from avlm.config.parallelism import wants_split
+from avlm.config.spec import ModelSpec
+from avlm.console import warn
+from avlm.engine.jobs import Decoding, Engine, LogitsObserver
+from avlm.engine.plain import PlainEngine
+from avlm.engine.replica import Replica
+from avlm.errors import RefusedError
+from avlm.families.prompter import Prompter
+from avlm.families.sources import ModelSources
+
+# These options of a generation config change greedy answers, and only `generate` knows them.
+_GENERATE_ONLY_OPTIONS = (
+    "bad_words_ids", "begin_suppress_tokens", "dola_layers", "encoder_no_repeat_ngram_size",
+    "exponential_decay_length_penalty", "force_words_ids", "forced_bos_token_id", "forced_eos_token_id", "max_time",
+    "min_length", "min_new_tokens", "penalty_alpha", "sequence_bias", "suppress_tokens", "token_healing",
+    "watermarking_config",
+)  # fmt: skip
+_GENERATE_ONLY_FACTORS = ("encoder_repetition_penalty", "guidance_scale")  # off at 1
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: torch.device
+    dtype: torch.dtype
+    replica: Replica = field(default_factory=Replica)
+    ranks_on_device: int = 1
+
+    @property
+    def dtype_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    @property
+    def is_dry(self) -> bool:
+        """Then a loader checks all that it would load, but reads no weights, and its engine is never started."""
+        return self.device.type == "meta"
+
+
+class EngineStarter(Protocol):
+    def __call__(self, observer: LogitsObserver | None = None) -> Engine: ...
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    prompter: Prompter
+    start_engine: EngineStarter  # allocates state and compiles kernels, so it is timed apart from loading
+    details: dict[str, str] = field(default_factory=dict)  # what was learnt from the checkpoint, to show and record
+    follow: Callable[[], None] | None = None  # what a replica's other ranks run, if the model is split
+    weight_bytes: int = 0
+    working_bytes: Callable[[int], int] | None = None  # the least beside the weights, for a row of that many tokens
+
+
+Loader = Callable[[ModelSpec, ModelSources, Placement], LoadedModel]
+
+
+def decoding_for(spec: ModelSpec, model: Any) -> Decoding:
+    """A penalty that the settings leave open comes from the checkpoint's generation config."""
+    config = model.generation_config
+    ngram_size = spec.sampling.no_repeat_ngram_size
+    return Decoding(
+        spec.sampling.max_new_tokens,
+        float(spec.sampling.repetition_penalty or config.repetition_penalty or 1),
+        (config.no_repeat_ngram_size or 0) if ngram_size is None else ngram_size,
+    )
+
+
+def generate_only_option(model: Any) -> str | None:
+    config = model.generation_config
+    options = [option for option in _GENERATE_ONLY_OPTIONS if getattr(config, option, None)]
+    options += [option for option in _GENERATE_ONLY_FACTORS if getattr(config, option, None) not in (None, 1)]
+    return options[0] if options else None
+
+
+def runs_plain(spec: ModelSpec, model: Any, obstacle: str | None) -> bool:
+    """Whether to use the plain engine. Falling back to it is never silent."""
+    if spec.execution.engine == "plain":
+        return True
+    if option := generate_only_option(model):
+        obstacle = obstacle or f"its generation config sets {option}"
+    if obstacle and (key := wants_split(spec)):
+        raise RefusedError(f"{spec.cite(key)} needs the fast engine, which can't run this model, as {obstacle}")
+    if obstacle:
+        warn(
+            f"falling back to the plain engine, which is much slower: fast can't run this model exactly, as {obstacle}"
+        )
+    return obstacle is not None
+
+
+def bytes_of(model: torch.nn.Module) -> int:
+    return sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
+
+
+def on_plain_engine(spec: ModelSpec, model: Any, prompter: Prompter, details: dict[str, str]) -> LoadedModel:
+    start = partial(PlainEngine, model, decoding_for(spec, model))
+    return LoadedModel(prompter, start, details, weight_bytes=bytes_of(model))

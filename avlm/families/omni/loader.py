@@ -1,0 +1,98 @@
+"""Loads Nemotron Omni from Hugging Face or Megatron files: a base, an SFT checkpoint, or a base with an adapter."""
+
+from typing import Any
+
+import torch
+
+from avlm.checkpoints.fill import Copy, fill
+from avlm.checkpoints.weight_map import WeightMap
+from avlm.config.parallelism import WHOLE, Split, choose_split, wants_split
+from avlm.config.spec import ModelSpec
+from avlm.engine.jobs import Engine, LogitsObserver
+from avlm.engine.packed.runner import HybridRunner
+from avlm.engine.packed.scheduler import Scheduler
+from avlm.engine.packed.sharding import parts_of
+from avlm.engine.packed.sizing import Sizing
+from avlm.engine.packed.stack import LayerStack, state_bytes, why_unsupported, wrap_layers
+from avlm.families.base import (
+    LoadedModel,
+    Placement,
+    bytes_of,
+    decoding_for,
+    on_plain_engine,
+    runs_plain,
+)
+from avlm.families.omni import names as omni_names
+from avlm.families.omni import remote_code as omni_remote_code
+from avlm.families.omni import setup as omni_setup
+from avlm.families.omni.audio_scale import audio_details
+from avlm.families.omni.model import allocate_model, empty_model, use_video_embedder
+from avlm.families.omni.positions import position_details, stretch_positions, stretched_by
+from avlm.families.omni.prompts import OmniPrompter
+from avlm.families.omni.towers import OmniEncoder
+from avlm.families.omni.weights import plan_weights, require_exact_merge
+from avlm.families.sources import ModelSources
+
+REPRODUCIBLE_ROWS = 32  # free memory must not decide which rows share a pass
+
+
+def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> LoadedModel:
+    video = omni_setup.read_video_settings(sources)
+    details = video.details | audio_details(spec, sources)
+    if spec.weights.trust_remote_code:
+        return omni_remote_code.load(spec, sources, placement, video, details)
+
+    require_exact_merge(spec, sources)
+    details |= position_details(stretches := stretched_by(spec, sources))
+    config = omni_setup.config_for(spec, sources)
+    processor = omni_setup.build_processor(sources, config, video)
+    split = choose_split(spec, config.text_config, placement.replica.size, placement.replica.rank)
+    whole = WeightMap(empty_model(config, video.temporal_size, placement.dtype), omni_names.model_names)
+    plan = plan_weights(sources, config, whole)
+    model = allocate_model(config, video.temporal_size, placement, split)
+    model.generation_config = omni_setup.build_generation_config(sources, config, processor.tokenizer)
+    details |= plan.details | ({"split": str(split)} if wants_split(spec) else {})
+    loaded = assemble(spec, model, processor, details, placement, split)  # it may refuse, so before the long read
+    if placement.is_dry:
+        return loaded
+
+    fill(
+        [
+            Copy(plan.weights[part.source], target[part.region], part.source_region)
+            for name, target in WeightMap(model).targets.items()
+            for part in parts_of(name, target.shape, config.text_config, split)
+        ]
+    )
+    use_video_embedder(model, video.temporal_size)
+    if stretches and model.vision_model is not None:
+        stretch_positions(model.vision_model.embeddings)
+    if spec.weights.vision_projector_activation == "relu" and model.multi_modal_projector is not None:
+        model.multi_modal_projector.act = torch.nn.ReLU()
+    return loaded
+
+
+def assemble(
+    spec: ModelSpec, model: Any, processor: Any, details: dict[str, str], placement: Placement, split: Split = WHOLE
+) -> LoadedModel:
+    plain = runs_plain(spec, model, why_unsupported(model.config.text_config))
+    prompter = OmniPrompter(spec, model, processor, raw_frames=not plain or placement.is_dry)
+    if plain:
+        return on_plain_engine(spec, model, prompter, details)
+
+    backbone = model.language_model.model
+    rows = spec.execution.batch_size or (REPRODUCIBLE_ROWS if spec.execution.reproducible else None)
+    sizing = Sizing(rows, placement.ranks_on_device)
+
+    def start_layers() -> LayerStack:
+        placement.replica.connect(split)
+        return LayerStack(backbone, placement.replica, sizing)
+
+    def working_bytes(tokens: int) -> int:
+        return sizing.least_free(*state_bytes(wrap_layers(backbone, placement.replica)), tokens)
+
+    def start_engine(observer: LogitsObserver | None = None) -> Engine:
+        decoding = decoding_for(spec, model)
+        encoder = OmniEncoder(model, processor.video_processor, prompter.frame_size)
+        return Scheduler(HybridRunner(model.language_model, start_layers(), encoder, decoding, observer), decoding)
+
+    return LoadedModel(prompter, start_engine, details, lambda: start_layers().follow(), bytes_of(model), working_bytes)

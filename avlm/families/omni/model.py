@@ -1,0 +1,76 @@
+"""transformers' Nemotron Omni model without its weights' values: whole, or one rank's share of it."""
+
+import copy
+from typing import Any
+
+import torch
+from accelerate import init_empty_weights
+from transformers.models.nemotron_h_omni import NemotronH_Omni_Reasoning_V3
+
+from avlm.config.parallelism import WHOLE, Split
+from avlm.engine.packed.sharding import local_config
+from avlm.errors import RefusedError
+from avlm.families.base import Placement
+from avlm.families.omni import setup as omni_setup
+
+ROUTER_WEIGHTS = ("mixer.gate.weight", "e_score_correction_bias")  # float32 in any dtype, as in transformers
+
+
+def empty_model(config: Any, temporal_size: int, dtype: torch.dtype) -> Any:
+    """transformers' own model, with its parameters on the meta device."""
+    omni_setup.set_dtype(config, dtype)
+    config.text_config.use_mamba_kernels = True  # false does nothing but print a warning
+    config.vision_config.video_patch_dim = temporal_size * config.vision_config.patch_dim
+    with init_empty_weights(include_buffers=False):
+        return NemotronH_Omni_Reasoning_V3(config)
+
+
+def _empty_share(config: Any, temporal_size: int, dtype: torch.dtype, split: Split) -> Any:
+    config = copy.deepcopy(config)
+    config.text_config = local_config(config.text_config, split)
+    model = empty_model(config, temporal_size, dtype)
+    language = model.language_model
+    for experts in (block.mixer.experts for block in language.model.layers if block.block_type == "moe"):
+        for name, stack in list(experts.named_parameters()):
+            setattr(experts, name, torch.nn.Parameter(stack[split.experts.of(len(stack))]))
+    if split.rank > 0:  # it is sent embeddings, and picks no tokens
+        language.lm_head = language.model.embeddings = None
+        for name in [name for name, child in model.named_children() if child is not language]:
+            setattr(model, name, None)
+    return model
+
+
+def allocate_model(config: Any, temporal_size: int, placement: Placement, split: Split = WHOLE) -> Any:
+    """The model on the device. Only the weights that a checkpoint may lack have values."""
+    model = _empty_share(config, temporal_size, placement.dtype, split)
+
+    def dtype_of(name: str, tensor: torch.Tensor) -> torch.dtype:
+        if not tensor.is_floating_point():
+            return tensor.dtype
+        return torch.float32 if name.endswith(ROUTER_WEIGHTS) else placement.dtype
+
+    try:
+        tensors = {
+            name: torch.empty_like(tensor, device=placement.device, dtype=dtype_of(name, tensor))
+            if tensor.is_meta
+            else tensor.to(placement.device, dtype_of(name, tensor))
+            for name, tensor in model.state_dict().items()
+        }
+    except torch.OutOfMemoryError:
+        needed = sum(tensor.numel() for tensor in model.parameters()) * placement.dtype.itemsize / 2**30
+        raise RefusedError(
+            f"this rank's weights take {needed:.1f} GiB, more than is free on {placement.device}; "
+            "raise expert_model_parallel_size to split them over more GPUs"
+        ) from None
+    for name, tensor in tensors.items():
+        if name.endswith("lambda1"):
+            tensor.fill_(config.vision_config.layerscale_value)
+    model.load_state_dict(tensors, assign=True)
+    return model.to(placement.device).requires_grad_(False).eval()
+
+
+def use_video_embedder(model: Any, temporal_size: int) -> None:
+    """At temporal size 1 the tower takes a frame for an image, by its three channels. We never show it a real one."""
+    if temporal_size == 1 and model.vision_model is not None:
+        embeddings = model.vision_model.embeddings
+        embeddings.patch_projection = embeddings.video_patch_projection

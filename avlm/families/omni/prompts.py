@@ -1,0 +1,116 @@
+"""Nemotron Omni's prompts: the processor's very tokens, with a clip's thousands of them tokenised once."""
+
+import uuid
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from transformers.video_utils import VideoMetadata
+
+from avlm.config.spec import ModelSpec
+from avlm.console import warn
+from avlm.data.rows import Row
+from avlm.engine.jobs import Request
+from avlm.errors import RefusedError, RowError
+from avlm.families.prompter import Prompt, Prompter, opens_thought
+from avlm.media.clip import Clip
+
+_MEDIA_MARK = uuid.uuid4().hex  # holds the media's place while the chat template renders
+
+
+class OmniPrompter(Prompter):
+    def __init__(self, spec: ModelSpec, model: Any, processor: Any, raw_frames: bool) -> None:
+        """With `raw_frames`, resizing is left to the engine, which does it on the device."""
+        super().__init__(spec, model, processor)
+        self.stop_ids |= {self.tokenizer.eos_token_id}  # a generation config may name only the end of a document
+        self.raw_frames = raw_frames
+        self.frame_size = cache(self._frame_size)
+        self.sampling_rate = self._sampling_rate(model)
+
+    def _sampling_rate(self, model: Any) -> int | None:
+        spec = self.spec
+        if spec.view.include_audio and model.audio_tower is None and spec.is_set("include_audio"):
+            warn(f"{spec.cite('include_audio')} has no effect: this model has no audio tower", affects_scores=True)
+        if not spec.view.include_audio or model.audio_tower is None:
+            return None
+        if spec.view.audio_sampling_rate != self.processor.feature_extractor.sampling_rate:
+            raise RefusedError(
+                f"{spec.cite('audio_sampling_rate')}, but the model's audio encoder takes "
+                f"{self.processor.feature_extractor.sampling_rate}"
+            )
+        return spec.view.audio_sampling_rate
+
+    def for_clip(self, clip: Clip | None) -> "_OmniClip":
+        return _OmniClip(self, clip)
+
+    def _frame_size(self, height: int, width: int) -> tuple[int, int]:
+        """What the video processor resizes such a frame to."""
+        pixels = self.pixels(np.zeros((1, height, width, 3), dtype=np.uint8))
+        return pixels.shape[-2], pixels.shape[-1]
+
+    def pixels(self, frames: np.ndarray) -> torch.Tensor:
+        video = torch.from_numpy(frames).permute(0, 3, 1, 2)
+        processed = self.processor.video_processor(
+            videos=[video], input_data_format="channels_first", return_tensors="pt"
+        )
+        return processed["pixel_values_videos"]
+
+    def render(self, row: Row, after_media: str) -> str:
+        media = _MEDIA_MARK + after_media
+        messages = [{"role": turn.role, "content": self.as_text_turn(turn).content(media)} for turn in row.turns]
+        return self.processor.apply_chat_template(messages, add_generation_prompt=True, **self.template_options)
+
+    def encode(self, text: str) -> list[int]:
+        return self.tokenizer(text, add_special_tokens=False, sanitize_control_tokens=True, verbose=False)["input_ids"]
+
+
+class _OmniClip:
+    def __init__(self, prompter: OmniPrompter, clip: Clip | None) -> None:
+        self._prompter = prompter
+        self._heads: dict[str, np.ndarray] = {}
+        self.media: dict[str, torch.Tensor] = {}
+        # The media as the record shows it, as it is tokenised, and what parts it from the question.
+        self._shown = self._expanded = self._after = ""
+        if clip is not None:
+            self._add_video(clip)
+            if clip.sound is not None:
+                self._add_sound(clip.sound)
+
+    def _add_video(self, clip: Clip) -> None:
+        prompter, processor = self._prompter, self._prompter.processor
+        if prompter.raw_frames:
+            self.media["frames"] = torch.from_numpy(clip.frames)
+            tubelets = -(-len(clip.frames) // processor.video_temporal_patch_dim)
+            pixels = torch.empty(1, tubelets, 1, *prompter.frame_size(*clip.frames.shape[1:3]), device="meta")
+        else:
+            pixels = self.media["pixel_values_videos"] = prompter.pixels(clip.frames)
+        video = {
+            "pixel_values_videos": pixels,
+            "num_frames": [len(clip.frames)],
+            "video_metadata": [VideoMetadata(**prompter.video_metadata(clip))],
+        }
+        self._shown, self._expanded = processor.video_token, processor.replace_video_token(video, 0)
+
+    def _add_sound(self, sound: np.ndarray) -> None:
+        processor = self._prompter.processor
+        heard = processor(text=processor.audio_token, audio=sound, add_special_tokens=False, return_tensors="pt")
+        self.media |= {name: heard[name] for name in ("input_features", "input_features_mask")}
+        placeholders = int((heard["input_ids"] == processor.audio_token_id).sum())
+        self._after = "" if self._prompter.spec.view.single_line else "\n"
+        self._shown += self._after + processor.audio_token
+        self._expanded += self._after + processor.replace_audio_token({"num_tokens": [placeholders]}, 0)
+
+    def prompt(self, row: Row) -> Prompt:
+        prompter = self._prompter
+        before, mark, after = prompter.render(row, self._after).rpartition(_MEDIA_MARK)
+        if self.media and (not mark or _MEDIA_MARK in before):
+            raise RowError("the chat template dropped or repeated the turn that holds the clip")
+        # The media ends with a special token, where the tokenizer cuts the text anyway.
+        if before not in self._heads:
+            self._heads[before] = np.array(prompter.encode(before + self._expanded), dtype=np.int64)
+        head = self._heads[before]
+        tokens = np.concatenate([head, np.array(prompter.encode(after), dtype=np.int64)])
+        prompter.require_within_context(tokens)
+        request = Request(row.index, tokens, len(head), prompter.is_complete)
+        return Prompt(request, row.messages(self._shown + self._after), opens_thought(after))

@@ -1,0 +1,132 @@
+"""Nemotron Omni on the model and processor code of `hf_model_path`, for the plain engine."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+from transformers.video_utils import VideoMetadata
+
+from avlm.config.spec import ModelSpec
+from avlm.data.rows import Row
+from avlm.engine.jobs import Request
+from avlm.errors import RefusedError, RowError
+from avlm.families.adapter_settings import use_processor_settings
+from avlm.families.base import LoadedModel, Placement, on_plain_engine
+from avlm.families.omni import names as omni_names
+from avlm.families.omni.audio_scale import choose_audio_scale
+from avlm.families.omni.conv_biases import CONV_BIASES, has_biases_in_effect
+from avlm.families.omni.setup import VideoSettings, scale_audio_input
+from avlm.families.pretrained import load_pretrained, merge_adapter, remote_class
+from avlm.families.prompter import Prompt, Prompter, opens_thought
+from avlm.families.sources import ModelSources
+from avlm.media.clip import Clip
+
+_HARMLESS = re.compile(f"{omni_names.UNUSED.pattern}|{omni_names.OPTIONAL.pattern}")
+
+
+def load(
+    spec: ModelSpec, sources: ModelSources, placement: Placement, video: VideoSettings, details: dict[str, str]
+) -> LoadedModel:
+    config_class = remote_class(sources, "AutoConfig")
+    model_class = remote_class(sources, "AutoModelForCausalLM", "AutoModel")
+    if config_class is None or model_class is None:
+        raise RefusedError(f"{spec.cite('trust_remote_code')}, but there is no model code; set hf_model_path to it")
+    config = config_class.from_pretrained(sources.config_folder)
+    config.video_pruning_rate = 0.0
+    harmless = _HARMLESS
+    sound: Any = getattr(config, "sound_config", None) or getattr(config, "audio_config", None)
+    if has_biases_in_effect(sources):
+        sound.convolution_bias = True
+    elif not getattr(sound, "convolution_bias", False):
+        harmless = re.compile(f"{_HARMLESS.pattern}|{CONV_BIASES.pattern}")
+    model = load_pretrained(model_class, config, spec, sources, placement, harmless)
+    if spec.weights.audio_scale_input is not None or choose_audio_scale(spec, sources).is_on:
+        _scale_audio_input(spec, sources, model)
+    details |= merge_adapter(model, sources, _renamer(model))
+
+    code = sources.fallback or sources.checkpoint.folder
+    processor = transformers.AutoProcessor.from_pretrained(code, trust_remote_code=True)
+    processor.chat_template = sources.chat_template() or processor.chat_template or processor.tokenizer.chat_template
+    sources.fit_to_adapter(processor)
+    use_processor_settings(processor, sources)
+    processor.video_temporal_patch_dim = video.temporal_size
+    for part in filter(None, [processor.image_processor, getattr(processor, "video_processor", None)]):
+        part.video_target_num_patches = video.patches
+    details["model code"] = str(code)
+    return on_plain_engine(spec, model, _RemotePrompter(spec, model, processor), details)
+
+
+def _scale_audio_input(spec: ModelSpec, sources: ModelSources, model: Any) -> None:
+    scale = choose_audio_scale(spec, sources)
+    if not scale_audio_input(model, scale.is_on) and scale.is_on:
+        raise RefusedError(
+            f"audio_scale_input is true (from {scale.source}), but the remote code's audio tower is not transformers' "
+            "ParakeetEncoder, so it can't be set. Unset trust_remote_code, or set audio_scale_input: false"
+        )
+
+
+def _renamer(model: Any) -> Callable[[str], list[str]]:
+    """Matches an adapter's names with the model's through transformers' spelling of both."""
+    own = {tuple(omni_names.model_names(name)): name for name in model.state_dict()}
+
+    def rename(name: str) -> list[str]:
+        names = omni_names.model_names(name)
+        return [own[tuple(names)]] if tuple(names) in own else names
+
+    return rename
+
+
+class _RemotePrompter(Prompter):
+    """Calls the processor for every row, since nothing is known of what its code does."""
+
+    def __init__(self, spec: ModelSpec, model: Any, processor: Any) -> None:
+        super().__init__(spec, model, processor)
+        self.sampling_rate = spec.view.audio_sampling_rate if spec.view.include_audio else None
+        # The processor also returns counts for its own use, which `generate` would refuse.
+        self.model_arguments = {
+            *inspect.signature(model.generate).parameters,
+            *inspect.signature(model.forward).parameters,
+        }
+
+    def for_clip(self, clip: Clip | None) -> "_RemoteClip":
+        return _RemoteClip(self, clip)
+
+
+class _RemoteClip:
+    def __init__(self, prompter: _RemotePrompter, clip: Clip | None) -> None:
+        self._prompter = prompter
+        self.media: dict[str, torch.Tensor] = {}
+        self._placeholders = ""
+        self._inputs: dict[str, Any] = {}
+        if clip is None:
+            return
+        processor = prompter.processor
+        self._placeholders = processor.video_token
+        metadata = VideoMetadata(**prompter.video_metadata(clip))
+        self._inputs = {"videos": [list(clip.frames)], "videos_kwargs": {"video_metadata": [metadata]}}
+        if clip.sound is not None:
+            newline = "" if prompter.spec.view.single_line else "\n"
+            self._placeholders += newline + processor.audio_token + newline
+            self._inputs["audio"] = [clip.sound]
+
+    def prompt(self, row: Row) -> Prompt:
+        prompter, processor = self._prompter, self._prompter.processor
+        for token in prompter.control_tokens:
+            if any(token in turn.content() for turn in row.turns):
+                raise RowError(f"the text holds {token}, which remote code would not treat as text")
+        messages = row.messages(self._placeholders)
+        text = prompter.tokenizer.apply_chat_template(
+            messages,
+            chat_template=processor.chat_template,
+            tokenize=False,
+            add_generation_prompt=True,
+            **prompter.template_options,
+        )
+        inputs = dict(processor(text=[text], **self._inputs, return_tensors="pt"))
+        tokens = inputs.pop("input_ids")[0].numpy()
+        prompter.require_within_context(tokens)
+        self.media = {name: inputs[name] for name in inputs.keys() & prompter.model_arguments - {"attention_mask"}}
+        return Prompt(Request(row.index, tokens, len(tokens), prompter.is_complete), messages, opens_thought(text))

@@ -1,0 +1,136 @@
+"""Between rows and tokens: what every model family's prompter has in common."""
+
+import re
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from transformers.utils.chat_template_utils import mark_control_tokens
+
+from avlm.config.spec import ModelSpec
+from avlm.console import warn
+from avlm.data.rows import Row
+from avlm.data.turns import Turn
+from avlm.engine.jobs import Request
+from avlm.errors import RefusedError, RowError
+from avlm.media.clip import Clip
+
+
+class Prompt(NamedTuple):
+    request: Request
+    messages: list[dict[str, str]]  # as the record's `conversations` shows them
+    opens_thought: bool = False
+
+
+def opens_thought(rendered: str) -> bool:
+    """Only the prompt's end tells: `/think` in a turn overrides the template's switch, and some have no switch."""
+    return rendered.rstrip().endswith("<think>")
+
+
+class ClipPrompts(Protocol):
+    """Builds the prompts of one clip, doing the clip's share of the work once."""
+
+    media: dict[str, torch.Tensor]  # complete once a prompt has been built
+
+    def prompt(self, row: Row) -> Prompt: ...
+
+
+class Prompter(ABC):
+    sampling_rate: int | None = None  # None if the model is given no sound
+
+    def __init__(self, spec: ModelSpec, model: Any, processor: Any) -> None:
+        self.spec = spec
+        self.processor = processor
+        self.tokenizer = processor.tokenizer
+        self.lock = threading.Lock()  # a tokenizer may not be used by two threads at once
+        if not processor.chat_template:
+            raise RefusedError(f"{spec.cite('model_path')} has no chat template, so no prompt can be built")
+        self.template_options = {}
+        if "enable_thinking" in str(processor.chat_template):
+            self.template_options["enable_thinking"] = spec.view.reasoning
+        elif spec.view.reasoning:
+            spec.refuse_new_run(f"{spec.cite('reasoning')}, but the chat template has no thinking switch")
+        # In a row's text these must stay text. Longest first, so that none hides inside another.
+        control = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
+        control |= {str(getattr(processor, f"{kind}_token", None) or "") for kind in ("image", "video", "audio")}
+        self.control_tokens = sorted(control - {""}, key=len, reverse=True)
+        self._control_pattern = re.compile("|".join(map(re.escape, self.control_tokens)) or "(?!)")
+        stop_ids = model.generation_config.eos_token_id
+        stop_ids = self.tokenizer.eos_token_id if stop_ids is None else stop_ids
+        self.stop_ids = frozenset(stop_ids if isinstance(stop_ids, list | tuple) else [stop_ids])
+        stop_strings = getattr(model.generation_config, "stop_strings", None) or []
+        if stop_strings and spec.continues_format_1 and spec.execution.engine != "plain":
+            warn("this run goes on as it began, without the generation config's stop_strings", affects_scores=True)
+            stop_strings = []
+        self._stop_strings = [stop_strings] if isinstance(stop_strings, str) else list(stop_strings)
+        # A token holds a byte or more, and decoding may drop the first token's leading space.
+        self._stop_window = 1 + max((len(text.encode()) for text in self._stop_strings), default=0)
+        self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        ids = (
+            getattr(owner, f"{kind}_token_id", None)
+            for owner in (model.config, processor)
+            for kind in ("image", "video")
+        )
+        self.placeholder_ids = [token for token in ids if isinstance(token, int)]
+
+    @abstractmethod
+    def for_clip(self, clip: Clip | None) -> ClipPrompts: ...
+
+    def as_text(self, text: str) -> str:
+        """Marks what looks like a control token, so that a tokenizer with `sanitize_control_tokens` spells it out."""
+        return mark_control_tokens(text, self._control_pattern)
+
+    def as_text_turn(self, turn: Turn) -> Turn:
+        return turn._replace(text=self.as_text(turn.text), text_before_clip=self.as_text(turn.text_before_clip))
+
+    def is_complete(self, generated: Sequence[int]) -> bool:
+        """Every engine asks this after each token."""
+        if generated[-1] in self.stop_ids:
+            return True
+        if not self._stop_strings:
+            return False
+        tail = self.tokenizer.decode(generated[-self._stop_window :], clean_up_tokenization_spaces=False)
+        return any(text in tail for text in self._stop_strings)
+
+    def text(self, tokens: Sequence[int]) -> str:
+        return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip()
+
+    @property
+    def seconds_in_context(self) -> float | None:
+        """How much sound would fill the context alone. Remote code that doesn't tell is taken for Omni's."""
+        if not self._context or not self.sampling_rate:
+            return None
+        hop = getattr(self.processor, "audio_hop_length", 160)
+        return self._context * hop * getattr(self.processor, "audio_subsampling_factor", 8) / self.sampling_rate
+
+    def require_within_context(self, tokens: np.ndarray) -> None:
+        """The advice is to shrink the largest part, and the next too if the prompt wouldn't fit even without it."""
+        if not self._context or len(tokens) < self._context:
+            return
+        pictures = np.flatnonzero(np.isin(tokens, self.placeholder_ids))
+        frames = int(pictures[-1] - pictures[0]) + 1 if len(pictures) else 0  # with the labels between them
+        sound = int((tokens == getattr(self.processor, "audio_token_id", -1)).sum())
+        parts = [
+            (frames, "frames", "lower max_video_frames"),
+            (sound, "sound", "set include_audio: false"),
+            (len(tokens) - frames - sound, "text", "shorten the row's text"),
+        ]
+        left, blamed, mends = len(tokens), [], []
+        for size, name, mend in sorted(parts, reverse=True):
+            if left >= self._context:
+                left -= size
+                blamed.append(f"{size:,} for its {name}")
+                mends.append(mend)
+        raise RowError(
+            f"the prompt has {len(tokens):,} tokens ({' and '.join(blamed)}) and the model's context is "
+            f"{self._context:,}; {' and '.join(mends)}"
+        )
+
+    def video_metadata(self, clip: Clip) -> dict[str, Any]:
+        metadata: dict[str, Any] = {"total_num_frames": len(clip.frames)}
+        if self.spec.view.include_video_metadata:
+            return metadata | {"fps": clip.fps, "frames_indices": clip.steady_indices}
+        return metadata | {"frames_indices": list(range(len(clip.frames)))}

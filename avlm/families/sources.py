@@ -1,0 +1,188 @@
+"""The files that a run's model comes from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from avlm.checkpoints.fingerprint import fingerprint, matches_format_1
+from avlm.checkpoints.locate import (
+    ADAPTER_CONFIG,
+    SMALL_FILES,
+    Checkpoint,
+    adapter_weights,
+    fetch,
+    find_adapter,
+    find_checkpoint,
+    read_json,
+)
+from avlm.checkpoints.megatron.index import Iteration
+from avlm.checkpoints.model_files import ModelFiles, Reader
+from avlm.checkpoints.vocabulary import require_same_tokenizer
+from avlm.config.parts import OMNI_LOADERS
+from avlm.config.spec import RunSpec
+from avlm.console import warn
+from avlm.errors import RefusedError
+from avlm.families.adapter_extras import AdapterExtras, find_extras
+from avlm.inference.common.models import BUILT_IN
+
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+_PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
+
+
+@dataclass(frozen=True)
+class ModelSources:
+    checkpoint: Checkpoint
+    adapter: Path | None = None
+    fallback: Path | None = None  # hf_model_path, if the checkpoint lacks something or its code is wanted
+    megatron_adapter: Iteration | None = None  # what `adapter` holds, if Megatron-Bridge wrote it
+    reader: Reader = "avlm or transformers"  # of the checkpoint
+    extras: AdapterExtras = field(default_factory=AdapterExtras)
+
+    def folder_with(self, *names: str) -> Path:
+        """The checkpoint's folder, unless only the fallback holds one of these files."""
+        folders = [self.checkpoint.folder, *filter(None, [self.fallback])]
+        return next((folder for folder in folders if _holds_any(folder, names)), self.checkpoint.folder)
+
+    @property
+    def config_folder(self) -> Path:
+        return self.folder_with("config.json")
+
+    @property
+    def tokenizer_folder(self) -> Path:
+        return self.folder_with(*_TOKENIZER_FILES)
+
+    @property
+    def processor_folder(self) -> Path:
+        return self.folder_with(*_PROCESSOR_FILES)
+
+    @property
+    def adapter_weight_files(self) -> tuple[Path, ...]:
+        return (adapter_weights(self.adapter), *self.extras.weights) if self.adapter else ()
+
+    @property
+    def last_bridge_training(self) -> Iteration | None:
+        """Another writer's adapter doesn't hide its base's, as it may have been converted from one of Bridge's."""
+        base = self.checkpoint.megatron
+        return self.megatron_adapter or (base if base and base.is_trained else None)
+
+    def fit_to_adapter(self, processor: Any) -> None:
+        """Gives the base's processor the adapter's chat template, and refuses an adapter with another tokenizer."""
+        if self.extras.folder and not self.extras.are_left_out:
+            require_same_tokenizer(self.extras.folder, processor.tokenizer, [self.tokenizer_folder, self.config_folder])
+        if template := self.extras.template:
+            processor.chat_template = processor.tokenizer.chat_template = template.text
+
+    def chat_template(self) -> str | None:
+        """The template, if it has a file of its own and isn't part of the tokenizer's config."""
+        folder = self.checkpoint.folder if self.tokenizer_folder == self.checkpoint.folder else None
+        folder = folder or self.folder_with("chat_template.jinja", "chat_template.json")
+        if (folder / "chat_template.jinja").exists():
+            return (folder / "chat_template.jinja").read_text(encoding="utf-8")
+        return read_json(folder / "chat_template.json").get("chat_template")
+
+    def files(self) -> dict[str, ModelFiles]:
+        """By the name of their fingerprint."""
+        folders = (self.checkpoint.folder, *filter(None, [self.fallback]))
+        iteration = self.checkpoint.megatron or self.checkpoint.torch_save
+        files = {"weights": ModelFiles(folders, self.checkpoint.weight_files, iteration, self.reader)}
+        if self.adapter:
+            files["adapter"] = ModelFiles((self.adapter,), self.adapter_weight_files, self.megatron_adapter)
+        return files
+
+    def fingerprints(self) -> dict[str, str | None]:
+        return {"adapter": None} | {name: fingerprint(files) for name, files in self.files().items()}
+
+    def unchanged_since_format_1(self, recorded: Mapping[str, str | None]) -> list[str]:
+        """The names of those fingerprints, taken by that format's rule, that are of these files."""
+        return [name for name, files in self.files().items() if matches_format_1(files, recorded.get(name) or "")]
+
+
+def find_sources(spec: RunSpec) -> ModelSources:
+    sources = _find_folders(spec)
+    if sources.adapter is None:
+        return sources
+    return replace(sources, extras=find_extras(spec, sources.adapter, sources.checkpoint, sources.fallback))
+
+
+def _find_folders(spec: RunSpec) -> ModelSources:
+    adapter, megatron_adapter = None, None
+    if spec.weights.adapter_path:
+        adapter, megatron_adapter = find_adapter(spec.weights.adapter_path, spec.cite("adapter_path"))
+    if spec.weights.model_name not in BUILT_IN:
+        _check_megatron_settings(spec, [megatron_adapter])
+        return ModelSources(_foreign_checkpoint(spec), adapter, reader="plug-in")
+
+    checkpoint = find_checkpoint(spec.weights.model_path, spec.cite("model_path"))
+    _check_megatron_settings(spec, [checkpoint.megatron, megatron_adapter])
+    _check_adapter_beside(spec, checkpoint)
+    if checkpoint.torch_save and (spec.weights.model_name not in OMNI_LOADERS or spec.weights.trust_remote_code):
+        raise RefusedError(
+            f"{checkpoint.folder} is in NeMo AutoModel's torch_save format, which transformers can't read; "
+            "it needs model_name: nemotron_omni_hf, without trust_remote_code"
+        )
+    if adapter and checkpoint.is_sft and not spec.weights.allow_adapter_on_sft:
+        raise RefusedError(
+            f"{spec.cite('model_path')} is an SFT checkpoint, and {spec.cite('adapter_path')} would be merged "
+            "on top of it. Give the adapter's base model as model_path, or drop the adapter with ADAPTER_PATH=none. "
+            "If it really was trained on this checkpoint, set allow_adapter_on_sft: true."
+        )
+    needed = [("config.json",), _TOKENIZER_FILES, _PROCESSOR_FILES]
+    lacking = [names for names in needed if not _holds_any(checkpoint.folder, names)]
+    fallback = None
+    if spec.weights.hf_model_path and (lacking or spec.weights.trust_remote_code):
+        patterns = (*SMALL_FILES, "*.py") if spec.weights.trust_remote_code else SMALL_FILES
+        fallback = fetch(spec.weights.hf_model_path, spec.cite("hf_model_path"), patterns)
+        lacking = [names for names in lacking if not _holds_any(fallback, names)]
+    if lacking:
+        raise RefusedError(f"{checkpoint.folder} has no {lacking[0][0]}; set hf_model_path to a model that has one")
+    reader: Reader = "remote code" if spec.weights.trust_remote_code else "avlm or transformers"
+    return ModelSources(checkpoint, adapter, fallback, megatron_adapter, reader)
+
+
+def _check_adapter_beside(spec: RunSpec, checkpoint: Checkpoint) -> None:
+    problem = f"{spec.cite('model_path')} holds both whole weights and an adapter"
+    uses_from_pretrained = spec.weights.model_name not in OMNI_LOADERS or spec.weights.trust_remote_code
+    if uses_from_pretrained and (checkpoint.folder / ADAPTER_CONFIG).exists():
+        raise RefusedError(
+            f"{problem}, which transformers would apply whatever adapter_path says. "
+            "Move the adapter to a folder of its own, and give that as adapter_path if it is wanted."
+        )
+    if checkpoint.adapter_beside and not spec.weights.adapter_path and not spec.is_set("adapter_path"):
+        raise RefusedError(
+            f"{problem}. Set adapter_path to {checkpoint.adapter_beside} to merge the adapter, "
+            "or to none to run the weights as they are."
+        )
+
+
+def _check_megatron_settings(spec: RunSpec, candidates: list[Iteration | None]) -> None:
+    iterations = list(filter(None, candidates))
+    if iterations and (spec.weights.model_name not in OMNI_LOADERS or spec.weights.trust_remote_code):
+        raise RefusedError(
+            f"{iterations[0].folder} is a Megatron checkpoint; "
+            "it needs model_name: nemotron_omni_mbridge, without trust_remote_code"
+        )
+    if spec.weights.is_fsdp is None or spec.weights.model_name != "nemotron_omni_mbridge":
+        return
+    if not iterations:
+        warn(f"{spec.cite('is_fsdp')} has no effect: it describes Megatron checkpoints")
+    for iteration in iterations:
+        if spec.weights.is_fsdp != (iteration.format == "fsdp_dtensor"):
+            warn(f"{spec.cite('is_fsdp')}, but {iteration.folder} is {iteration.format} and is read as that")
+
+
+def _foreign_checkpoint(spec: RunSpec) -> Checkpoint:
+    """A plug-in's files may be in any format, so all count as its weights, but for the runs that are kept there."""
+    path = Path(spec.weights.model_path)
+    if path.is_file():
+        return Checkpoint(path, (path,))
+    folder = fetch(spec.weights.model_path, spec.cite("model_path"), ("*",))
+    outputs = spec.run_dir.parent.resolve()
+    if folder.resolve().is_relative_to(outputs):
+        outputs = spec.run_dir.resolve()
+    files = (file for file in folder.rglob("*") if "__pycache__" not in file.parts)
+    return Checkpoint(folder, tuple(file for file in files if not file.resolve().is_relative_to(outputs)))
+
+
+def _holds_any(folder: Path, names: tuple[str, ...]) -> bool:
+    return any((folder / name).exists() for name in names)

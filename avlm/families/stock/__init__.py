@@ -1,0 +1,1 @@
+"""Any video model that transformers or a plug-in loads."""

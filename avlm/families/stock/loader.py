@@ -1,0 +1,72 @@
+"""Loads any video model of transformers, or takes one from a third party's loader."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import transformers
+
+from avlm.config.spec import ModelSpec
+from avlm.engine.forked import ForkedEngine, why_forking_is_inexact
+from avlm.errors import RefusedError
+from avlm.families.adapter_settings import use_processor_settings
+from avlm.families.base import (
+    LoadedModel,
+    Placement,
+    bytes_of,
+    decoding_for,
+    on_plain_engine,
+    runs_plain,
+)
+from avlm.families.pretrained import (
+    load_pretrained,
+    merge_adapter,
+    off_the_files,
+    remote_class,
+    use_own_code_cache,
+)
+from avlm.families.sources import ModelSources
+from avlm.families.stock.prompts import VlmPrompter
+
+REPRODUCIBLE_ROWS = 8
+
+
+def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> LoadedModel:
+    model_class, config, processor = read_setup(spec, sources, spec.weights.trust_remote_code)
+    return _assemble(spec, sources, load_pretrained(model_class, config, spec, sources, placement), processor)
+
+
+def read_setup(spec: ModelSpec, sources: ModelSources, trust: bool) -> tuple[Any, Any, Any]:
+    """The model's class, its config and its processor. `trust` permits remote code."""
+    config_class = (trust and remote_class(sources, "AutoConfig")) or transformers.AutoConfig
+    model_class = trust and remote_class(sources, "AutoModelForImageTextToText", "AutoModelForCausalLM", "AutoModel")
+    try:
+        config = config_class.from_pretrained(sources.config_folder, trust_remote_code=trust)
+        if not model_class and type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            raise ValueError(f"{config.model_type} is not one of its video-language models")
+        processor = transformers.AutoProcessor.from_pretrained(sources.processor_folder, trust_remote_code=trust)
+    except (OSError, ValueError, ImportError) as error:
+        raise RefusedError(f"transformers can't load {spec.cite('model_path')}: {error}") from None
+    if config.model_type == "nemotron_h_omni":
+        raise RefusedError(f"{spec.cite('model_path')} is Nemotron Omni; use model_name: nemotron_omni_hf")
+    return model_class or transformers.AutoModelForImageTextToText, config, processor
+
+
+def load_plug_in(
+    plug_in: Callable[..., tuple[Any, Any]], spec: ModelSpec, sources: ModelSources, placement: Placement
+) -> LoadedModel:
+    use_own_code_cache()
+    model, processor = plug_in(sources.checkpoint.folder, device=placement.device, dtype=placement.dtype)
+    return _assemble(spec, sources, off_the_files(model.to(placement.device)).eval(), processor)
+
+
+def _assemble(spec: ModelSpec, sources: ModelSources, model: Any, processor: Any) -> LoadedModel:
+    sources.fit_to_adapter(processor)
+    use_processor_settings(processor, sources)
+    details = merge_adapter(model, sources)
+    prompter = VlmPrompter(spec, model, processor)
+    if runs_plain(spec, model, why_forking_is_inexact(model)):
+        return on_plain_engine(spec, model, prompter, details)
+    rows = spec.execution.batch_size or (REPRODUCIBLE_ROWS if spec.execution.reproducible else None)
+    start = partial(ForkedEngine, model, decoding_for(spec, model), rows)
+    return LoadedModel(prompter, start, details, weight_bytes=bytes_of(model))
