@@ -1,7 +1,6 @@
 """Writes a base and its adapter as one folder that stock transformers loads."""
 
 import shutil
-import tempfile
 from pathlib import Path
 
 import torch
@@ -18,6 +17,7 @@ from avlm.families.stock.loader import read_setup
 from avlm.families.trained_frames import frames_to_export, write_frames
 from avlm.families.training import as_trained
 from avlm.inference.common.models import BUILT_IN, find_loader
+from avlm.whole_folders import build_aside
 
 
 def export_model(spec: RunSpec, output: Path) -> dict[str, str]:
@@ -35,22 +35,14 @@ def export_model(spec: RunSpec, output: Path) -> dict[str, str]:
     spec = as_trained(spec, sources)
     dtype = None if spec.execution.dtype == "auto" else getattr(torch, spec.execution.dtype)
     write = _write_stock_model if spec.weights.model_name == "hf_vlm" else omni_export.write
-    scratch = None
     try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=f".{output.name}.", dir=output.parent))
-        draft = scratch / "draft"  # made with the user's permissions, unlike its parent
-        draft.mkdir()
-        details = write(spec, sources, dtype, draft)
-        write_frames(frames, draft / "config.json")
-        for file in draft.glob("*.safetensors"):  # the library may write them for their owner alone
-            shutil.copymode(draft / "config.json", file)
-        draft.replace(output)
+        with build_aside(output) as draft:
+            details = write(spec, sources, dtype, draft)
+            write_frames(frames, draft / "config.json")
+            for file in draft.glob("*.safetensors"):  # the library may write them for their owner alone
+                shutil.copymode(draft / "config.json", file)
     except OSError as error:
         raise RefusedError(f"can't write {output}: {error.strerror or error}") from None
-    finally:
-        if scratch:
-            shutil.rmtree(scratch, ignore_errors=True)
     return details | {key: spell_value(value) for key, value in frames.items()}
 
 

@@ -29,3 +29,11 @@ def publish(path: Path) -> Iterator[BinaryIO]:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def end_torn_line(path: Path) -> None:
+    """Readies a file for appending: a last line that a crash tore must not spoil the next one."""
+    with naming(path), path.open("a+b") as file:
+        file.seek(max(0, file.tell() - 1))
+        if file.read(1) not in (b"", b"\n"):
+            file.write(b"\n")

@@ -14,6 +14,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from avlm.errors import naming
+from avlm.runs.files import end_torn_line
 from avlm.runs.records import SUCCESS
 
 JOURNALS = "rank_results"
@@ -33,11 +34,9 @@ class Journal:
 
     def __init__(self, run_dir: Path, rank: int) -> None:
         (run_dir / JOURNALS).mkdir(exist_ok=True)
-        self._file = (run_dir / JOURNALS / f"rank_{rank}.jsonl").open("a+b", buffering=0)
+        end_torn_line(path := run_dir / JOURNALS / f"rank_{rank}.jsonl")
+        self._file = path.open("ab", buffering=0)
         self._synced = time.monotonic()
-        size = self._file.seek(0, os.SEEK_END)
-        if size and os.pread(self._file.fileno(), 1, size - 1) != b"\n":
-            self._write(b"\n")  # a line torn by a crash must not spoil the next one
 
     def append(self, record: Mapping[str, Any]) -> None:
         # A path that isn't valid Unicode can reach an error message.

@@ -99,7 +99,7 @@ def test_a_failed_download_leaves_nothing_that_looks_complete(index, tmp_path):
     overlay = plan(tmp_path, requirements=["numpy", "peft"])
     with pytest.raises(RefusedError, match="peft"):
         overlay.download()
-    assert not list(overlay.wheels.parent.iterdir())
+    assert [path.suffix for path in overlay.wheels.parent.iterdir()] == [".lock"]
 
 
 def test_an_image_rebuilt_at_the_same_path_gets_a_new_overlay_from_the_same_wheels(tmp_path):

@@ -8,6 +8,7 @@ from typing import Any
 
 from avlm.evals.judge.verdict import Verdict, looks_cut_off, read_verdict
 from avlm.evals.outputs import about_to_write
+from avlm.runs.files import end_torn_line
 
 LEDGER = "llm_judge/verdicts.jsonl"
 
@@ -40,7 +41,7 @@ class Ledger:
         self._append(json.dumps({"request": key, "reply": verdict.reply, "finished": True}).encode() + b"\n")
 
     def _append(self, line: bytes) -> None:
-        with about_to_write(self._path), self._path.open("a+b") as file:
-            file.seek(max(0, file.tell() - 1))
-            is_torn = file.read(1) not in (b"", b"\n")
-            file.write(b"\n" + line if is_torn else line)
+        with about_to_write(self._path):
+            end_torn_line(self._path)
+            with self._path.open("ab") as file:
+                file.write(line)

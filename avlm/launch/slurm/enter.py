@@ -5,15 +5,14 @@ The command `python` stands for this interpreter.
 """
 
 import contextlib
-import fcntl
 import importlib.util
 import json
 import os
 import platform
+import runpy
 import shlex
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
@@ -81,7 +80,6 @@ def _offer_avlm(scratch: Path) -> None:
 
 
 def install_once(overlay: dict[str, Any]) -> None:
-    """The lock only saves work. Where it doesn't reach other nodes, the first rename wins."""
     folder = Path(overlay["folder"])
     if folder.exists():
         return
@@ -93,19 +91,10 @@ def install_once(overlay: dict[str, Any]) -> None:
         )
     if not Path(overlay["wheels"]).exists():
         raise RefusedError(f"the overlay and its wheels, {overlay['wheels']}, are gone; submit again to fetch them")
-    with folder.with_suffix(".lock").open("a") as lock:
-        with contextlib.suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        if folder.exists():
-            return
-        with tempfile.TemporaryDirectory(prefix=".install-", dir=folder.parent) as temporary:
-            draft = Path(temporary, "overlay")
-            _install(overlay, draft)
-            try:
-                draft.rename(folder)
-            except OSError:
-                if not folder.exists():
-                    raise
+    build_once = runpy.run_path(str(PACKAGE / "whole_folders.py"))[
+        "build_once"
+    ]  # avlm is not importable yet
+    build_once(folder, lambda draft: _install(overlay, draft))
 
 
 def _install(overlay: dict[str, Any], target: Path) -> None:
@@ -114,7 +103,6 @@ def _install(overlay: dict[str, Any], target: Path) -> None:
     missing = _missing(wheels, overlay["requirements"]) + _missing(wheels, overlay["without_dependencies"], "--no-deps")
     names = ", ".join("-".join(wheel.name.split("-")[:2]) for wheel in missing)
     print(f"preparing the overlay {overlay['folder']} with {names or 'nothing'}", file=sys.stderr)
-    target.mkdir()
     if missing:
         _pip_install(wheels, "--no-deps", f"--target={target}", *map(str, missing))
 

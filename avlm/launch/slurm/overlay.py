@@ -4,7 +4,6 @@ import hashlib
 import re
 import subprocess
 import sys
-import tempfile
 import tomllib
 from collections.abc import Sequence
 from importlib import metadata
@@ -17,6 +16,7 @@ from avlm.config.launch import Launch
 from avlm.config.resolve import CHECKOUT_ROOT
 from avlm.console import say
 from avlm.errors import RefusedError
+from avlm.whole_folders import build_once
 
 _FROM_THE_IMAGE = ("torch", "torchvision", "triton")
 # Their dependencies would bring a second torch or, for num2words, a package that has no wheel and isn't needed.
@@ -48,20 +48,12 @@ class Overlay(BaseModel):
         )
 
     def download(self) -> None:
-        """The folder appears complete or not at all, however many submissions run at once."""
-        if self.wheels.exists():
-            return
-        say(f"downloading the wheels for the container's overlay to {self.wheels}; this happens once")
-        self.wheels.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".download-", dir=self.wheels.parent) as temporary:
-            draft = Path(temporary, "wheels")
+        def fetch(draft: Path) -> None:
+            say(f"downloading the wheels for the container's overlay to {self.wheels}; this happens once")
             self._pip_download(draft, self.requirements)
             self._pip_download(draft, ["--no-deps", "pip", *self.without_dependencies])  # an image may have no pip
-            try:
-                draft.rename(self.wheels)
-            except OSError:
-                if not self.wheels.exists():
-                    raise
+
+        build_once(self.wheels, fetch)
 
     def _pip_download(self, folder: Path, arguments: list[str]) -> None:
         platforms = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in _GLIBC_MINORS)]

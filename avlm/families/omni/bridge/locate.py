@@ -1,10 +1,8 @@
 """Finds Megatron-Bridge, or clones it, and imports it."""
 
-import fcntl
 import re
 import subprocess
 import sys
-import tempfile
 from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
@@ -12,6 +10,7 @@ from pathlib import Path
 from avlm.config.environment import BRIDGE_BOOTSTRAP, BRIDGE_ROOT, folder_in, is_on
 from avlm.console import say, warn
 from avlm.errors import RefusedError, describe
+from avlm.whole_folders import build_once
 
 REPOSITORY, TAG = "https://github.com/NVIDIA-NeMo/Megatron-Bridge.git", "v0.8.0"
 IN_CONTAINERS = Path("/opt/Megatron-Bridge")
@@ -81,28 +80,18 @@ def _bootstrap() -> Path:
     if cache is None:
         raise RefusedError(f"{BRIDGE_BOOTSTRAP} needs CACHE_DIR, the folder to keep the checkout under")
     checkout = cache / "avlm" / f"Megatron-Bridge-{TAG}"
-    try:
-        if not checkout.is_dir():
-            checkout.parent.mkdir(parents=True, exist_ok=True)
-            with Path(f"{checkout}.lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                if not checkout.is_dir():
-                    _clone(checkout)
-    except (OSError, subprocess.CalledProcessError) as error:
-        if not checkout.is_dir():  # where locks hold on one node only, another node may have been quicker
-            cause = " ".join(str(getattr(error, "stderr", None) or error).split())
-            raise RefusedError(
-                f"can't clone {TAG} of {REPOSITORY} to {checkout}: {cause}. On a machine that can, run "
-                f"`git clone --recurse-submodules --branch {TAG} {REPOSITORY} {checkout}`"
-            ) from None
-    return checkout
 
-
-def _clone(checkout: Path) -> None:
-    """It appears whole or not at all."""
-    say(f"cloning Megatron-Bridge {TAG} to {checkout}")
-    with tempfile.TemporaryDirectory(dir=checkout.parent, prefix=".clone-") as scratch:
-        clone = Path(scratch, checkout.name)
+    def clone(draft: Path) -> None:
+        say(f"cloning Megatron-Bridge {TAG} to {checkout}")
         options = ["--quiet", "--depth=1", "--recurse-submodules", "--shallow-submodules", f"--branch={TAG}"]
-        subprocess.run(["git", "clone", *options, REPOSITORY, clone], check=True, capture_output=True, text=True)
-        clone.rename(checkout)
+        subprocess.run(["git", "clone", *options, REPOSITORY, draft], check=True, capture_output=True, text=True)
+
+    try:
+        build_once(checkout, clone)
+    except (OSError, subprocess.CalledProcessError) as error:
+        cause = " ".join(str(getattr(error, "stderr", None) or error).split())
+        raise RefusedError(
+            f"can't clone {TAG} of {REPOSITORY} to {checkout}: {cause}. On a machine that can, run "
+            f"`git clone --recurse-submodules --branch {TAG} {REPOSITORY} {checkout}`"
+        ) from None
+    return checkout
