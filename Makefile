@@ -11,7 +11,7 @@ MEGATRON_VENV ?= .venv-megatron
 MEGATRON_INSTALL := $(MEGATRON_VENV)/bin/uv pip install --quiet --python $(MEGATRON_VENV)/bin/python \
 	--constraint tests/megatron/constraints.txt
 
-.PHONY: demo test test-megatron lint install
+.PHONY: demo test test-megatron test-benchmarks lint install
 
 demo: install
 	$(BIN)/avlm demo
@@ -22,10 +22,15 @@ test: install
 test-megatron: $(MEGATRON_VENV)/installed
 	$(MEGATRON_VENV)/bin/python -m pytest tests/megatron
 
+test-benchmarks: install
+	$(BIN)/python -m pytest --numprocesses $(TEST_WORKERS) tests/benchmarks
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --allow-untyped-defs --check-untyped-defs --follow-imports=silent --cache-dir=.mypy_cache/benchmarks benchmarks
+	$(BIN)/lint-imports --no-cache --no-logo
 	git ls-files -z '*.sh' .ci/run | xargs -0 $(BIN)/shellcheck --external-sources
 
 install: $(VENV)/installed
@@ -39,6 +44,6 @@ $(VENV)/installed: pyproject.toml
 $(MEGATRON_VENV)/installed: pyproject.toml tests/megatron/constraints.txt
 	$(MEGATRON_PYTHON) -m venv $(MEGATRON_VENV)
 	$(MEGATRON_VENV)/bin/python -m pip install --quiet --constraint tests/megatron/constraints.txt uv
-	$(MEGATRON_INSTALL) --editable '.[megatron]' hypothesis onnxscript pytest
+	$(MEGATRON_INSTALL) --editable '.[megatron]' hypothesis onnxscript pytest pytest-timeout
 	$(MEGATRON_INSTALL) --no-deps megatron-bridge transformer-engine
 	touch $@

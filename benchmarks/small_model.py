@@ -24,9 +24,9 @@ QUESTIONS = [
 ]
 
 
-def timed_run(folder, engine, frames):
+def timed_run(folder, model, engine, frames):
     settings = {"model_name": "hf_vlm", "engine": engine, "max_video_frames": frames, "max_new_tokens": 16, "ranks": 1}
-    command = [sys.executable, "-m", "avlm", "run", f"--model-path={MODEL}", f"--data-path={folder}/rows.jsonl"]
+    command = [sys.executable, "-m", "avlm", "run", f"--model-path={model}", f"--data-path={folder}/rows.jsonl"]
     command += [
         f"--base-output-dir={folder}",
         f"--inference-name={engine}",
@@ -44,6 +44,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("clips", type=Path)
     parser.add_argument("--frames", type=int, default=4)
+    parser.add_argument("--model", default=MODEL)
     arguments = parser.parse_args()
     clips = sorted(
         path.absolute() for path in arguments.clips.iterdir() if path.suffix in (".mp4", ".mkv", ".mov", ".webm")
@@ -56,7 +57,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         Path(name, "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         (fast, fast_texts), (plain, plain_texts) = (
-            timed_run(Path(name), engine, arguments.frames) for engine in ("fast", "plain")
+            timed_run(Path(name), arguments.model, engine, arguments.frames) for engine in ("fast", "plain")
         )
     same = sum(ours == theirs for ours, theirs in zip(fast_texts, plain_texts, strict=True))
     print(

@@ -20,6 +20,22 @@ from avlm.families.omni import setup as omni_setup
 from avlm.families.omni.prompts import OmniPrompter
 
 CONFIG = json.loads((Path(__file__).parent / "omni-full-config.json").read_text())
+TOY_CONFIG = CONFIG | {
+    "text_config": CONFIG["text_config"]
+    | {
+        "hidden_size": 16,
+        "num_attention_heads": 2,
+        "head_dim": 8,
+        "layers_block_type": ["linear_attention", "moe", "full_attention"],
+    }
+    | {"mamba_num_heads": 8, "mamba_head_dim": 4, "ssm_state_size": 4, "chunk_size": 16}
+    | {"n_routed_experts": 8, "moe_intermediate_size": 8, "moe_shared_expert_intermediate_size": 8},
+    "vision_config": CONFIG["vision_config"] | {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1},
+    "audio_config": CONFIG["audio_config"]
+    | {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "subsampling_conv_channels": 4},
+    "vision_hidden_size": 16,
+    "projector_hidden_size": 16,
+}
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content | trim }}<|im_end|>\n{% endfor %}"
     "<|im_start|>assistant\n{% if enable_thinking %}<think>\n{% else %}<think></think>{% endif %}"
@@ -31,12 +47,12 @@ SPECIAL_IDS = {
 WORDS = ["".join(letters) for letters in itertools.product(string.ascii_lowercase, repeat=4)][:131072]
 
 
-def write_checkpoint(folder, patches=1024, temporal_size=2, layers=None):
+def write_checkpoint(folder, config=CONFIG, patches=1024, temporal_size=2, layers=None):
     """Everything but the weights. A word is one token, and so is a digit."""
     folder.mkdir(parents=True, exist_ok=True)
-    text = CONFIG["text_config"] | {"layers_block_type": CONFIG["text_config"]["layers_block_type"][:layers]}
+    text = config["text_config"] | {"layers_block_type": config["text_config"]["layers_block_type"][:layers]}
     (folder / "config.json").write_text(
-        json.dumps(CONFIG | {"text_config": text, "video_temporal_patch_size": temporal_size})
+        json.dumps(config | {"text_config": text, "video_temporal_patch_size": temporal_size})
     )
     (folder / "preprocessor_config.json").write_text(json.dumps({"video_target_num_patches": patches}))
     (folder / "model.safetensors").write_text("made on the device")

@@ -15,7 +15,7 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 import torch
 import transformers
 from floor import rows_per_second_floor
-from stand_in import RandomWeights, experts_hit, write_checkpoint
+from stand_in import TOY_CONFIG, RandomWeights, experts_hit, write_checkpoint
 from workloads import HEIGHT, WIDTH, WORKLOADS, write_eval, write_sources
 
 from avlm.config.resolve import Override, resolve_spec
@@ -34,11 +34,12 @@ BASELINES = ("short", "tennis", "sparse")  # the workloads that plain and stock 
 class Bench:
     def __init__(self, folder, arguments):
         self.folder, self.arguments = folder, arguments
-        self.sources = write_sources(folder)
+        self.sources = write_sources(folder, seconds=1) if arguments.toy else write_sources(folder)
         self.loader = RandomWeights()
 
     def settings(self, workload, clips, questions=None, **changes):
-        checkpoint = write_checkpoint(self.folder / "model", layers=self.arguments.layers, **workload.checkpoint)
+        sizes = workload.checkpoint | ({"config": TOY_CONFIG, "patches": 16} if self.arguments.toy else {})
+        checkpoint = write_checkpoint(self.folder / "model", layers=self.arguments.layers, **sizes)
         data = write_eval(self.folder / "eval", workload, self.sources, clips, questions)
         values = {"model_path": checkpoint, "data_path": data, "base_output_dir": self.folder, **workload.settings}
         values |= dict(assignment.split("=", 1) for assignment in self.arguments.set) | changes
@@ -61,7 +62,8 @@ class Bench:
 
     def fast(self, name, workload):
         self.run(workload, clips=2)  # the shapes of this workload
-        torch.cuda.reset_peak_memory_stats()
+        if torch.cuda.is_available():
+            torch.cuda.reset_peak_memory_stats()
         summary, records = self.run(workload, self.arguments.clips or workload.clips)
         phases = ", ".join(f"{phase} {summary.seconds[phase]:.1f} s" for phase in ("answer", "wait_for_clips", "merge"))
         clips = summary.rows / workload.questions
@@ -157,13 +159,17 @@ def main():
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="an avlm setting")
     parser.add_argument("--no-baselines", action="store_true", help="skip plain and stock generate")
     parser.add_argument("--profile", action="store_true", help="also list where the GPU's time goes")
+    parser.add_argument("--toy", action="store_true", help="a tiny model and short clips, to try this on a CPU")
     arguments = parser.parse_args()
+    if not arguments.toy and not torch.cuda.is_available():
+        parser.error("the full-size model needs a GPU; --toy doesn't")
     workloads = {name: WORKLOADS[name] for name in arguments.workloads}
     if len({str(workload.checkpoint) for workload in workloads.values()}) > 1:
         parser.error("heavy has another checkpoint than the other workloads, so run it alone")
 
     silence()
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, transformers {transformers.__version__}")
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
+    print(f"{device}, torch {torch.__version__}, transformers {transformers.__version__}")
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), arguments)
         bench.smoke_test(next(iter(workloads.values())))

@@ -91,9 +91,7 @@ def install_once(overlay: dict[str, Any]) -> None:
         )
     if not Path(overlay["wheels"]).exists():
         raise RefusedError(f"the overlay and its wheels, {overlay['wheels']}, are gone; submit again to fetch them")
-    build_once = runpy.run_path(str(PACKAGE / "whole_folders.py"))[
-        "build_once"
-    ]  # avlm is not importable yet
+    build_once = runpy.run_path(str(PACKAGE / "whole_folders.py"))["build_once"]  # avlm is not importable yet
     build_once(folder, lambda draft: _install(overlay, draft))
 
 
