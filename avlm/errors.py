@@ -58,10 +58,14 @@ def describe(error: BaseException) -> str:
 
 def broken_rule(message: str) -> str:
     """pydantic's message, without the opening words that ours replace."""
-    return message.removeprefix("Value error, ").removeprefix("Input ")
+    return message.removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
 
 
 def list_names(names: list[str], limit: int = 5) -> str:
     """The first few names and a count of the rest."""
     shown = ", ".join(names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
+
+
+def count(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

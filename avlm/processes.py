@@ -7,24 +7,26 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from avlm.config.environment import variables
+
 # Resolved at once: a job imports avlm through a link in /tmp, and a child must not fall back on another copy.
 _ROOT = Path(__file__).resolve().parents[1]
 _PARENT = "AVLM_PARENT_PID"
 _PR_SET_PDEATHSIG = 1
 
 
-def child_environment(**variables: str) -> dict[str, str]:
+def child_environment(**more: str) -> dict[str, str]:
     """For another Python process, which must import this same copy of avlm whether or not it is installed."""
     if _ROOT.name not in ("site-packages", "dist-packages"):
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")]))
-    return {**os.environ, **variables, _PARENT: str(os.getpid())}
+        more["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_ROOT), variables.get("PYTHONPATH")]))
+    return {**variables, **more, _PARENT: str(os.getpid())}
 
 
 def end_with_parent() -> None:
     """Has Linux kill this process when the thread that started it ends, even if it hangs in native code by then."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.environ.pop(_PARENT, None) not in (None, str(os.getppid())):  # it died before Linux was asked
+    if variables.get(_PARENT) not in (None, str(os.getppid())):  # it died before Linux was asked
         signal.raise_signal(signal.SIGKILL)
 
 

@@ -24,10 +24,11 @@ from PIL import Image
 
 from avlm.config.resolve import Override, resolve_spec
 from avlm.console import silence
-from avlm.engine.jobs import Outcome, Request
-from avlm.families.base import LoadedModel
+from avlm.engine.jobs import Outcome, Request, Sampling
+from avlm.families.loaded import LoadedModel
 from avlm.families.prompter import Prompt
 from avlm.inference.common.run_inference import run_inference
+from avlm.media.clip import MediaOptions
 
 ROWS_A_CLIP = 25
 SLOWDOWN = 10
@@ -37,17 +38,18 @@ QUESTION = "Who served and who won this point? " + "(A) The player in the white 
 class InstantModel:
     """Prompter and engine in one."""
 
-    description, sampling_rate, seconds_in_context, media, thinks = "instant", None, None, {}, False
+    description, media = "instant", {}
 
     def __init__(self, spec, seconds_a_row):
         self.spec, self.lock = spec, threading.Lock()
+        self.media_options = MediaOptions.of(spec.view, sampling_rate=None)
         self._seconds_a_row, self._tokens = seconds_a_row, np.arange(3600)
 
     def for_clip(self, clip):
         return self
 
     def prompt(self, row):
-        return Prompt(Request(row.index, self._tokens, 0, bool), [{"role": "user", "content": row.turns[-1].text}])
+        return Prompt(Request(row.index, self._tokens, 0, Sampling(12), bool), row.messages())
 
     def text(self, tokens):
         return "(A) The player in the white shirt served and won."
@@ -56,7 +58,7 @@ class InstantModel:
         while job := feed.take(wait=True):
             if self._seconds_a_row:
                 time.sleep(self._seconds_a_row * len(job.requests))
-            yield from (Outcome(request.index, [1] * 12, "stop") for request in job.requests)
+            yield from (Outcome(request.key, [1] * 12, "stop") for request in job.requests)
 
 
 def write_eval(folder, clips):

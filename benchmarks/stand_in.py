@@ -14,7 +14,7 @@ from transformers import GenerationConfig, TokenizersBackend
 
 from avlm.engine.devices import inference
 from avlm.engine.sampler import Sampler
-from avlm.families.omni import loader as nemotron_omni_hf
+from avlm.families.omni import loader as omni_loader
 from avlm.families.omni import model as omni_model
 from avlm.families.omni import setup as omni_setup
 from avlm.families.omni.prompts import OmniPrompter
@@ -153,7 +153,7 @@ class RandomWeights:
             self.model.generation_config = GenerationConfig(eos_token_id=SPECIAL_IDS["<|im_end|>"], pad_token_id=0)
             randomise(self.model)
             omni_model.use_video_embedder(self.model, video.temporal_size)
-        loaded = nemotron_omni_hf.assemble(spec, self.model, self.processor, {}, placement)
+        loaded = omni_loader.assemble(spec, self.model, self.processor, {}, placement)
         prompter = ForcedLengths(spec, self.model, self.processor, loaded.prompter.raw_frames)
 
         def start_engine():

@@ -21,7 +21,6 @@ from workloads import HEIGHT, WIDTH, WORKLOADS, write_eval, write_sources
 from avlm.config.resolve import Override, resolve_spec
 from avlm.console import silence
 from avlm.data.dataset import Dataset
-from avlm.driver.feed import media_options
 from avlm.engine.devices import as_model_inputs, inference
 from avlm.families.omni.prompts import OmniPrompter
 from avlm.inference.common.run_inference import run_inference
@@ -126,8 +125,8 @@ class Bench:
         self.loader.drop_engine()
         model, settings = self.loader.model, self.settings(workload, clips=1, questions=16)
         prompter = OmniPrompter(settings, model, self.loader.processor, raw_frames=False)
-        prompts = prompter.for_clip(read_clip(str(self.sources[0]), media_options(settings, prompter.sampling_rate)))
-        dataset = Dataset(settings)
+        prompts = prompter.for_clip(read_clip(str(self.sources[0]), prompter.media_options))
+        dataset = Dataset(settings.data, settings.view.preset)
         rates = {}
         for size in (2, 2, 4, 8, 16):  # the first also warms up
             rows = [dataset.row(index) for index in range(size)]

@@ -14,17 +14,8 @@ settings.load_profile("seeded")
 # Tiny models gain nothing from a second thread, and on a busy machine they wait for it many times over.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
-
 for _name in (*SETTING_VARIABLES, "INFERENCE_CONFIG", "AVLM_BASE_REPO_ROOT", "AVLM_INFERENCE_EXPLICIT_ENV_KEYS"):
     os.environ.pop(_name, None)
-
-
-@pytest.fixture(scope="session")
-def shared():
-    if not SHARED.is_dir():
-        pytest.skip("needs other people's clips, rows and checkpoints in a folder `shared` beside the checkout")
-    return SHARED
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,6 @@ with atheris.instrument_imports(include=["avlm", "yaml"]):
     from avlm.checkpoints.megatron.index import METADATA, Chunk, Entry, Iteration, read_iteration
     from avlm.config.resolve import CHECKOUT_ROOT, resolve_spec
     from avlm.console import silence
-    from avlm.data.dataset import Dataset
     from avlm.errors import RefusedError, RowError
     from avlm.media.clip import MediaOptions
     from avlm.media.frame_rule import FrameRule
@@ -37,7 +36,7 @@ def rows(folder):
     samples = [hf_row("é.mp4", "Who?", id=1), legacy]
 
     def parse():
-        with closing(Dataset(spec)) as dataset:
+        with closing(Dataset(spec.data, spec.view.preset)) as dataset:
             for row in map(dataset.row, range(len(dataset))):
                 assert row.problem or row.turns[-1].role == "user"
                 json.dumps(make_record(row, error=row.problem))

@@ -14,12 +14,11 @@ from hatchling.builders.wheel import WheelBuilder
 
 import avlm
 from avlm.config.resolve import CHECKOUT_ROOT
-from avlm.data.dataset import Dataset
 from avlm.demo.example import write_example
 from avlm.media.clip import MediaOptions
 from avlm.media.frame_rule import FrameRule
 from avlm.media.reader import read_clip
-from tests.support.inputs import hf_row, read_rows, write_clip, write_rows
+from tests.support.inputs import hf_row, open_dataset, read_rows, write_clip, write_rows
 
 DRIVER = CHECKOUT_ROOT / "avlm/inference/common/run_inference.py"
 
@@ -116,11 +115,11 @@ def test_a_wheel_runs_outside_the_checkout_with_its_templates(config, tmp_path, 
 
 def test_the_demos_clips_show_what_their_answers_say_whatever_is_exported(tmp_path, monkeypatch):
     monkeypatch.setenv("DATA_PATH", "/elsewhere.jsonl")
-    dataset = Dataset(write_example(tmp_path))
+    dataset = open_dataset(write_example(tmp_path))
     colours = {"white": (255, 255, 255), "black": (0, 0, 0), "green": (0, 128, 0)}
     assert len(dataset.clips) == 3
-    for path, indices in dataset.clips:
+    for clip, indices in dataset.clips:
         truths = {row.fields["class"]: row.ground_truth for row in map(dataset.row, indices)}
-        corner = read_clip(path, MediaOptions(FrameRule(2, 4))).frames[0, 0, 0]
+        corner = read_clip(clip.path, MediaOptions(FrameRule(2, 4))).frames[0, 0, 0]
         assert corner.tolist() == pytest.approx(colours[truths["background"].split()[1]], abs=8)
     dataset.close()

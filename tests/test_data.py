@@ -7,13 +7,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from avlm.config.presets import PRESETS
 from avlm.data import jsonl
-from avlm.data.dataset import Dataset
-from avlm.data.rows import parse_row
+from avlm.data.rows import RowRules, parse_row
 from avlm.data.selection import select_rows
 from avlm.data.turns import Turn, clip_path
 from avlm.errors import RefusedError
-from tests.support.inputs import hf_row, make_spec, write_rows
+from avlm.media.paths import MediaRef
+from tests.support.inputs import hf_row, make_spec, open_dataset, write_rows
+
+SHOWN = MediaRef("the row's clip")
+
+
+def parse(fields, legacy=False, **rules):
+    return parse_row(0, fields, RowRules(PRESETS["legacy" if legacy else "training"], locate=lambda _: SHOWN, **rules))
 
 
 def text(value):
@@ -41,27 +48,31 @@ DIALOGUE = {
 
 
 def test_training_keeps_every_turn_and_legacy_the_last_question():
-    row = parse_row(0, DIALOGUE, legacy=False)
+    row = parse(DIALOGUE)
     assert row.turns == (
-        Turn("system", "Be brief."),
-        Turn("user", "Who won?", True),
-        Turn("assistant", "Ann"),
-        Turn("user", "How?(A) ace"),
+        Turn("system", ("Be brief.",)),
+        Turn("user", (SHOWN, "Who won?")),
+        Turn("assistant", ("Ann",)),
+        Turn("user", ("How?(A) ace",)),
     )
     assert (row.ground_truth, clip_path(DIALOGUE)) == ("(A) ace", "a.mp4")
-    assert parse_row(0, DIALOGUE, legacy=True).turns == (Turn("user", "How?\n(A) ace", True),)
+    assert parse(DIALOGUE, legacy=True).turns == (Turn("user", (SHOWN, "How?\n(A) ace")),)
 
 
 def test_legacy_form_drops_its_placeholder_and_keeps_the_answer_as_it_is():
     turns = [{"from": "human", "value": "<video-sound>\nSum up. <video-sound>"}, {"from": "gpt", "value": " A lob. "}]
     fields = {"video": "b.mp4", "video-sound": "a.mp4", "conversations": turns}
-    row = parse_row(0, fields, legacy=False)
-    assert (row.turns, row.ground_truth, clip_path(fields)) == ((Turn("user", "Sum up.", True),), " A lob. ", "a.mp4")
+    row = parse(fields)
+    assert (row.turns, row.ground_truth, clip_path(fields)) == (
+        (Turn("user", (SHOWN, "Sum up.")),),
+        " A lob. ",
+        "a.mp4",
+    )
 
 
 def test_video_is_a_placeholder_only_at_either_end_of_a_legacy_question():
     fields = {"video": "a.mp4", "conversations": [{"from": "human", "value": "<video>\nIs <video> a tag?"}]}
-    assert parse_row(0, fields, legacy=False).turns == (Turn("user", "Is <video> a tag?", True),)
+    assert parse(fields).turns == (Turn("user", (SHOWN, "Is <video> a tag?")),)
 
 
 def test_a_placeholder_on_its_own_line_a_null_key_and_a_part_without_a_type():
@@ -71,7 +82,7 @@ def test_a_placeholder_on_its_own_line_a_null_key_and_a_part_without_a_type():
         "messages": [{"role": "user", "content": [{"video": "a.mp4"}, text("Set 1.\nWho?")]}],
     }
     for fields in (legacy, other):
-        assert parse_row(0, fields, legacy=False).turns == (Turn("user", "Set 1.\nWho?", True),)
+        assert parse(fields).turns == (Turn("user", (SHOWN, "Set 1.\nWho?")),)
 
 
 FORMS = {
@@ -87,57 +98,57 @@ FORMS = {
 )
 def test_a_marker_never_reaches_the_model_unless_it_is_within_a_sentence(form, marker):
     for question in ("M\nSet 1.\nWho?", " MSet 1.\nWho?", "Set 1.\nWho? M\n", "Set 1.\n M \r\nWho?"):
-        row = parse_row(0, form(question.replace("M", marker)), legacy=False)
-        assert row.turns == (Turn("user", "Set 1.\nWho?", True),)
-    assert parse_row(0, form(f"Is {marker} a tag?"), legacy=False).turns[0].text == f"Is {marker} a tag?"
+        row = parse(form(question.replace("M", marker)))
+        assert row.turns == (Turn("user", (SHOWN, "Set 1.\nWho?")),)
+    assert parse(form(f"Is {marker} a tag?")).turns[0].content() == f"Is {marker} a tag?"
 
 
 def test_a_marker_chooses_the_turn_that_shows_the_clip():
     turns = [user("Hi"), {"role": "assistant", "content": "<video>Yes?"}, user("<image>\nWho?")]
-    row = parse_row(0, {"video": "a.mp4", "messages": turns}, legacy=False)
+    row = parse({"video": "a.mp4", "messages": turns})
     assert [message["content"] for message in row.messages("V")] == ["Hi", "Yes?", "VWho?"]
 
 
 def test_parts_keep_their_order_except_in_legacy_preprocessing():
     fields = {"messages": [user([text(" Look: "), CLIP, text(" Who? ")])]}
-    assert parse_row(0, fields, legacy=False).messages("V") == [user("Look: V Who?")]
-    assert parse_row(0, fields, legacy=True).messages("V") == [user("VLook: \n Who?")]
-    assert parse_row(0, {"messages": [user([text("Who?"), CLIP])]}, legacy=False).messages("V") == [user("Who?V")]
+    assert parse(fields).messages("V") == [user("Look: V Who?")]
+    assert parse(fields, legacy=True).messages("V") == [user("VLook: \n Who?")]
+    assert parse({"messages": [user([text("Who?"), CLIP])]}).messages("V") == [user("Who?V")]
 
 
 def test_a_field_that_only_repeats_the_turns_or_the_clip_fails_nothing():
     turns = [{"role": "system", "content": "Be  brief."}, user([CLIP | {"text": None}, text("Who?\nA. Ana\nB. 15-0")])]
     extras = {"system": "Be brief.", "options": ["(A) Ana", "(B) 15-0"], "videos": ["/clips/a.mp4"], "image": None}
-    row = parse_row(0, {"messages": turns, "frames": 150, "fps": float("nan"), **extras}, legacy=False)
+    row = parse({"messages": turns, "frames": 150, "fps": float("nan"), **extras})
     assert (row.problem, len(row.turns)) == (None, 2)
 
 
 @pytest.mark.parametrize("options", [["Ana", "Bo Li", None], "['A. Ana', 'B. Bo Li']", {"a": "Ana", "b": "Bo Li"}, 2])
 def test_options_that_the_question_lists_in_any_layout_fail_nothing(options):
     for listed in ("\n(A)\tAna\n(B)  Bo Li", " A. Ana B. Bo Li", "\nA、Ana\nB、Bo Li", "\n- Ana\n- Bo Li"):
-        assert parse_row(0, legacy_row(f"Who?{listed}", choices=options, source="m.mp4"), legacy=False).problem is None
+        assert parse(legacy_row(f"Who?{listed}", choices=options, source="m.mp4")).problem is None
 
 
 def test_a_row_that_fails_keeps_its_ground_truth():
     turns = [user([{"type": "image", "path": "a.png"}]), {"role": "assistant", "content": "(B) Bo"}]
     for key in ("messages", "conversations"):
-        row = parse_row(0, {key: turns}, legacy=False)
+        row = parse({key: turns})
         assert (bool(row.problem), row.ground_truth) == (True, "(B) Bo")
 
 
 def test_a_run_of_format_1_still_asks_what_it_asked_and_fails_what_it_failed():
-    def parse(fields):
-        return parse_row(0, fields, legacy=False, continues_format_1=True)
+    def parse_as_begun(fields):
+        return parse(fields, continues_format_1=True)
 
     for fields in (legacy_row("Who?", fps=25), {"video_file": "a.mp4", "messages": [user("Who?")]}):
-        assert (parse(fields).turns[0].text, parse(fields).problem) == ("Who?", None)
-        assert parse(fields).passed_over == parse_row(0, fields, legacy=False).problem is not None
-    assert "`videos`" in parse({"videos": ["a.mp4"], "messages": [user("Who?")]}).problem
+        assert (parse_as_begun(fields).turns[0].content(), parse_as_begun(fields).problem) == ("Who?", None)
+        assert parse_as_begun(fields).passed_over == parse(fields).problem is not None
+    assert "`videos`" in parse_as_begun({"videos": ["a.mp4"], "messages": [user("Who?")]}).problem
 
 
 @pytest.mark.parametrize("answer", [[], [{"role": "assistant", "content": float("nan")}]])
 def test_a_last_turn_without_an_answer_has_no_ground_truth(answer):
-    row = parse_row(0, {"conversation": DIALOGUE["conversation"][:-1] + answer}, legacy=False)
+    row = parse({"conversation": DIALOGUE["conversation"][:-1] + answer})
     assert (row.problem, row.ground_truth, len(row.turns)) == (None, "", 4)
 
 
@@ -147,7 +158,7 @@ def test_text_only_leaves_the_clip_and_its_marker_out():
         hf_row("a.mp4", "Who?"),
         {"video_file": "a", "messages": [user("Who?")]},
     ):
-        assert parse_row(0, fields, legacy=False, text_only=True).turns == (Turn("user", "Who?"),)
+        assert parse(fields, text_only=True).turns == (Turn("user", ("Who?",)),)
 
 
 def test_a_top_level_path_beats_the_content_part():
@@ -204,7 +215,7 @@ def test_a_top_level_path_beats_the_content_part():
     ],
 )
 def test_a_row_that_cannot_be_asked_has_a_problem(fields, problem):
-    assert problem in parse_row(0, fields, legacy=False).problem
+    assert problem in parse(fields).problem
 
 
 KEYS = st.sampled_from(
@@ -218,7 +229,7 @@ VALUES = st.recursive(
 
 @given(st.dictionaries(KEYS, VALUES, max_size=3), st.booleans())
 def test_any_object_is_a_question_or_has_a_problem(fields, legacy):
-    row = parse_row(0, fields, legacy)
+    row = parse(fields, legacy)
     assert row.problem or row.turns[-1].role == "user"
 
 
@@ -229,9 +240,9 @@ def test_selection():
 
 
 def load(path, **settings):
-    with closing(Dataset(make_spec(data_path=path, **settings))) as dataset:
+    with closing(open_dataset(make_spec(data_path=path, **settings))) as dataset:
         return [dataset.row(index) for index in range(len(dataset))], [
-            (path, list(rows)) for path, rows in dataset.groups
+            (group.path, list(group.indices)) for group in dataset.groups
         ]
 
 
@@ -252,7 +263,7 @@ def test_a_lone_surrogate_fails_only_its_row(tmp_path, layout):
     (tmp_path / "rows.jsonl").write_text(layout.format(*rows))
     (broken, whole), _ = load(tmp_path / "rows.jsonl")
     assert "lone surrogate" in broken.problem
-    assert (broken.fields["id"], whole.problem, whole.turns[0].text) == ("?!", None, "\U0001f3be \\ud83d")
+    assert (broken.fields["id"], whole.problem, whole.turns[0].content()) == ("?!", None, "\U0001f3be \\ud83d")
 
 
 def test_either_spelling_of_an_accent_and_a_tilde_find_the_clip(tmp_path, monkeypatch):
@@ -283,7 +294,7 @@ def test_any_rows_are_read_back_through_the_smallest_window(tmp_path_factory, ro
     (path := tmp_path_factory.getbasetemp() / "any-rows").write_bytes(content.encode(encoding))
     longest = max(len(json.dumps([row], indent=1)) for row in rows)
     with mock.patch.object(jsonl, "MAX_ROW_CHARACTERS", longest):
-        assert [entry.fields for entry in jsonl.read_entries(path)] == rows
+        assert [entry.fields for entry in jsonl.read_json_rows(path)] == rows
 
 
 SAVED = {

@@ -26,14 +26,14 @@ import resource, sys
 from pathlib import Path
 import psutil
 from avlm.config.yaml_file import read_yaml_mapping
-from avlm.data.jsonl import read_entries
+from avlm.data.jsonl import read_json_rows
 from avlm.errors import RefusedError, RowError
 from avlm.media.reader import MediaOptions, read_clip
 from avlm.media.frame_rule import FrameRule
 
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + ({SPARE_MEGABYTES} << 20),) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
-read = {{".jsonl": lambda path: list(read_entries(path)), ".yaml": read_yaml_mapping}}
+read = {{".jsonl": lambda path: list(read_json_rows(path)), ".yaml": read_yaml_mapping}}
 clip = lambda path: read_clip(str(path), MediaOptions(FrameRule(0, int(sys.argv[1])))).frame_indices
 for path in map(Path, sys.argv[2:]):
     try:

@@ -10,6 +10,7 @@ from avlm.data.turns import Turn
 from avlm.errors import RefusedError, RowError
 from avlm.families.omni.prompts import OmniPrompter
 from avlm.families.stock.prompts import VlmPrompter
+from avlm.media.paths import MediaRef
 from tests.support.engines import omni_prompter
 from tests.support.inputs import make_spec, noise_clip, question_row
 from tests.support.tiny_omni import make_model, stock_inputs
@@ -105,11 +106,11 @@ def test_at_a_variable_rate_the_model_is_told_each_pictures_own_time(model, proc
     assert "42.50 seconds" in processor.tokenizer.decode(prompt.request.tokens)
 
 
-AROUND = Row(0, {}, (Turn("user", " Who?", True, "Look <image>: "),))
+AROUND = Row(0, {}, (Turn("user", ("Look <image>: ", MediaRef("a.mp4"), " Who?")),))
 
 
 def test_text_before_the_clip_stays_before_it(model, processor):
-    row = Row(0, {}, (Turn("user", " Who?", True, "Look: "),))
+    row = Row(0, {}, (Turn("user", ("Look: ", MediaRef("a.mp4"), " Who?")),))
     request, messages, _ = omni_prompter(model, processor).for_clip(CLIP).prompt(row)
     stock = stock_inputs(processor, CLIP, " Who?", "Look: <video>\n<so_embedding>\n")
     assert request.tokens.tolist() == stock["input_ids"][0].tolist()

@@ -6,6 +6,7 @@ import pytest
 from avlm.config.resolve import CHECKOUT_ROOT, Override, resolve_spec
 from avlm.config.spec import KEYS, RunSpec
 from avlm.errors import RefusedError
+from avlm.inference.common.models import find_family
 
 BASE = "model_path: org/model\ndata_path: data/eval.jsonl\n"
 
@@ -99,7 +100,7 @@ def test_values_as_people_type_them(resolve, encoding):
 )
 def test_bad_settings_are_refused_with_their_cause(resolve, text, message):
     with pytest.raises(RefusedError, match=message):
-        resolve(text)
+        find_family(resolve(text))
 
 
 def test_missing_things_are_named(resolve):

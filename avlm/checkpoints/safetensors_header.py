@@ -10,21 +10,21 @@ from safetensors import SafetensorError, safe_open
 from avlm.errors import RefusedError
 
 
-class Entry(NamedTuple):
+class HeaderEntry(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
     span: range  # of bytes in the file
     offsets: tuple[int, ...] | None  # in the whole tensor, if this is one rank's slice
 
 
-def read_header(path: Path) -> dict[str, Entry]:
+def read_header(path: Path) -> dict[str, HeaderEntry]:
     try:
         with safe_open(path, "numpy"), path.open("rb") as file:
             header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             start = file.tell()
         sharding = json.loads((header.pop("__metadata__", None) or {}).get("DCP_SHARDING_INFO", "{}"))
         return {
-            name: Entry(
+            name: HeaderEntry(
                 entry["dtype"],
                 tuple(entry["shape"]),
                 range(*(start + offset for offset in entry["data_offsets"])),

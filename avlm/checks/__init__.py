@@ -1,1 +1,1 @@
-"""Finds what would fail before a run does. `quick`, `findings` and `training` import no torch, for a login node."""
+"""Finds what would fail before a run does. `preflight` and `findings` import no torch, for a login node."""

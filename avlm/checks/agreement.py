@@ -34,14 +34,14 @@ class RowComparison(NamedTuple):
     same_first_token: bool
 
     @property
-    def opening(self) -> list[float]:
+    def first_steps(self) -> list[float]:
         """A fixed count of steps. Ending it where the texts part would pick the step that rounding moved furthest."""
         return self.distances[:ENOUGH_STEPS]
 
     @property
     def worst(self) -> float:
         first_step = 0 if self.same_first_token else self.distances[0]
-        return max(statistics.median(self.distances), statistics.median(self.opening), first_step)
+        return max(statistics.median(self.distances), statistics.median(self.first_steps), first_step)
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ class Agreement:
     def worst_median(self) -> float:
         """A fault in the prefill, or in the state that it hands on, fades, so the earliest steps are judged apart."""
         whole = self._worst_median([[row.distances for row in rows] for rows in self.clips])
-        openings = self._worst_median([[row.opening for row in rows] for rows in self.clips])
-        return max(whole, openings, _worst_shared_step(self.rows))
+        early = self._worst_median([[row.first_steps for row in rows] for rows in self.clips])
+        return max(whole, early, _worst_shared_step(self.rows))
 
     def _worst_median(self, clips: list[list[list[float]]]) -> float:
         """Over all rows, and over each clip's. Rows count alike, however long their answers are."""
@@ -93,8 +93,8 @@ class Agreement:
 
 
 def _worst_shared_step(rows: list[RowComparison]) -> float:
-    """The greatest distance that all rows reach at one step of their openings. A median over steps would hide it."""
-    steps = ([row.opening[step] for row in rows if step < len(row.opening)] for step in range(ENOUGH_STEPS))
+    """The greatest distance that all rows reach at one of their first steps. A median over steps would hide it."""
+    steps = ([row.first_steps[step] for row in rows if step < len(row.first_steps)] for step in range(ENOUGH_STEPS))
     return max((min(distances) for distances in steps if len(distances) >= ENOUGH_ROWS), default=0)
 
 

@@ -2,30 +2,28 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from typing import NamedTuple
 
 from avlm.checks.findings import Findings
-from avlm.config.spec import RunSpec
+from avlm.config.parts import Execution
 from avlm.data.dataset import ClipRows, Dataset
-from avlm.data.turns import Turn
 from avlm.errors import RowError, describe
 from avlm.families.prompter import Prompter
 from avlm.media.clip import MediaOptions, Outline
-from avlm.media.pool import MAX_WORKERS, DecodePool
+from avlm.media.pool import read_each
 from avlm.media.reader import decode_outline, skim_outline
-from avlm.processes import usable_cores
 from avlm.progress import Progress
 
 
 class Opened(NamedTuple):
+    """A group of rows whose clip could be opened."""
+
     rows: ClipRows
     outline: Outline | None  # None for a row without a clip
 
 
 def open_clips(
-    spec: RunSpec,
+    execution: Execution,
     options: MediaOptions,
     dataset: Dataset,
     groups: Sequence[ClipRows],
@@ -33,26 +31,15 @@ def open_clips(
     decode: bool,
 ) -> list[Opened]:
     """Those that open. The others go to `findings`."""
-    workers = max(1, min(spec.execution.decode_workers or min(usable_cores(), MAX_WORKERS), len(groups)))
-    pool = DecodePool(workers, spec.execution.decode_timeout_seconds)
-
-    def outline_of(group: ClipRows) -> Outline | RowError | None:
-        try:
-            return pool.call(decode_outline if decode else skim_outline, group.path, options) if group.path else None
-        except RowError as error:
-            return error
-
-    opened, threads = [], ThreadPoolExecutor(workers)
-    with closing(pool), Progress("opening", len(groups), "clips") as progress:
-        try:
-            for group, result in zip(groups, threads.map(outline_of, groups), strict=True):
-                if isinstance(result, RowError):
-                    findings.add_rows(dataset, group.indices, str(result), group.path)
-                else:
-                    opened.append(Opened(group, result))
-                progress.advance()
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+    opened, paths = [], [group.path for group in groups]
+    outlines = read_each(decode_outline if decode else skim_outline, paths, options, execution)
+    with Progress("opening", len(groups), "clips") as progress:
+        for group, outline in zip(groups, outlines, strict=True):
+            if isinstance(outline, RowError):
+                findings.add_rows(dataset, group.indices, str(outline), group.path)
+            else:
+                opened.append(Opened(group, outline))
+            progress.advance()
     return opened
 
 
@@ -91,12 +78,14 @@ def _lengths(
     except Exception as error:
         yield from ([describe(error)] * len(clip.rows.indices) for clip in clips)
         return
-    known: dict[tuple[Turn, ...], int | str] = {}  # eval sets ask the same of many clips
+    known: dict[str, int | str] = {}  # eval sets ask the same of many clips
     for clip in clips:
-        rows = [dataset.row(index) for index in clip.rows.indices]
-        for row in (row for row in rows if row.turns not in known):
-            try:
-                known[row.turns] = len(prompts.prompt(row).request.tokens)
-            except Exception as error:
-                known[row.turns] = describe(error)
-        yield [known[row.turns] for row in rows]
+        lengths = []
+        for row in map(dataset.row, clip.rows.indices):
+            if (asked := repr(row.messages(media="\0"))) not in known:
+                try:
+                    known[asked] = len(prompts.prompt(row).request.tokens)
+                except Exception as error:
+                    known[asked] = describe(error)
+            lengths.append(known[asked])
+        yield lengths

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from avlm.data.dataset import Dataset
+from avlm.errors import count
 
 _FIGURE = re.compile(r"(?<![\w-])\d+(?:[,.]\d+)*\b")
 
@@ -18,10 +19,6 @@ class Problem(NamedTuple):
     def __str__(self) -> str:
         others = f" and {count(self.rows - 1, 'more row')}" * (self.rows > 1)
         return f"line {self.line}{others}" + (f": {self.clip}" if self.clip else "")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 class Findings:

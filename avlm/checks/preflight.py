@@ -1,119 +1,123 @@
-"""Everything that can be learnt of a run without a GPU and without reading the model's weights."""
+"""The one list of checks that take seconds. A run makes them, and so do `submit` and `check` in its place."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from typing import Literal
 
-import torch
-
-from avlm.checks import quick
-from avlm.checks.clips import Opened, count_prompt_tokens, open_clips
+from avlm.checkpoints.watch import Watch
 from avlm.checks.findings import Findings
-from avlm.config.parallelism import replica_size
 from avlm.config.spec import RunSpec
 from avlm.console import warn
-from avlm.data.dataset import Dataset
+from avlm.data.dataset import ClipRows, Dataset
 from avlm.driver import display
-from avlm.driver.feed import media_options
-from avlm.engine.replica import Replica
-from avlm.errors import RefusedError
-from avlm.families.base import LoadedModel, Placement
-from avlm.families.sources import ModelSources, find_sources
-from avlm.families.training import as_trained
-from avlm.inference.common.models import BUILT_IN, find_loader
+from avlm.driver.inputs import Inputs
+from avlm.errors import RefusedError, RowError, count, describe
+from avlm.families.family import Family
+from avlm.families.sources import ModelSources
+from avlm.media.paths import file_sizes, require_clip_file
+from avlm.runs.files import obstacle_to_writing
+from avlm.runs.folder import run_to_resume
+from avlm.runs.info import RUN_INFO, RunInfo
+
+EXAMPLES = 3
+LINES_SHOWN = 30
+Check = Literal["output", "decoder", "model", "rows", "resume"]
 
 
-@dataclass
-class Report:
-    refusals: list[str] = field(default_factory=list)  # each would stop the whole run
-    findings: Findings = field(default_factory=Findings)
-    figures: dict[str, str] = field(default_factory=dict)
-
-    @contextmanager
-    def noting_refusal(self) -> Iterator[None]:
-        """One refusal must not hide the next."""
-        try:
-            yield
-        except RefusedError as error:
-            self.refusals.append(str(error))
-
-
-def preflight(spec: RunSpec, ranks_on_node: int, decode: bool) -> Report:
-    report, sources, model = Report(), None, None
-    with report.noting_refusal():
-        quick.require_writable_output(spec)
-    with report.noting_refusal():
-        sources = find_sources(spec)
-        spec = as_trained(spec, sources)
-        model = _model_without_weights(spec, sources, ranks_on_node)
-    with report.noting_refusal():
-        _check_data(spec, sources, model, report, decode)
-    return report
-
-
-def _model_without_weights(spec: RunSpec, sources: ModelSources, ranks_on_node: int) -> LoadedModel | None:
-    """The run's own loader, so that it refuses what the run would."""
-    load = find_loader(spec)
-    if spec.weights.model_name not in BUILT_IN:
-        warn(f"{spec.cite('model_name')} is a plug-in, so its tensors and prompts can't be checked without loading")
-        return None
-    automatic = "float32" if spec.execution.device == "cpu" else "bfloat16"
-    dtype = getattr(torch, automatic if spec.execution.dtype == "auto" else spec.execution.dtype)
-    placement = Placement(torch.device("meta"), dtype, Replica(replica_size(spec, ranks_on_node)))
-    model = load(spec, sources, placement)
-    display.show_details(model.details | {"dtype": placement.dtype_name})
-    return model
+def preflight(
+    spec: RunSpec,
+    family: Family,
+    resources: ExitStack,
+    leave_out: Container[Check] = (),
+    attempt: Callable[[], AbstractContextManager[None]] = nullcontext,
+    on_malformed: Callable[[int, str], None] | None = None,
+) -> Inputs:
+    """Opens a run's inputs and shows them. The first refusal ends this, unless `attempt` catches it."""
+    dataset = sources = watch = None
+    if "output" not in leave_out:
+        with attempt():
+            _require_writable_output(spec)
+    if "decoder" not in leave_out:
+        with attempt():
+            _require_decoder(spec)
+    with attempt():
+        opened = resources.enter_context(closing(Dataset(spec.data, spec.view.preset, on_malformed)))
+        opened.require_some_clip()
+        dataset = opened
+    if "model" not in leave_out:
+        with attempt():
+            found = family.inspect(spec)
+            watch = Watch(list(found.files().values()))
+            spec, sources = family.as_trained(spec, found), found
+    if dataset and sources:
+        display.show_inputs(spec, sources, dataset)
+    if dataset and "rows" not in leave_out:
+        with attempt():
+            _check_rows(spec, dataset)
+    if dataset and sources and spec.output.resume and "resume" not in leave_out:
+        with attempt():
+            _require_resumable(spec, dataset, sources)
+    return Inputs(spec, dataset, sources, watch)
 
 
-def _check_data(
-    spec: RunSpec, sources: ModelSources | None, model: LoadedModel | None, report: Report, decode: bool
-) -> None:
-    malformed = Findings()
-    try:
-        dataset = Dataset(spec, on_malformed=malformed.add)
-    finally:
-        if malformed.failing_rows:
-            report.refusals.append("\n  ".join([f"{spec.data.data_path} has malformed lines.", *malformed.lines()]))
-    with closing(dataset):
-        report.figures["rows"] = f"{len(dataset):,}"
-        if sources:
-            display.show_inputs(spec, sources, dataset)
-            with report.noting_refusal():
-                quick.require_resumable(spec, dataset, sources)
-        groups = list(quick.askable_rows(dataset, report.findings))
-        quick.require_decoder(spec)
-        dataset.require_some_clip(spec)
-        if model:
-            options = media_options(spec, model.prompter.sampling_rate, model.prompter.seconds_in_context)
+def _require_decoder(spec: RunSpec) -> None:
+    if spec.view.video_decoder == "decord" and find_spec("decord") is None:
+        raise RefusedError(f"{spec.cite('video_decoder')}, but it isn't installed; install avlm's decord extra")
+
+
+def _require_writable_output(spec: RunSpec) -> None:
+    if nearest := obstacle_to_writing(spec.run_dir):
+        raise RefusedError(f"{spec.cite('base_output_dir')}: {nearest} is not a folder that can be written to")
+
+
+def _require_resumable(spec: RunSpec, dataset: Dataset, sources: ModelSources) -> None:
+    # Only the nodes know what the dtype `auto` means, and how many ranks share a replica.
+    earlier = RunInfo.read(spec.run_dir) if (spec.run_dir / RUN_INFO).exists() else None
+    dtype = earlier.dtype if earlier and spec.execution.dtype == "auto" else spec.execution.dtype
+    info = RunInfo.describe(spec, dataset, sources.fingerprints(), dtype, earlier.replica_size if earlier else 1)
+    run_to_resume(spec.run_dir, info, sources.unchanged_since_format_1)
+
+
+def askable_rows(dataset: Dataset, findings: Findings) -> Iterator[ClipRows]:
+    """The dataset's groups without the rows that can't be asked, which go to `findings`."""
+    for group in dataset.groups:
+        kept = []
+        for row in map(dataset.row, group.indices):
+            if row.problem:
+                findings.add_rows(dataset, [row.index], row.problem, group.path)
+            else:
+                kept.append(row.index)
+        if kept:
+            yield ClipRows(group.clip, kept)
+
+
+def _check_rows(spec: RunSpec, dataset: Dataset) -> None:
+    """Warns of the rows that are sure to fail, and refuses the data if that is all of them."""
+    findings, hopeful = Findings(), []
+    sizes = dict(zip(paths := [group.path for group in dataset.clips], file_sizes(paths), strict=True))
+    for group in askable_rows(dataset, findings):
+        if group.path and not sizes[group.path]:
+            cause = "the file is missing" if sizes[group.path] is None else "the file is empty"
+            findings.add_rows(dataset, group.indices, cause, group.path)
         else:
-            options = media_options(spec, spec.view.audio_sampling_rate if spec.view.include_audio else None)
-        clips = open_clips(spec, options, dataset, groups, report.findings, decode)
-        report.figures |= _clip_figures(spec, len(dataset.clips), clips, hears=bool(options.sampling_rate))
-        if model and (lengths := count_prompt_tokens(model.prompter, dataset, clips, report.findings)):
-            report.figures["prompt tokens"] = f"about {sum(lengths):,}; {_spread(lengths)} a row"
-            report.figures["memory a rank"] = _memory(model, max(lengths) + spec.sampling.max_new_tokens)
+            hopeful.append(group)
+    # Reading every clip's start would take minutes, and the first good one settles this.
+    if all(group.path and _fault_of(group.path) for group in hopeful):
+        for group in hopeful:
+            findings.add_rows(dataset, group.indices, str(_fault_of(str(group.path))), group.path)
+    listed = "".join(f"\n  {line}" for line in islice(findings.lines(EXAMPLES), LINES_SHOWN))
+    if findings.failing_rows == len(dataset):
+        spec.refuse_new_run(f"every row would fail.{listed}")
+    elif findings.failing_rows:
+        warn(f"{count(findings.failing_rows, 'row')} will fail; `avlm check` finds and lists them all.{listed}")
 
 
-def _clip_figures(spec: RunSpec, named: int, clips: list[Opened], hears: bool) -> dict[str, str]:
-    outlines = [clip.outline for clip in clips if clip.outline]
-    if not outlines:
-        return {"clips": f"{named:,}"}
-    frames = [len(outline.steady_indices) for outline in outlines]
-    silent, capped = sum(not outline.samples for outline in outlines), frames.count(spec.view.max_video_frames)
-    return {
-        "clips": f"{named:,}; {len(outlines):,} opened" + f", {silent:,} of them without sound" * hears,
-        "frames": f"{sum(frames):,}; {_spread(frames)} a clip" + f", {capped:,} at max_video_frames" * bool(capped),
-    }
-
-
-def _spread(numbers: list[int]) -> str:
-    low, high = min(numbers), max(numbers)
-    return f"{low:,}" if low == high else f"{low:,} to {high:,}"
-
-
-def _memory(model: LoadedModel, tokens: int) -> str:
-    weights = f"{model.weight_bytes / 2**30:.1f} GiB of weights"
-    if model.working_bytes is None:
-        return f"{weights}, and what the model takes to run {tokens:,} tokens"
-    total = model.weight_bytes + model.working_bytes(tokens)
-    return f"about {total / 2**30:.1f} GiB or more: {weights}, and room to run {tokens:,} tokens"
+def _fault_of(path: str) -> str | None:
+    try:
+        require_clip_file(Path(path))
+    except (RowError, OSError) as error:
+        return describe(error)
+    return None

@@ -4,15 +4,15 @@ import gc
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 import torch
 
-from avlm.checks import quick
 from avlm.checks.agreement import Agreement, RowComparison, Trace, logit_distances, rounding_step
+from avlm.checks.preflight import preflight
 from avlm.config.parallelism import wants_split
 from avlm.config.rank_environment import RankEnvironment
 from avlm.config.spec import RunSpec
@@ -20,15 +20,12 @@ from avlm.console import say, warn
 from avlm.data.dataset import Dataset
 from avlm.data.rows import Row
 from avlm.driver import display
-from avlm.driver.feed import media_options
 from avlm.driver.placement import choose_placement
-from avlm.engine.jobs import ClipJob, ListFeed, Request
+from avlm.engine.jobs import ClipJob, Key, ListFeed, Request
 from avlm.engine.plain import PlainEngine
 from avlm.errors import RefusedError, describe
-from avlm.families.base import LoadedModel, Placement
-from avlm.families.sources import find_sources
-from avlm.families.training import as_trained
-from avlm.inference.common.models import find_loader
+from avlm.families.family import Family
+from avlm.families.loaded import Placement
 from avlm.media.clip import Clip
 from avlm.media.pool import DecodePool
 
@@ -45,31 +42,29 @@ class _Sample(NamedTuple):
         return self.clip is not None and self.clip.sound is not None
 
 
-def compare_engines(spec: RunSpec, reference: str) -> Agreement:
+def compare_engines(spec: RunSpec, family: Family, reference: str) -> Agreement:
     """Each engine loads the model as a run would, and one after the other, since two copies may not fit."""
-    if key := wants_split(spec):
+    if key := wants_split(spec.execution):
         raise RefusedError(
             f"{spec.cite(key)}: engines are compared on one rank, so unset it. "
             "A model or adapter that runs only when split can't be compared"
         )
-    quick.require_decoder(spec)
-    spec = as_trained(spec, find_sources(spec))
-    display.show_trained_settings(spec)
-    spec = spec.with_values(max_new_tokens=min(spec.sampling.max_new_tokens, STEPS))
-    fast = spec.with_values(engine="fast", trust_remote_code=False)
-    if reference == "megatron" and (sources := find_sources(fast)).megatron_adapter:
-        # Megatron takes adapters that can't be merged, and would load and answer before that came out.
-        find_loader(fast)(fast, sources, Placement(torch.device("meta"), torch.float32))
-    with closing(Dataset(spec)) as dataset:
-        dataset.require_some_clip(spec)
-        first = _Trial(spec.with_values(engine=reference, reproducible=False))
+    with ExitStack() as resources:
+        spec, dataset, sources, _ = preflight(spec, family, resources, leave_out=["output", "rows", "resume"])
+        assert dataset and sources
+        spec = spec.with_values(max_new_tokens=min(spec.sampling.max_new_tokens, STEPS))
+        fast = spec.with_values(engine="fast", trust_remote_code=False)
+        if reference == "megatron" and sources.megatron_adapter:
+            # Megatron takes adapters that can't be merged, and would load and answer before that came out.
+            family.load(fast, sources, Placement(torch.device("meta"), torch.float32))
+        first = _Trial(spec.with_values(engine=reference, reproducible=False), family)
         samples = first.choose_samples(dataset)
         expected = first.answer(samples)
         noise, dtype = first.noise(samples, expected), first.placement.dtype
         del first
         gc.collect()
         torch.cuda.empty_cache()
-        second = _Trial(fast)
+        second = _Trial(fast, family)
         own, repeated = second.answer(samples), second.repeat(samples, expected)
         clips = [
             [_compare(dataset.line(at), own[at], repeated[at], expected[at]) for at in (row.index for row in rows)]
@@ -85,9 +80,9 @@ def _compare(line: int, own: Trace, repeated: Trace, expected: Trace) -> RowComp
     return RowComparison(line, logit_distances(repeated, expected), own.text, expected.text, same, same_first)
 
 
-def _scripted(job: ClipJob, answers: dict[int, Trace]) -> ClipJob:
+def _scripted(job: ClipJob, answers: dict[Key, Trace]) -> ClipJob:
     def scripted(request: Request) -> Request:
-        script = answers[request.index].tokens
+        script = answers[request.key].tokens
         return replace(request, script=script, is_complete=lambda generated: len(generated) == len(script))
 
     return replace(job, requests=list(map(scripted, job.requests)))
@@ -107,12 +102,13 @@ def _nudged(job: ClipJob, step: float) -> ClipJob:
 class _Trial:
     """One engine on its own copy of the model."""
 
-    def __init__(self, spec: RunSpec) -> None:
+    def __init__(self, spec: RunSpec, family: Family) -> None:
+        family.require_supported(spec)
         say(f"loading the model for engine {spec.execution.engine}")
         self._spec = spec
-        self.placement = choose_placement(spec, RankEnvironment(), meet=lambda *_: None)
-        self._model: LoadedModel = find_loader(spec)(spec, find_sources(spec), self.placement)
-        logits: defaultdict[int, list[torch.Tensor]] = defaultdict(list)
+        self.placement = choose_placement(spec.execution, RankEnvironment(), meet=lambda *_: None)
+        self._model = family.load(spec, family.inspect(spec), self.placement)
+        logits: defaultdict[Key, list[torch.Tensor]] = defaultdict(list)
         self._logits = logits
         self._engine = self._model.start_engine(lambda index, step: logits[index].append(step.float().cpu().clone()))
         if spec.execution.engine == "fast" and isinstance(self._engine, PlainEngine):
@@ -123,14 +119,14 @@ class _Trial:
         """From clips spread over the file, passing over what would fail. One has sound, if any that is tried has."""
         stride, samples = -(-len(dataset.groups) // CLIPS), list[_Sample]()
         spread = (group for offset in range(stride) for group in dataset.groups[offset::stride])
-        options = media_options(self._spec, self._model.prompter.sampling_rate, self._model.prompter.seconds_in_context)
+        options = self._model.prompter.media_options
         with closing(DecodePool(1, self._spec.execution.decode_timeout_seconds)) as pool:
-            for path, indices in islice(spread, CLIPS_TRIED):
+            for clip, indices in islice(spread, CLIPS_TRIED):
                 rows = list(islice((row for row in map(dataset.row, indices) if not row.problem), ROWS_A_CLIP))
                 if not rows:
                     continue
                 try:
-                    self._job(sample := _Sample(pool.read(path, options) if path else None, rows))
+                    self._job(sample := _Sample(pool.read(clip.path, options) if clip else None, rows))
                     if len(samples) < CLIPS or sample.has_sound:
                         samples = [*samples[: CLIPS - 1], sample]
                 except Exception as error:
@@ -141,14 +137,14 @@ class _Trial:
             raise RefusedError("none of the rows that were tried can be asked; `avlm check` lists the causes")
         return samples
 
-    def answer(self, samples: Iterable[_Sample]) -> dict[int, Trace]:
+    def answer(self, samples: Iterable[_Sample]) -> dict[Key, Trace]:
         return self._run(list(map(self._job, samples)))
 
-    def repeat(self, samples: Iterable[_Sample], answers: dict[int, Trace]) -> dict[int, Trace]:
+    def repeat(self, samples: Iterable[_Sample], answers: dict[Key, Trace]) -> dict[Key, Trace]:
         """Made to give those answers. Left to itself, a deep model soon parts from them, and few steps compare."""
         return self._run([_scripted(self._job(sample), answers) for sample in samples])
 
-    def noise(self, samples: Iterable[_Sample], answers: dict[int, Trace]) -> float | None:
+    def noise(self, samples: Iterable[_Sample], answers: dict[Key, Trace]) -> float | None:
         """The median row's distance from itself, when every value of its media is moved as by rounding."""
         if not (step := rounding_step(self.placement.dtype, self._spec.execution.engine)):
             return None
@@ -160,15 +156,15 @@ class _Trial:
         prompts = self._model.prompter.for_clip(sample.clip)
         return ClipJob([prompts.prompt(row).request for row in sample.rows], prompts.media)
 
-    def _run(self, jobs: list[ClipJob]) -> dict[int, Trace]:
-        prompts = {request.index: request.tokens for job in jobs for request in job.requests}
+    def _run(self, jobs: list[ClipJob]) -> dict[Key, Trace]:
+        prompts = {request.key: request.tokens for job in jobs for request in job.requests}
         traces = {}
         for outcome in list(self._engine.answer(ListFeed(jobs))):
             if outcome.error is not None:
-                raise RefusedError(f"engine {self._spec.execution.engine} failed row {outcome.index}: {outcome.error}")
-            logits, text = self._logits.pop(outcome.index), self._model.prompter.text(outcome.tokens)
+                raise RefusedError(f"engine {self._spec.execution.engine} failed row {outcome.key}: {outcome.error}")
+            logits, text = self._logits.pop(outcome.key), self._model.prompter.text(outcome.tokens)
             if len(logits) > len(outcome.tokens) + 1:  # the fast engine takes one step more than an answer needs
                 raise RefusedError("a clip had to start again, as after running out of memory; use fewer frames")
             steps = torch.stack(logits[: len(outcome.tokens)])
-            traces[outcome.index] = Trace(prompts[outcome.index], outcome.tokens, text, steps)
+            traces[outcome.key] = Trace(prompts[outcome.key], outcome.tokens, text, steps)
         return traces

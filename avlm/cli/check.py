@@ -9,11 +9,11 @@ import typer
 from avlm.cli.options import takes_spec
 from avlm.config.spec import RunSpec
 from avlm.console import printable
-from avlm.errors import ExitStatus, RefusedError
+from avlm.errors import ExitStatus, RefusedError, count
 
 if TYPE_CHECKING:
     from avlm.checks.agreement import Agreement
-    from avlm.checks.preflight import Report
+    from avlm.checks.survey import Survey
 
 
 class Reference(StrEnum):
@@ -34,6 +34,7 @@ def check(
 ) -> None:
     """Find what would fail in a run with these settings. Needs no GPU, and loads no weights."""
     from avlm.driver import display
+    from avlm.inference.common.models import find_family
 
     if against and decode:
         raise RefusedError("--decode has no effect with --against; give one of them")
@@ -41,19 +42,17 @@ def check(
     if against:
         from avlm.checks.trial import compare_engines
 
-        passed = _show_agreement(compare_engines(spec, against.value), against.value)
+        passed = _show_agreement(compare_engines(spec, find_family(spec), against.value), against.value)
     else:
-        from avlm.checks.preflight import preflight
+        from avlm.checks.survey import survey
         from avlm.launch.local import ranks_here
 
-        passed = _show_report(preflight(spec, ranks_here(spec), decode), decode)
+        passed = _show_report(survey(spec, find_family(spec), ranks_here(spec), decode), decode)
     if not passed:
         raise typer.Exit(ExitStatus.REFUSED)
 
 
-def _show_report(report: "Report", decoded: bool) -> bool:
-    from avlm.checks.findings import count
-
+def _show_report(report: "Survey", decoded: bool) -> bool:
     _print("", *(f"The run would be refused: {refusal}" for refusal in report.refusals), *report.findings.lines())
     failing = report.findings.failing_rows
     if report.refusals:
@@ -61,29 +60,33 @@ def _show_report(report: "Report", decoded: bool) -> bool:
     elif failing:
         verdict = f"{count(failing, 'row')} would fail"
     else:
-        verdict = "no row would fail" + ", unless a frame is damaged, which --decode finds" * (not decoded)
+        verdict = (
+            "no row would fail" if decoded else "no row would fail, unless a frame is damaged, which --decode finds"
+        )
     _print_table(report.figures | {"verdict": verdict}, gap=bool(report.refusals or failing))
     return not report.refusals and not failing
 
 
 def _show_agreement(agreement: "Agreement", reference: str) -> bool:
-    _print("", "line     steps  distance   opening     first  answer")
+    _print("", "line     steps  distance    1 to 4     first  answer")
     for row in agreement.rows:
         answer = f"same: {row.fast_text!r}"
         if not row.same_tokens:
             answer = f"fast: {row.fast_text!r}, {reference}: {row.reference_text!r}"
-        distances = f"{median(row.distances):8.2g}  {median(row.opening):8.2g}  {row.distances[0]:8.2g}"
+        distances = f"{median(row.distances):8.2g}  {median(row.first_steps):8.2g}  {row.distances[0]:8.2g}"
         _print(f"{row.line:<8} {len(row.distances):>5}  {distances}  {answer}")
     same = sum(row.same_tokens for row in agreement.rows)
     if not agreement.is_conclusive:
         cause = "rounding alone moves this model's logits too far"
         if agreement.noise is None:
             cause = "no row has a clip, which it takes to measure rounding"
-        verdict = f"inconclusive: {cause}" + "; try --set dtype=float32" * (agreement.dtype.itemsize < 4)
+        verdict = f"inconclusive: {cause}" + ("; try --set dtype=float32" if agreement.dtype.itemsize < 4 else "")
     elif not agreement.is_within_limits:
         verdict = f"the engines disagree; use engine: {reference}, and report this"
+    elif same < len(agreement.rows):
+        verdict = "the engines agree in their logits, though not in every answer"
     else:
-        verdict = "the engines agree" + " in their logits, though not in every answer" * (same < len(agreement.rows))
+        verdict = "the engines agree"
     figures = {
         "clips": f"{len(agreement.clips)}, {agreement.clips_with_sound} with sound",
         "same answers": f"{same} of {len(agreement.rows)}",
@@ -97,7 +100,9 @@ def _show_agreement(agreement: "Agreement", reference: str) -> bool:
 
 
 def _print_table(figures: dict[str, str], gap: bool = True) -> None:
-    _print(*[""] * gap, *(f"{label:<24} {value}" for label, value in figures.items()))
+    if gap:
+        _print("")
+    _print(*(f"{label:<24} {value}" for label, value in figures.items()))
 
 
 def _print(*lines: str) -> None:

@@ -1,14 +1,15 @@
 """avlm export"""
 
-import functools
-import os
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from avlm.cli.options import takes_spec
-from avlm.config.spec import KEYS, RunSpec
+from avlm.config.keys import as_key
+from avlm.config.resolve import Override, resolve
+from avlm.config.spec import ModelSpec
 from avlm.console import say
 from avlm.errors import RefusedError, RunError
 
@@ -20,27 +21,27 @@ _USED_KEYS = (
 )  # fmt: skip
 
 
-@takes_spec
-def _export(
-    spec: RunSpec,
+def _resolve(config: str | None, flags: list[Override]) -> ModelSpec:
+    spec = resolve(ModelSpec, config, flags)
+    if unused := [f"{key} {value} (from {source})" for key, value, source in flags if as_key(key) not in _USED_KEYS]:
+        raise RefusedError(f"an export has no use for {', '.join(unused)}")
+    return spec
+
+
+@partial(takes_spec, resolve=_resolve)
+def export(
+    spec: ModelSpec,
     output: Annotated[Path, typer.Option(help="A new or empty folder.", metavar="DIR", show_default=False)],
 ) -> None:
     """Write a checkpoint and its adapter as one HF folder, in `dtype` if that is set and otherwise as stored."""
-    flags = [key for key in KEYS if spec.source(key).startswith("--") and str(spec.value(key)) != os.devnull]
-    if unused := [key for key in flags if key not in _USED_KEYS]:
-        raise RefusedError(f"an export has no use for {', '.join(map(spec.cite, unused))}")
     for key in ("model_path", "adapter_path"):
         say(f"{key}: {spec.value(key) or 'none'}  [{spec.source(key)}]")
     try:
         from avlm.families.export import export_model
+        from avlm.inference.common.models import find_family
 
-        details = export_model(spec, output)
+        details = export_model(spec, find_family(spec), output)
     except KeyboardInterrupt:
         raise RunError("interrupted, and nothing was written") from None
     for label, value in (details | {"written to": output}).items():
         say(f"{label}: {value}")
-
-
-@functools.wraps(_export)
-def export(data_path: list[str] | None, **flags: Any) -> None:
-    _export(data_path=data_path or [os.devnull], **flags)  # a run's settings need data, and an export has none

@@ -26,8 +26,8 @@ def judge(
 
     if not config:
         raise RefusedError("there is no default judge; pass --config, a file that sets base_url and model")
-    if find_spec("openai") is None:
-        raise RefusedError("the judge needs the openai package; in avlm's checkout, run `pip install '.[judge]'`")
+    if missing := [name for name in ("openai", "tenacity", "aiolimiter") if find_spec(name) is None]:
+        raise RefusedError(f"the judge needs {', '.join(missing)}; in avlm's checkout, run `pip install '.[judge]'`")
     from avlm.evals.judge.config import read_api_key
     from avlm.evals.judge.config_file import read_config
     from avlm.evals.judge.run import judge_folder

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from avlm.cli.options import with_parameters
+from avlm.config import environment
 from avlm.config.launch_file import resolve_launch
 from avlm.console import collect_warnings
 
@@ -37,10 +39,8 @@ def takes_launch(command: Callable[..., None]) -> Callable[..., None]:
         with collect_warnings() as warnings:
             launch = resolve_launch(backend, cluster_params)
         launch = launch.model_copy(update={"dry_run": dry_run or launch.dry_run, "warnings": warnings})
-        command(launch=launch, **arguments)
+        with environment.extended(launch.exported):
+            command(launch=launch, **arguments)
 
     own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "launch"]
-    parameters = [*own, *inspect.signature(_flags).parameters.values()]
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_flags
+    return with_parameters(with_flags, [*own, *inspect.signature(_flags).parameters.values()])

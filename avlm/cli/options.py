@@ -9,7 +9,7 @@ import typer
 
 from avlm.config.rank_environment import RankEnvironment
 from avlm.config.resolve import Override, resolve_spec
-from avlm.config.spec import KEYS, SETTINGS
+from avlm.config.spec import KEYS, SETTINGS, ModelSpec
 from avlm.console import silence
 from avlm.errors import RefusedError
 
@@ -48,8 +48,10 @@ _OPTIONS = [
 ]
 
 
-def takes_spec(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command those flags, and passes it the resolved `RunSpec` as its first argument."""
+def takes_spec(
+    command: Callable[..., None], resolve: Callable[[str | None, list[Override]], ModelSpec] = resolve_spec
+) -> Callable[..., None]:
+    """Gives a command those flags, and passes it the resolved spec as its first argument."""
 
     @functools.wraps(command)
     def with_flags(config: str | None, assignments: list[str] | None, resume: bool, **arguments: Any) -> None:
@@ -59,13 +61,18 @@ def takes_spec(command: Callable[..., None]) -> Callable[..., None]:
         overrides += [Override(key, value, flag_of(key)) for key in _FLAG_KEYS for value in arguments.pop(key) or []]
         if resume:
             overrides.append(Override("resume", "true", "--resume"))
-        command(resolve_spec(config, overrides), **arguments)
+        command(resolve(config, overrides), **arguments)
 
     own = list(inspect.signature(command).parameters.values())[1:]
-    parameters = [*_OPTIONS, *(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in own)]
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_flags
+    return with_parameters(with_flags, [*_OPTIONS, *own])
+
+
+def with_parameters(command: Callable[..., None], parameters: list[inspect.Parameter]) -> Callable[..., None]:
+    """typer reads a command's flags from its signature."""
+    by_name = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
+    command.__signature__ = inspect.Signature(by_name)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
 
 
 def _parse_assignment(text: str) -> Override:

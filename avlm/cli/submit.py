@@ -27,7 +27,6 @@ def submit(
     from avlm.launch.slurm import commands
     from avlm.launch.slurm import submit as slurm
     from avlm.launch.slurm.job import BatchJob
-    from avlm.launch.slurm.preflight import check_inputs
     from avlm.launch.torchrun import with_latest_pinned
 
     if not launch.dry_run:
@@ -39,7 +38,7 @@ def submit(
     job.spec = job.spec.model_copy(update={"warnings": [*launch.warnings, *spec.warnings, *warnings]})
     script = job.script()
     display.show_settings(job.spec)
-    check_inputs(job.spec, job.nodes)
+    slurm.check_inputs(job)
     display.show_details({"launch file": launch.file or "none"})
     for field, source in launch.sources.items():
         if source.startswith("$"):

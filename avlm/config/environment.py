@@ -1,7 +1,10 @@
-"""The environment variables that stand for settings."""
+"""The only module that reads the process's environment. What a launch file exports lies over it, and not in it."""
 
 import fnmatch
 import os
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from avlm.console import say, warn
@@ -17,27 +20,68 @@ _BOOTSTRAP_VARIABLES = (
     "AVLM_USE_WORKTREE_MB_BRIDGE_OVERLAY",
 )  # fmt: skip
 BRIDGE_ROOT, BRIDGE_BOOTSTRAP = "MEGATRON_BRIDGE_ROOT", "MEGATRON_BRIDGE_GIT_BOOTSTRAP"
+_ALLOCATION_VARIABLES = ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
+
+_layers = ChainMap(os.environ)
+variables: Mapping[str, str] = _layers  # also what a child process is to be given
+
+
+@contextmanager
+def extended(more: Mapping[str, str]) -> Iterator[None]:
+    _layers.maps.insert(0, dict(more))
+    try:
+        yield
+    finally:
+        del _layers.maps[0]
+
+
+@contextmanager
+def lent_to_library(wanted: Mapping[str, str] = variables) -> Iterator[None]:
+    """For a library in this process that reads the environment itself. It is left as it was found."""
+    before, changes = dict(os.environ), {name: value for name, value in wanted.items() if os.environ.get(name) != value}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update({name: value for name, value in before.items() if os.environ.get(name) != value})
+
+
+def explicit_names() -> list[str] | None:
+    """The variables that beat a file, if they are listed."""
+    listed = variables.get("AVLM_INFERENCE_EXPLICIT_ENV_KEYS")
+    return None if listed is None else listed.split()
+
+
+def slurm_job_id() -> str | None:
+    return variables.get("SLURM_JOB_ID")
+
+
+def allocated_gpus() -> str | None:
+    """A variable by which a scheduler gave this process GPUs, with its value."""
+    names = (name for name in _ALLOCATION_VARIABLES if variables.get(name, "") not in ("", "-1", "NoDevFiles"))
+    return next((f"{name}={variables[name]}" for name in names), None)
 
 
 def setting_variables() -> dict[str, str]:
     """The variables that count, by name. A setting's key is the name in lower case."""
-    values = {name: os.environ[name] for name in SETTING_VARIABLES if os.environ.get(name, "").strip()}
-    listed = os.environ.get("AVLM_INFERENCE_EXPLICIT_ENV_KEYS")
-    if listed is not None:
+    values = {name: variables[name] for name in SETTING_VARIABLES if variables.get(name, "").strip()}
+    if (listed := explicit_names()) is not None:
         for name in _LISTABLE:
-            if name in values and name not in listed.split():
+            if name in values and name not in listed:
                 warn(f"{name} is set but not used, because AVLM_INFERENCE_EXPLICIT_ENV_KEYS doesn't list it")
                 del values[name]
     return values
 
 
 def config_file() -> str | None:
-    return os.environ.get("INFERENCE_CONFIG") or None
+    return variables.get("INFERENCE_CONFIG") or None
 
 
 def base_folder() -> Path:
     """Where relative paths start."""
-    return Path(os.environ.get("AVLM_BASE_REPO_ROOT") or Path.cwd()).absolute()
+    return Path(variables.get("AVLM_BASE_REPO_ROOT") or Path.cwd()).absolute()
 
 
 def local_files_only() -> bool:
@@ -45,20 +89,20 @@ def local_files_only() -> bool:
 
 
 def is_on(name: str) -> bool:
-    return os.environ.get(name, "").lower() in ("1", "true", "yes", "on")
+    return variables.get(name, "").lower() in ("1", "true", "yes", "on")
 
 
 def folder_in(name: str) -> Path | None:
-    value = os.environ.get(name)
+    value = variables.get(name)
     return base_folder() / os.path.expanduser(value) if value else None  # noqa: PTH111 (it leaves an unknown ~user)
 
 
 def mention_bootstrap_variables() -> None:
-    names = {name for pattern in _BOOTSTRAP_VARIABLES for name in fnmatch.filter(os.environ, pattern)}
+    names = {name for pattern in _BOOTSTRAP_VARIABLES for name in fnmatch.filter(variables, pattern)}
     if unused := sorted(names - {BRIDGE_ROOT, BRIDGE_BOOTSTRAP}):
         say(f"note: avlm installs no training stack, so it has no use for {', '.join(unused)}")
 
 
 def mention_bridge_variables() -> None:
-    if names := [name for name in (BRIDGE_ROOT, BRIDGE_BOOTSTRAP) if os.environ.get(name)]:
+    if names := [name for name in (BRIDGE_ROOT, BRIDGE_BOOTSTRAP) if variables.get(name)]:
         say(f"note: only engine megatron uses {' and '.join(names)}")

@@ -31,29 +31,29 @@ _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "do_sample", "num_beams")
 
 def as_key(typed: str) -> str:
     """A known key whatever its case and hyphens. An unknown one stays as it was typed."""
-    key = _plain(typed)
+    key = plain_key(typed)
     return key if key in KEYS else typed
 
 
 def suggest(key: str, known: Iterable[str], likeness: float = 0.8) -> str | None:
     """The known key that `key` nearly is."""
     by_spelling = {name.lower(): name for name in known}
-    matches = difflib.get_close_matches(_plain(key), by_spelling, n=1, cutoff=likeness)
+    matches = difflib.get_close_matches(plain_key(key), by_spelling, n=1, cutoff=likeness)
     return by_spelling[matches[0]] if matches else None
 
 
 def key_for(word: str) -> str | None:
     """Our key for another tool's word."""
-    return next((meant for pattern, meant in _MEANT.items() if re.fullmatch(pattern, _plain(word))), None)
+    return next((meant for pattern, meant in _MEANT.items() if re.fullmatch(pattern, plain_key(word))), None)
 
 
 def explain_unknown(key: str) -> str:
-    if _plain(key) in _SAMPLING:
+    if plain_key(key) in _SAMPLING:
         return "decoding is always greedy, so remove it"
     if meant := key_for(key) or suggest(key, KEYS, likeness=0.7):
         return f"did you mean {meant}?"
     return "remove it, or find the right one with `avlm settings`"
 
 
-def _plain(key: str) -> str:
+def plain_key(key: str) -> str:
     return re.sub(r"[-\s]", "_", key.strip().lower().lstrip("-"))

@@ -1,18 +1,17 @@
 """Merges the environment, launch_local.yaml and defaults, in that order of precedence, into `Launch`."""
 
-import os
 import re
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
+from avlm.config.environment import explicit_names, extended, slurm_job_id, variables
 from avlm.config.launch import FIELDS, Backend, Launch, key_of
 from avlm.config.launch_keys import NAME, find_mistaken_keys, require_variable_name
 from avlm.config.resolve import locate
+from avlm.config.validation import validating
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import say, warn
-from avlm.errors import RefusedError, broken_rule
+from avlm.errors import RefusedError
 
 _BACKENDS: dict[str, Backend] = {"automodel": "automodel", "megatron-bridge": "megatron_bridge"}  # by folder
 _REFERENCE = re.compile(rf"\$\{{({NAME})\}}")
@@ -22,14 +21,14 @@ _LOGIN_IN_URL = re.compile(r"https?://[^/\s]+@|://[^/\s]+:[^/\s]*@(?!sha256:)")
 
 
 def resolve_launch(backend: str | None = None, cluster_params: str | None = None) -> Launch:
-    """Also exports the file's other keys, so that INFERENCE_CONFIG and the like may be set there."""
+    """The file's other keys become `exported`, so that INFERENCE_CONFIG and the like may be set there."""
     folder = _backend_folder(backend)
     usual = locate(f"avlm/inference/{folder}/slurm/launch_local.yaml")
-    named = cluster_params or os.environ.get("CLUSTER_PARAMS")
+    named = cluster_params or variables.get("CLUSTER_PARAMS")
     path = locate(named) if named else usual if usual.exists() else None
 
-    given = {key: os.environ[key] for key in FIELDS if os.environ.get(key, "").strip()}
-    if "SLURM_JOB_ID" in os.environ:  # these two then describe the job that we are in
+    given = {key: variables[key] for key in FIELDS if variables.get(key, "").strip()}
+    if slurm_job_id():  # these two then describe the job that we are in
         given = {key: value for key, value in given.items() if key not in ("MASTER_ADDR", "MASTER_PORT")}
     values: dict[str, Any] = {FIELDS[key]: value for key, value in given.items()}
     sources = {FIELDS[key]: f"${key}" for key in given}
@@ -39,7 +38,7 @@ def resolve_launch(backend: str | None = None, cluster_params: str | None = None
     mistakes = find_mistaken_keys([key for key in written if key not in referred_to], str(path))
     for key, value in _evaluate(written, given, path).items():
         if key not in FIELDS:
-            exported[key] = os.environ[key] = _as_text(value)
+            exported[key] = _as_text(value)
         elif value not in ("", given.get(key)):
             values[FIELDS[key]], sources[FIELDS[key]] = value, str(path)
 
@@ -54,26 +53,13 @@ def resolve_launch(backend: str | None = None, cluster_params: str | None = None
     if "cache_dir" not in values:
         mend = f"set it in {path}" if path else f"copy launch.yaml to {usual} and edit it, or set CLUSTER_PARAMS"
         raise RefusedError("\n".join([*mistakes, f"CACHE_DIR is not set; {mend}"]))
-    try:
-        return Launch(
-            **values,
-            backend=_BACKENDS[folder],
-            file=path,
-            exported=exported,
-            mistaken_keys=tuple(mistakes),
-            sources=sources,
-        )
-    except ValidationError as error:
-        problems = []
-        for problem in error.errors():
-            field = str(problem["loc"][0])
-            rule = broken_rule(problem["msg"]).removeprefix("String ")
-            problems.append(f"{key_of(field)} is {problem['input']!r} (from {sources[field]}), but {rule}")
-        raise RefusedError("\n".join(problems)) from None
+    about = {"backend": _BACKENDS[folder], "file": path, "exported": exported, "mistaken_keys": tuple(mistakes)}
+    with extended(exported), validating(sources, spell=key_of):  # AVLM_BASE_REPO_ROOT may be among them
+        return Launch.model_validate(values | about | {"sources": sources})
 
 
 def _backend_folder(backend: str | None) -> str:
-    name = backend or os.environ.get("AVLM_INFERENCE_BACKEND") or "automodel"
+    name = backend or variables.get("AVLM_INFERENCE_BACKEND") or "automodel"
     if (folder := name.replace("_", "-")) not in _BACKENDS:
         raise RefusedError(f"{name} is not a backend; use {' or '.join(_BACKENDS)}")
     return folder
@@ -94,10 +80,10 @@ def _read(path: Path) -> dict[str, str | list[str]]:
 
 def _evaluate(keys: dict[str, str | list[str]], given: dict[str, str], path: Path | None) -> dict[str, str | list[str]]:
     """The file's keys, with the environment's value where that wins. ${NAME} may refer to a key above."""
-    known = dict(os.environ)
+    known = dict(variables)
     values: dict[str, str | list[str]] = {}
     for key, written in keys.items():
-        inherited = given.get(key) if key in FIELDS else os.environ.get(key)
+        inherited = given.get(key) if key in FIELDS else variables.get(key)
         extends_it = f"${{{key}}}" in str(written)
         if inherited and not extends_it and _may_override(key):
             if key not in FIELDS and inherited != written:
@@ -126,8 +112,7 @@ def _time_limit(number: int, path: Path | None) -> str:
 
 
 def _may_override(key: str) -> bool:
-    listed = os.environ.get("AVLM_INFERENCE_EXPLICIT_ENV_KEYS")
-    return listed is None or key in listed.split()
+    return (listed := explicit_names()) is None or key in listed
 
 
 def _expand(text: str, known: dict[str, str], cited: str) -> str:

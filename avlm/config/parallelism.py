@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from avlm.config.spec import ModelSpec
+from avlm.config.parts import Execution
 from avlm.errors import RefusedError
 
 SIZE_KEYS = ("tensor_model_parallel_size", "expert_model_parallel_size", "expert_tensor_parallel_size")
@@ -22,7 +22,7 @@ class Share(NamedTuple):
 
 @dataclass(frozen=True)
 class Split:
-    """As in Megatron, TP divides everything but the routed experts, which EP and ETP divide over the same ranks."""
+    """A replica's sizes. As in Megatron, EP and ETP divide the routed experts, and TP the rest over the same ranks."""
 
     tp: int = 1
     ep: int = 1
@@ -52,37 +52,40 @@ class Split:
 WHOLE = Split()
 
 
-def wants_split(spec: ModelSpec) -> str | None:
+def wants_split(execution: Execution) -> str | None:
     """The first setting that asks for the model to be split."""
-    keys = [key for key in SIZE_KEYS if spec.value(key) > 1]
-    keys += ["fsdp_sharding_strategy"] * (spec.execution.fsdp_sharding_strategy == "optim_grads_params")
+    keys = [key for key in SIZE_KEYS if getattr(execution, key) > 1]
+    if execution.fsdp_sharding_strategy == "optim_grads_params":
+        keys.append("fsdp_sharding_strategy")
     return keys[0] if keys else None
 
 
-def asked_split(spec: ModelSpec) -> Split:
-    return Split(*(spec.value(key) for key in SIZE_KEYS))
+def asked_split(execution: Execution) -> Split:
+    return Split(*(getattr(execution, key) for key in SIZE_KEYS))
 
 
-def replica_size(spec: ModelSpec, ranks_on_node: int) -> int:
+def replica_size(execution: Execution, ranks_on_node: int) -> int:
     """A replica lies within one node, since its ranks exchange activations after every layer."""
-    split = asked_split(spec)
+    split = asked_split(execution)
     if ranks_on_node % split.size:
         fitting = ", ".join(map(str, _divisors(ranks_on_node)))
         raise RefusedError(
             f"{split}, but a node has {ranks_on_node}. Use a multiple of {split.size} ranks, "
             f"or choose TP and the product of EP and ETP from {fitting}."
         )
-    return ranks_on_node if spec.execution.fsdp_sharding_strategy == "optim_grads_params" else split.size
+    return ranks_on_node if execution.fsdp_sharding_strategy == "optim_grads_params" else split.size
 
 
-def choose_split(spec: ModelSpec, config: Any, ranks: int, rank: int) -> Split:
+def choose_split(execution: Execution, config: Any, ranks: int, rank: int) -> Split:
     """Checks the sizes against a NemotronH config, for the `rank` of a replica of `ranks`."""
-    split = replace(asked_split(spec), rank=rank)
+    split = replace(asked_split(execution), rank=rank)
     possible = _possible_sizes(config)
     for key, sizes in zip(SIZE_KEYS, possible, strict=True):
-        if spec.value(key) not in sizes:
-            raise RefusedError(f"{spec.cite(key)} doesn't divide this model; it takes {', '.join(map(str, sizes))}")
-    if spec.execution.fsdp_sharding_strategy == "no_shard":
+        if getattr(execution, key) not in sizes:
+            raise RefusedError(
+                f"{execution.cite(key)} doesn't divide this model; it takes {', '.join(map(str, sizes))}"
+            )
+    if execution.fsdp_sharding_strategy == "no_shard":
         return split
 
     # Gathering weights for every pass, as FSDP does, would cost more than the pass. Whole experts need the fewest
@@ -94,7 +97,7 @@ def choose_split(spec: ModelSpec, config: Any, ranks: int, rank: int) -> Split:
     if not experts:
         counts = sorted({ep * etp for ep in eps for etp in etps})[:8]
         raise RefusedError(
-            f"{spec.cite('fsdp_sharding_strategy')} can't spread this model's experts over {ranks} ranks; "
+            f"{execution.cite('fsdp_sharding_strategy')} can't spread this model's experts over {ranks} ranks; "
             f"it can over {', '.join(map(str, counts))}"
         )
     return Split(max(tp for tp in tps if ranks % tp == 0), *max(experts), rank)
@@ -103,7 +106,8 @@ def choose_split(spec: ModelSpec, config: Any, ranks: int, rank: int) -> Split:
 def _possible_sizes(config: Any) -> tuple[list[int], ...]:
     """For TP, EP and ETP. With more ranks than KV heads, each head is repeated."""
     widths = [config.n_groups, config.num_attention_heads, config.moe_shared_expert_intermediate_size]
-    widths += [config.intermediate_size] * ("mlp" in config.layers_block_type)
+    if "mlp" in config.layers_block_type:
+        widths.append(config.intermediate_size)
     kv_heads = config.num_key_value_heads
     tps = [size for size in _divisors(math.gcd(*widths)) if kv_heads % size == 0 or size % kv_heads == 0]
     return tps, _divisors(config.n_routed_experts), _divisors(config.moe_intermediate_size)

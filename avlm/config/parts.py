@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveInt, field_validator
 
 from avlm.config.part import Part, fixed, free, rounding
+from avlm.config.presets import PRESETS, Preset
 
 DEFAULT_OUTPUT_DIR = "avlm/inference/outputs"
-OMNI_LOADERS = ("nemotron_omni_hf", "nemotron_omni_mbridge")
 Text = Annotated[str, Field(min_length=1)]
 
 
@@ -50,6 +50,10 @@ class View(Part):
     reasoning: bool = fixed(False, "Let the model think first")
     preprocessing: Literal["training", "legacy"] = fixed("training", "legacy repeats the earlier tool")
     video_decoder: Literal["pyav", "decord"] = fixed("pyav", "decord is the decoder that training uses")
+
+    @property
+    def preset(self) -> Preset:
+        return PRESETS[self.preprocessing]
 
 
 class SamplingSpec(Part):

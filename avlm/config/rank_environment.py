@@ -1,9 +1,10 @@
 """What torchrun and avlm's own launchers tell a rank through its environment."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+
+from avlm.config.environment import variables
 
 LAUNCH_ID = "AVLM_LAUNCH_ID"
 STOP_FILE = "AVLM_STOP_FILE"
@@ -11,6 +12,8 @@ STOP_FILE = "AVLM_STOP_FILE"
 
 @dataclass(frozen=True)
 class RankEnvironment:
+    """A rank's place among the others. The defaults are those of a lone process."""
+
     under_torchrun: bool = False
     rank: int = 0
     ranks: int = 1
@@ -22,7 +25,6 @@ class RankEnvironment:
 
     @classmethod
     def read(cls) -> Self:
-        variables = os.environ
         # Some cluster images export RANK and WORLD_SIZE to every process, but only torchrun sets all of these.
         if not all(
             name in variables for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_PORT")

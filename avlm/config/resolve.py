@@ -3,19 +3,17 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from pydantic import ValidationError
+from typing import Any, NamedTuple, cast
 
 from avlm.config import environment
 from avlm.config.format_1 import continue_format_1
 from avlm.config.keys import as_key, explain_unknown
-from avlm.config.parallelism import wants_split
-from avlm.config.parts import DEFAULT_OUTPUT_DIR, OMNI_LOADERS
-from avlm.config.spec import KEYS, RunSpec
+from avlm.config.parts import DEFAULT_OUTPUT_DIR
+from avlm.config.spec import KEYS, AnySpec, ModelSpec, RunSpec
+from avlm.config.validation import validating
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import collect_warnings, warn
-from avlm.errors import RefusedError, broken_rule
+from avlm.errors import RefusedError
 
 CHECKOUT_ROOT = Path(__file__).resolve().parents[2]
 _LIMITS = {"max_video_frames": "0 is no limit", "max_new_tokens": "give a number"}
@@ -23,18 +21,25 @@ _INPUT_PATHS = ("data_path", "video_root", "model_path", "adapter_path", "hf_mod
 
 
 class Override(NamedTuple):
+    """A key's value as it was given, and where."""
+
     key: str
     value: object
     source: str
 
 
 def resolve_spec(config: str | os.PathLike[str] | None, overrides: Sequence[Override] = ()) -> RunSpec:
+    return resolve(RunSpec, config, overrides)
+
+
+def resolve(kind: type[AnySpec], config: str | os.PathLike[str] | None, overrides: Sequence[Override]) -> AnySpec:
+    """A file or variable may hold any key of a run. Those that this kind of spec lacks are left out."""
     with collect_warnings() as warnings:
-        spec = _resolve(config or environment.config_file(), overrides)
+        spec = _resolve(kind, config or environment.config_file(), overrides)
     return spec.model_copy(update={"warnings": warnings})
 
 
-def _resolve(config: str | os.PathLike[str] | None, overrides: Sequence[Override]) -> RunSpec:
+def _resolve(kind: type[AnySpec], config: str | os.PathLike[str] | None, overrides: Sequence[Override]) -> AnySpec:
     environment.mention_bootstrap_variables()
     in_file = _from_yaml(locate(config)) if config else []
     variables = [Override(name.lower(), value, f"${name}") for name, value in environment.setting_variables().items()]
@@ -45,11 +50,12 @@ def _resolve(config: str | os.PathLike[str] | None, overrides: Sequence[Override
     problems = [*_unknown_keys(in_file), *_repeated_keys(in_file), *_repeated_keys(overrides)]
     values, sources = _merge([layer for layer in (*in_file, *variables, *overrides) if layer.key in KEYS])
     try:
-        spec = _validate(_with_absolute_paths(values), sources)
+        with validating(sources, if_missing=_ask_for):
+            spec = kind.from_keys(_with_absolute_paths(values), sources)
     except RefusedError as error:  # a misspelt key is the likely cause of a missing one
         raise RefusedError("\n".join([*problems, str(error)])) from None
-    if spec.output.resume:
-        spec = continue_format_1(spec)
+    if isinstance(spec, RunSpec) and spec.output.resume:
+        spec = cast(AnySpec, continue_format_1(spec))
     if problems:
         spec.refuse_new_run("\n".join(problems))
     _check_combination(spec)
@@ -128,39 +134,16 @@ def _with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _validate(values: dict[str, Any], sources: dict[str, str]) -> RunSpec:
-    try:
-        return RunSpec.from_keys(values, sources)
-    except ValidationError as error:
-        problems = []
-        for problem in error.errors():
-            key = str(problem["loc"][1])
-            if problem["type"] != "missing":
-                given = problem["input"]
-                shown = f"a {type(given).__name__}" if isinstance(given, list | dict) else repr(given)
-                rule = broken_rule(problem["msg"])
-                problems.append(f"{key} is {shown} (from {sources[key]}), but {rule}")
-            elif key != "video_root":
-                problems.append(
-                    f"{key} is not set; put it in the file given by --config, or pass --{key.replace('_', '-')}"
-                )
-        raise RefusedError("\n".join(problems)) from None
+def _ask_for(key: str) -> str | None:
+    if key == "video_root":  # it follows data_path
+        return None
+    return f"{key} is not set; put it in the file given by --config, or pass --{key.replace('_', '-')}"
 
 
-def _check_combination(spec: RunSpec) -> None:
-    if spec.execution.engine == "megatron" and spec.weights.model_name not in OMNI_LOADERS:
-        raise RefusedError(f"{spec.cite('engine')} runs only Nemotron Omni, not {spec.cite('model_name')}")
-    if (key := wants_split(spec)) and (spec.weights.model_name not in OMNI_LOADERS or spec.execution.engine == "plain"):
-        raise RefusedError(f"{spec.cite(key)}: only Nemotron Omni on engine fast or megatron can be split")
+def _check_combination(spec: ModelSpec) -> None:
     if spec.weights.trust_remote_code and spec.execution.engine != "plain":
         raise RefusedError(f"{spec.cite('trust_remote_code')} needs engine: plain")
-    if spec.weights.vision_projector_activation != "relu2" and (
-        spec.weights.model_name not in OMNI_LOADERS or spec.weights.trust_remote_code
-    ):
-        raise RefusedError(f"{spec.cite('vision_projector_activation')} is for Nemotron Omni without remote code")
-    if spec.weights.is_fsdp is not None and spec.weights.model_name != "nemotron_omni_mbridge":
-        warn(f"{spec.cite('is_fsdp')} has no effect: it describes Megatron checkpoints")
     if spec.execution.batch_size and spec.execution.engine != "fast":
         warn(f"{spec.cite('batch_size')} has no effect: engine {spec.execution.engine} answers one row at a time")
-    if spec.data.max_inference_samples_seed >= 0 and not spec.data.max_inference_samples:
+    if isinstance(spec, RunSpec) and spec.data.max_inference_samples_seed >= 0 and not spec.data.max_inference_samples:
         warn(f"{spec.cite('max_inference_samples_seed')} has no effect without max_inference_samples")

@@ -11,6 +11,7 @@ from avlm.config.parts import Data, Execution, Output, SamplingSpec, View, Weigh
 from avlm.console import RunWarning
 
 RUN_INFO = "run_info.json"  # in the run folder
+_PART_NAMES = ("weights", "data", "output", "view", "sampling", "execution")  # in the order that users are shown
 
 
 class ModelSpec(BaseModel):
@@ -26,7 +27,7 @@ class ModelSpec(BaseModel):
 
     @classmethod
     def part_types(cls) -> dict[str, Any]:
-        return {name: field.annotation for name, field in cls.model_fields.items() if name != "warnings"}
+        return {name: cls.model_fields[name].annotation for name in _PART_NAMES if name in cls.model_fields}
 
     @classmethod
     def from_keys(cls, values: Mapping[str, Any], sources: Mapping[str, str]) -> Self:

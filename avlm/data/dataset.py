@@ -6,23 +6,31 @@ import tempfile
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from avlm.config.spec import RunSpec
-from avlm.data.jsonl import read_entries
-from avlm.data.rows import Row, parse_row
+from avlm.config.parts import Data
+from avlm.config.presets import Preset
+from avlm.data.jsonl import read_json_rows
+from avlm.data.rows import Row, RowRules, parse_row
 from avlm.data.selection import select_rows
 from avlm.data.turns import clip_path
 from avlm.errors import RefusedError, naming
-from avlm.media.paths import as_spelt_on_disk, is_url
+from avlm.media.paths import MediaRef, as_spelt_on_disk, is_url
 
 
 class ClipRows(NamedTuple):
-    path: str | None  # None for a row that names no clip
+    """A unit of work: a clip and its rows, or one row that names no clip."""
+
+    clip: MediaRef | None
     indices: Sequence[int]
+
+    @property
+    def path(self) -> str | None:
+        return self.clip.path if self.clip else None
 
 
 def locate_clip(path: str, video_root: Path) -> str:
@@ -33,46 +41,43 @@ def locate_clip(path: str, video_root: Path) -> str:
 
 
 class Dataset:
-    """Rows wait in a private temporary file: a million take little memory, and edits to the data can't reach a run."""
+    """A run's rows. They wait in a private file, so a million take little memory and no edit can reach them."""
 
-    def __init__(self, spec: RunSpec, on_malformed: Callable[[int, str], None] | None = None) -> None:
+    def __init__(self, data: Data, preset: Preset, on_malformed: Callable[[int, str], None] | None = None) -> None:
         """With `on_malformed`, a malformed line is given to it with the cause, and skipped."""
-        self._rules = (spec.view.preprocessing == "legacy", spec.data.text_only, spec.continues_format_1)
+        locate = cache(lambda path: MediaRef(locate_clip(path, data.video_root)))
+        self._data, self._rules = data, RowRules(preset, data.text_only, data.continues_format_1, locate)
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
         self._offsets = array("q", [0])
         self._lines = array("q")
         self._with_lone_surrogates: set[int] = set()
         content = hashlib.sha256()
-        paths: list[str | None] = []
-        absolute: dict[str, str] = {}
+        clips: list[MediaRef | None] = []
         with naming(f"{tempfile.gettempdir()} (TMPDIR)"):
-            for entry in read_entries(spec.data.data_path, on_malformed):
+            for entry in read_json_rows(data.data_path, on_malformed):
                 if entry.has_lone_surrogate:
-                    self._with_lone_surrogates.add(len(paths))
+                    self._with_lone_surrogates.add(len(clips))
                 self._lines.append(entry.line)
                 self._offsets.append(self._offsets[-1] + self._spool.write(entry.json))
                 content.update(entry.json)
-                path = None if spec.data.text_only else clip_path(entry.fields)
-                if isinstance(path, str) and path not in absolute:
-                    absolute[path] = locate_clip(path, spec.data.video_root)
-                paths.append(absolute[path] if isinstance(path, str) else None)
+                path = None if data.text_only else clip_path(entry.fields)
+                clips.append(locate(path) if isinstance(path, str) else None)
             self._spool.flush()
-        self.names_a_clip = bool(absolute)  # in any row of the file, selected or not
-        if not paths:
-            raise RefusedError(f"{spec.cite('data_path')} holds no rows")
+        self.names_a_clip = any(clips)  # in any row of the file, selected or not
+        if not clips:
+            raise RefusedError(f"{data.cite('data_path')} holds no rows")
 
-        self.rows_in_file = len(paths)
-        self._selected = select_rows(len(paths), spec.data.max_inference_samples, spec.data.max_inference_samples_seed)
+        self.rows_in_file = len(clips)
+        self._selected = select_rows(len(clips), data.max_inference_samples, data.max_inference_samples_seed)
         self.fingerprints = {
             "data": content.hexdigest(),
             "selection": hashlib.sha256(array("q", self._selected)).hexdigest(),
         }
-        by_path: dict[str | None, array[int]] = {}
+        by_clip: dict[MediaRef | None, array[int]] = {}
         for index, number in enumerate(self._selected):
-            by_path.setdefault(paths[number], array("q")).append(index)
-        self.rows_without_clip = by_path.pop(None, array("q"))
-        self.clips = [ClipRows(path, indices) for path, indices in by_path.items()]
-        # The units of work: each clip with all its rows, and each row without a clip alone.
+            by_clip.setdefault(clips[number], array("q")).append(index)
+        self.rows_without_clip = by_clip.pop(None, array("q"))
+        self.clips = [ClipRows(*group) for group in by_clip.items()]
         self.groups = self.clips + [ClipRows(None, [index]) for index in self.rows_without_clip]
 
     def __len__(self) -> int:
@@ -82,7 +87,7 @@ class Dataset:
         number = self._selected[index]
         start, stop = self._offsets[number : number + 2]
         fields = from_json(os.pread(self._spool.fileno(), stop - start, start))
-        row = parse_row(index, fields, *self._rules)
+        row = parse_row(index, fields, self._rules)
         if number in self._with_lone_surrogates:
             return replace(row, problem="the row holds half of a character (a lone surrogate, such as \\ud83d)")
         return row
@@ -91,19 +96,20 @@ class Dataset:
         """Where the row starts in the file."""
         return self._lines[self._selected[index]]
 
-    def require_some_clip(self, spec: RunSpec) -> None:
+    def require_some_clip(self) -> None:
         """One missing clip fails its own rows. When all are missing, it is the settings that are wrong."""
-        if not self.names_a_clip and not spec.data.text_only:
+        data = self._data
+        if not self.names_a_clip and not data.text_only:
             first = self.row(0)
-            spec.refuse_new_run(
-                f"no row of {spec.data.data_path} names a clip (line {self.line(0)}: "
+            data.refuse_new_run(
+                f"no row of {data.data_path} names a clip (line {self.line(0)}: "
                 f"{first.problem or 'its keys are ' + ', '.join(first.fields)}). Give each row's clip as `video`, "
                 "or set text_only: true if the questions are meant to be asked alone"
             )
         if self.clips and not any(os.path.exists(clip.path or "") for clip in self.clips):  # noqa: PTH110 (never raises)
             raise RefusedError(
                 f"none of the {len(self.clips):,} clips exists, such as {self.clips[0].path}; "
-                f"check {spec.cite('video_root')}"
+                f"check {data.cite('video_root')}"
             )
 
     def close(self) -> None:

@@ -19,14 +19,16 @@ _ESCAPE = re.compile(r"\\(?:\\|u(?i:d[89ab]\w\w)\\u(?i:d[c-f]\w\w)|(?P<lone>u(?i
 _ARRAY_START = re.compile(r"[\s\ufeff]*\[")
 
 
-class Entry(NamedTuple):
+class JsonRow(NamedTuple):
+    """One object of the file, as text and parsed."""
+
     line: int
     json: bytes
     fields: dict[str, Any]
     has_lone_surrogate: bool = False  # then each is a question mark in `json` and `fields`
 
 
-def read_entries(path: Path, on_malformed: Callable[[int, str], None] | None = None) -> Iterator[Entry]:
+def read_json_rows(path: Path, on_malformed: Callable[[int, str], None] | None = None) -> Iterator[JsonRow]:
     """A malformed line refuses the file, as skipping it would shift every index, unless `on_malformed` takes it."""
     try:
         with open_text(path) as file:
@@ -37,7 +39,7 @@ def read_entries(path: Path, on_malformed: Callable[[int, str], None] | None = N
                 except ValueError as error:
                     (on_malformed or _give_up)(line, str(error))
                 else:
-                    yield Entry(line, to_json(fields) if in_array else mended.encode(), fields, mended != text)
+                    yield JsonRow(line, to_json(fields) if in_array else mended.encode(), fields, mended != text)
     except _MalformedError as error:
         line, cause = error.args
         raise RefusedError(f"{path}, line {line}: {cause}") from None

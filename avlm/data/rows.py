@@ -1,13 +1,24 @@
 """One eval row: its prompt and ground truth, or the reason why it can't be asked."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from avlm.config.presets import Preset
 from avlm.data.markers import without_markers
-from avlm.data.turns import Turn, clip_path, final_answer, raw_turns, read_turns, require_plain_parts
+from avlm.data.turns import (
+    CLIPS_PLACE,
+    Turn,
+    clip_path,
+    final_answer,
+    make_turn,
+    raw_turns,
+    read_turns,
+    require_plain_parts,
+)
 from avlm.data.unused_fields import require_all_used, require_no_hidden_clip
 from avlm.errors import RowError
-from avlm.media.paths import is_url
+from avlm.media.paths import MediaRef, is_url
 
 _CLIP_KEYS = ("video", "video-sound")
 # The only keys that failed a row without a clip in format 1.
@@ -16,6 +27,8 @@ _MEDIA_KEYS_OF_FORMAT_1 = ("videos", "video_path", "video_sound", "clip", "image
 
 @dataclass(frozen=True)
 class Row:
+    """A row of the data file, as it is asked."""
+
     index: int
     fields: dict[str, Any]  # as in the file
     turns: tuple[Turn, ...] = ()  # the prompt, ending with the question
@@ -29,17 +42,22 @@ class Row:
         return [{"role": turn.role, "content": turn.content(media)} for turn in self.turns]
 
 
-def parse_row(
-    index: int, fields: dict[str, Any], legacy: bool, text_only: bool = False, continues_format_1: bool = False
-) -> Row:
-    """`legacy` keeps the last question alone, where training keeps every turn. `text_only` leaves the clip out.
+class RowRules(NamedTuple):
+    """What a run's settings say about reading a row."""
 
-    A run of format 1 asked some rows that fail today. It can't finish without them, since its data may not change.
-    """
-    ground_truth, clip = final_answer(fields, legacy), clip_path(fields)
+    preset: Preset = Preset()
+    text_only: bool = False  # the clip is left out
+    # Format 1 asked some rows that fail today. Its runs can't finish without them, since their data may not change.
+    continues_format_1: bool = False
+    locate: Callable[[str], MediaRef] = MediaRef  # given a clip's path as in the file
+
+
+def parse_row(index: int, fields: dict[str, Any], rules: RowRules) -> Row:
+    preset, text_only, continues_format_1, locate = rules
+    ground_truth, clip = final_answer(fields, preset.keeps_parts_as_written), clip_path(fields)
     shown, passed_over = None if text_only else clip, None
     try:
-        turns = read_turns(fields, legacy)
+        turns = read_turns(fields, preset.keeps_parts_as_written)
         end = max((place + 1 for place, turn in enumerate(turns) if turn.role == "user"), default=0)
         if not end:
             raise RowError("the row has no user turn")
@@ -52,7 +70,9 @@ def parse_row(
             if not continues_format_1 or (clip is None and not _was_asked_as_text(fields, turns[end - 1])):
                 raise
             passed_over = str(error)
-        prompt = _prompt(turns[end - 1 if legacy else 0 : end], shown)
+        prompt = _prompt(
+            turns[0 if preset.keeps_earlier_turns else end - 1 : end], None if shown is None else locate(shown)
+        )
         return Row(index, fields, prompt, ground_truth, clip, passed_over=passed_over)
     except RowError as error:
         return Row(index, fields, ground_truth=ground_truth, clip=clip, problem=str(error))
@@ -87,18 +107,19 @@ def _require_nothing_dropped(fields: dict[str, Any], turns: list[Turn], end: int
 
 def _was_asked_as_text(fields: dict[str, Any], question: Turn) -> bool:
     """By format 1, for a row without a clip."""
-    return bool(question.text) and not question.has_clip and not any(map(fields.get, _MEDIA_KEYS_OF_FORMAT_1))
+    return bool(question.content()) and not question.has_clip and not any(map(fields.get, _MEDIA_KEYS_OF_FORMAT_1))
 
 
-def _prompt(turns: list[Turn], clip: str | None) -> tuple[Turn, ...]:
+def _prompt(turns: list[Turn], clip: MediaRef | None) -> tuple[Turn, ...]:
     """The clip is shown in the first user turn that gives its place, or else in the first user turn."""
-    questions = [place for place, turn in enumerate(turns) if turn.role == "user"]
-    placed = [place for place in questions if turns[place].text_before_clip]
-    shown_at = (placed or [place for place in questions if turns[place].has_clip] or questions)[0]
+    questions = [turn for turn in turns if turn.role == "user"]
+    after_text = [turn for turn in questions if CLIPS_PLACE in turn.parts[1:]]
+    showing = (after_text or [turn for turn in questions if turn.has_clip] or questions)[0]
     prompt = []
-    for place, turn in enumerate(turns):
-        if clip is not None and place == shown_at:
-            prompt.append(turn._replace(has_clip=True))
+    for turn in turns:
+        if clip and turn is showing:
+            parts = turn.parts if turn.has_clip else (CLIPS_PLACE, *turn.parts)
+            prompt.append(make_turn(turn.role, *(clip if part is CLIPS_PLACE else part for part in parts)))
         else:
-            prompt.append(Turn(turn.role, without_markers(turn.content())))
+            prompt.append(make_turn(turn.role, without_markers(turn.content())))
     return tuple(prompt)

@@ -1,4 +1,4 @@
-"""A row's turns, from the HF form (`conversation`) or the legacy form (`conversations`)."""
+"""A row's turns, from the HF form (`conversation`) or the ShareGPT form (`conversations`)."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from avlm.data.markers import without_markers
 from avlm.errors import RowError
+from avlm.media.paths import MediaRef
 
+CLIPS_PLACE = MediaRef("")  # in a turn as it is read, before the row's clip is known to belong there
 _VIDEO_PART_TYPES = ("video", "video-sound", "video_sound")
 _PATH_KEYS = ("path", "video", "video-sound")
 _SEVERAL_CLIPS = "the row has several clips among its content parts, and only one can be shown"
@@ -14,16 +16,22 @@ _ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "ass
 
 
 class Turn(NamedTuple):
-    """One message. Its content is `text_before_clip`, the clip if it has it, and `text`."""
+    """One message: its texts, none of them empty, and its media, in the order in which they are shown."""
 
     role: str
-    text: str
-    has_clip: bool = False
-    text_before_clip: str = ""
+    parts: tuple[str | MediaRef, ...]
+
+    @property
+    def has_clip(self) -> bool:
+        return MediaRef in map(type, self.parts)
 
     def content(self, media: str = "") -> str:
         """With `media` in the clip's place."""
-        return self.text_before_clip + media + self.text if self.has_clip else self.text
+        return "".join([part if isinstance(part, str) else media for part in self.parts])
+
+
+def make_turn(role: str, *parts: str | MediaRef | None) -> Turn:
+    return Turn(role, tuple(filter(None, parts)))
 
 
 def clip_path(fields: dict[str, Any]) -> Any:
@@ -42,20 +50,19 @@ def raw_turns(fields: dict[str, Any]) -> list[dict[str, Any]]:
     return _objects(fields["conversations"], "conversations")
 
 
-def read_turns(fields: dict[str, Any], legacy: bool) -> list[Turn]:
-    """`legacy` joins a turn's text parts by newlines and puts the clip first, where training keeps them as written."""
+def read_turns(fields: dict[str, Any], as_written: bool) -> list[Turn]:
     if _hf_conversation(fields) is None:
-        return [_legacy_turn(turn) for turn in raw_turns(fields)]
+        return [_sharegpt_turn(turn) for turn in raw_turns(fields)]
     if len({str(_part_path(part)) for part in _video_parts(fields)}) > 1:
         raise RowError(_SEVERAL_CLIPS)
-    return [_hf_turn(turn, legacy) for turn in raw_turns(fields)]
+    return [_hf_turn(turn, as_written) for turn in raw_turns(fields)]
 
 
-def final_answer(fields: dict[str, Any], legacy: bool) -> str:
+def final_answer(fields: dict[str, Any], as_written: bool) -> str:
     """The last turn, if it is the assistant's. It is read alone, so that a row that fails still counts in a score."""
     try:
         last = raw_turns(fields)[-1]
-        turn = _legacy_turn(last) if "from" in last else _hf_turn(last, legacy)
+        turn = _sharegpt_turn(last) if "from" in last else _hf_turn(last, as_written)
     except (RowError, IndexError):
         return ""
     return turn.content() if turn.role == "assistant" else ""
@@ -99,7 +106,7 @@ def _part_path(part: dict[str, Any]) -> Any:
     return next((part[key] for key in _PATH_KEYS if part.get(key)), None)
 
 
-def _hf_turn(turn: dict[str, Any], legacy: bool) -> Turn:
+def _hf_turn(turn: dict[str, Any], as_written: bool) -> Turn:
     role, content = _role(turn.get("role")), _required(turn, "content")
     texts: list[str] = []
     clip_at = None
@@ -109,20 +116,20 @@ def _hf_turn(turn: dict[str, Any], legacy: bool) -> Turn:
         elif kind not in _VIDEO_PART_TYPES:
             raise RowError(f"a content part has the type {kind!r}; only text and video parts can be shown")
         elif clip_at is None:
-            clip_at = 0 if legacy else len(texts)
+            clip_at = len(texts) if as_written else 0
     unmarked = texts if role == "assistant" else [without_markers(text) for text in texts]
-    joiner, first = "\n" if legacy else "", clip_at or 0
+    joiner, first = "" if as_written else "\n", clip_at or 0
     before, after = (joiner.join(filter(None, side)) for side in (unmarked[:first], unmarked[first:]))
-    has_clip = clip_at is not None or unmarked != texts
-    return Turn(role, after.rstrip() if before.strip() else after.strip(), has_clip, before.lstrip())
+    place = CLIPS_PLACE if clip_at is not None or unmarked != texts else None
+    return make_turn(role, before.lstrip(), place, after.rstrip() if before.strip() else after.strip())
 
 
-def _legacy_turn(turn: dict[str, Any]) -> Turn:
+def _sharegpt_turn(turn: dict[str, Any]) -> Turn:
     role, text = _role(turn.get("from")), _text(_required(turn, "value"))
     if role == "assistant":
-        return Turn(role, text)
+        return make_turn(role, text)
     unmarked = without_markers(text.replace("<video-sound>", ""))  # this form's own marker counts anywhere
-    return Turn(role, unmarked.strip(), unmarked != text)
+    return make_turn(role, CLIPS_PLACE if unmarked != text else None, unmarked.strip())
 
 
 def _objects(value: Any, name: str) -> list[dict[str, Any]]:

@@ -7,27 +7,19 @@ from concurrent.futures import wait as wait_for
 from dataclasses import dataclass, field
 from typing import Any
 
-from avlm.config.spec import ModelSpec
 from avlm.data.dataset import Dataset
 from avlm.data.rows import Row
-from avlm.engine.jobs import ClipJob, Outcome
+from avlm.engine.jobs import ClipJob, Key, Outcome
 from avlm.errors import RowError, describe
 from avlm.families.prompter import Prompter
-from avlm.media.clip import Clip, MediaOptions
-from avlm.media.frame_rule import FrameRule
+from avlm.media.clip import Clip
 from avlm.media.pool import DecodePool
 from avlm.runs.claims import Claim, Claims
-from avlm.runs.flight_log import MAX_CRASHES, FlightLog
+from avlm.runs.crash_log import MAX_CRASHES, CrashLog
 from avlm.runs.records import Answer, Shown, make_record
 from avlm.runs.timing import Phases
 
 Record = dict[str, Any]
-
-
-def media_options(spec: ModelSpec, sampling_rate: int | None, seconds_in_context: float | None = None) -> MediaOptions:
-    legacy = spec.view.preprocessing == "legacy"
-    rule = FrameRule(spec.view.video_fps, spec.view.max_video_frames, legacy)
-    return MediaOptions(rule, spec.view.video_decoder, legacy, spec.view.resize, sampling_rate, seconds_in_context)
 
 
 @dataclass
@@ -40,26 +32,26 @@ class _Prepared:
 
 
 class ClipFeed:
-    """Every row of a claimed clip reaches `save` exactly once."""
+    """The engine's feed. Every row of a claimed clip reaches `save` exactly once."""
 
     def __init__(
         self,
         claims: Claims,
         save: Callable[[Record], None],
-        flights: FlightLog,
+        crash_log: CrashLog,
         dataset: Dataset,
         decoders: DecodePool,
         prompter: Prompter,
         phases: Phases,
     ) -> None:
-        self._claims, self._save, self._flights = claims, save, flights
+        self._claims, self._save, self._crash_log = claims, save, crash_log
         self._dataset, self._decoders, self._prompter, self._phases = dataset, decoders, prompter, phases
-        self._options = media_options(prompter.spec, prompter.sampling_rate, prompter.seconds_in_context)
+        self._options = prompter.media_options
         self._threads = ThreadPoolExecutor(decoders.size, "feed")
         self._ahead: list[Future[_Prepared]] = []
-        self._rows_in_engine: dict[int, tuple[Row, Shown, Claim]] = {}
+        self._rows_in_engine: dict[Key, tuple[Row, Shown, Claim]] = {}
         self._clips_in_engine: dict[int, int] = {}  # rows left, by clip number
-        self._engine_is_reserved = self._holds_a_suspect = False
+        self._engine_is_reserved = self._holds_a_retry = False
 
     def take(self, wait: bool) -> ClipJob | None:
         if self._engine_is_reserved and not wait:
@@ -78,7 +70,7 @@ class ClipFeed:
         return None
 
     def finish(self, outcome: Outcome) -> None:
-        row, shown, claim = self._rows_in_engine.pop(outcome.index)
+        row, shown, claim = self._rows_in_engine.pop(outcome.key)
         if outcome.error is not None:
             self._save(make_record(row, shown, error=outcome.error))
         else:
@@ -98,13 +90,13 @@ class ClipFeed:
         return self._prompter.spec.execution.reproducible or claim.crashes > 0
 
     def _top_up(self, needed_now: bool) -> bool:
-        # Suspects are claimed before all others, so nothing else is in this process while one is.
-        while len(self._ahead) < self._decoders.size and not self._holds_a_suspect:
+        # Clips that were in a crash are claimed first, so nothing else is in this process while one is.
+        while len(self._ahead) < self._decoders.size and not self._holds_a_retry:
             claim = self._claims.take(len(self._ahead), needed_now and not self._ahead)
             if claim is None:
                 break
-            self._holds_a_suspect = claim.crashes > 0
-            self._flights.entered(claim.number)
+            self._holds_a_retry = claim.crashes > 0
+            self._crash_log.entered(claim.number)
             self._ahead.append(self._threads.submit(self._prepare, claim))
         return bool(self._ahead)
 
@@ -122,8 +114,8 @@ class ClipFeed:
         return prepared.job
 
     def _release(self, claim: Claim) -> None:
-        self._flights.left(claim.number)
-        self._holds_a_suspect = False
+        self._crash_log.left(claim.number)
+        self._holds_a_retry = False
 
     def _prepare(self, claim: Claim) -> _Prepared:
         prepared = _Prepared(claim)

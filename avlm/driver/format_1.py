@@ -3,21 +3,17 @@
 import json
 import re
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from avlm.checks.findings import count
 from avlm.config.spec import RunSpec
 from avlm.console import warn
 from avlm.data.dataset import Dataset
 from avlm.data.rows import Row
-from avlm.driver.feed import media_options
-from avlm.errors import RowError
+from avlm.errors import count
+from avlm.media.clip import MediaOptions
 from avlm.media.format_1 import was_shown_otherwise
-from avlm.media.pool import MAX_WORKERS, DecodePool
-from avlm.processes import usable_cores
+from avlm.media.pool import read_each
 from avlm.runs.journal import JournalIndex
 from avlm.runs.records import SUCCESS
 
@@ -56,8 +52,8 @@ def _was_asked_as(row: Row, record: dict[str, Any]) -> bool:
     if len(row.turns) != len(record["conversations"]):
         return False
     for turn, message in zip(row.turns, record["conversations"], strict=True):
-        opening = media.match(message["content"]) if turn.has_clip else None
-        if turn.content(opening[0] if opening else "") != message["content"]:
+        found = media.match(message["content"]) if turn.has_clip else None
+        if turn.content(found[0] if found else "") != message["content"]:
             return False
     return True
 
@@ -66,18 +62,9 @@ def _rows_with_other_media(spec: RunSpec, dataset: Dataset, rows: set[int], hear
     clips = [clip for clip in dataset.clips if not rows.isdisjoint(clip.indices)]
     if not clips:
         return set()
-    options = media_options(spec, spec.view.audio_sampling_rate if heard else None)
-    workers = min(spec.execution.decode_workers or min(usable_cores(), MAX_WORKERS), len(clips))
-
-    def differs(path: str | None) -> bool:
-        try:
-            return pool.call(was_shown_otherwise, str(path), options)
-        except RowError:  # it has gone since, and nothing can be said
-            return False
-
-    with (
-        ThreadPoolExecutor(workers) as threads,
-        closing(DecodePool(workers, spec.execution.decode_timeout_seconds)) as pool,
-    ):
-        verdicts = list(threads.map(differs, [clip.path for clip in clips]))
-    return {index for clip, other in zip(clips, verdicts, strict=True) if other for index in clip.indices} & rows
+    options = MediaOptions.of(spec.view, spec.view.audio_sampling_rate if heard else None)
+    verdicts = read_each(was_shown_otherwise, [clip.path for clip in clips], options, spec.execution)
+    # Of a clip that has gone since, nothing can be said.
+    return {
+        index for clip, other in zip(clips, verdicts, strict=True) if other is True for index in clip.indices
+    } & rows

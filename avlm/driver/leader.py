@@ -16,7 +16,7 @@ from avlm.errors import RefusedError, StoppedError
 from avlm.families.sources import ModelSources
 from avlm.runs import folder
 from avlm.runs.claims import WorkList
-from avlm.runs.flight_log import MAX_CRASHES, clear_flight_logs, clips_in_crashes
+from avlm.runs.crash_log import MAX_CRASHES, clear_crash_logs, clips_in_crashes
 from avlm.runs.info import Attempt, RunInfo, now
 from avlm.runs.journal import JournalIndex, RowState
 from avlm.runs.lock import LockedFolder
@@ -45,7 +45,6 @@ class Leader:
         """`warnings` grows as the run goes on."""
         self._locked, self._run_dir, self._info, self._phases = locked, locked.pinned, info, phases
         self._warnings, self._next_look = warnings, 0.0
-        info.rows_in_file = dataset.rows_in_file
         self._earlier = None
         if _goes_on(spec, place):
             self._earlier = folder.run_to_resume(self._run_dir, info, sources.unchanged_since_format_1)
@@ -70,7 +69,7 @@ class Leader:
         self._locked.require_in_place()
         if not self._earlier and (moved := folder.move_aside(self._run_dir)):
             say(f"an earlier run of this name was moved to {moved}")
-        clear_flight_logs(self._run_dir)
+        clear_crash_logs(self._run_dir)
         self._attempt.details = details
         self._info.attempts = [*(self._earlier.attempts if self._earlier else []), self._attempt]
         self._write_info()

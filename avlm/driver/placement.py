@@ -1,55 +1,52 @@
 """Chooses a rank's device, its dtype, and its place in a replica."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 
+from avlm.config.environment import allocated_gpus
 from avlm.config.parallelism import replica_size
+from avlm.config.parts import Execution
 from avlm.config.rank_environment import RankEnvironment
-from avlm.config.spec import ModelSpec
 from avlm.engine.replica import Replica
 from avlm.errors import RefusedError
-from avlm.families.base import Placement
-
-_ALLOCATION_VARIABLES = ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
+from avlm.families.loaded import Placement
 
 
-def choose_placement(spec: ModelSpec, place: RankEnvironment, meet: Callable[[str, int], Any]) -> Placement:
+def choose_placement(execution: Execution, place: RankEnvironment, meet: Callable[[str, int], Any]) -> Placement:
     """`meet` gathers the ranks of a replica, given its name and size."""
-    size = replica_size(spec, place.local_ranks)
-    device = _device(spec, place.local_rank)
+    size = replica_size(execution, place.local_ranks)
+    device = _device(execution, place.local_rank)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     automatic = torch.bfloat16 if device.type == "cuda" else torch.float32
-    has_own_gpu = device.type == "cuda" and ":" not in spec.execution.device
+    has_own_gpu = device.type == "cuda" and ":" not in execution.device
     rank = place.local_rank % size
     return Placement(
         device,
-        automatic if spec.execution.dtype == "auto" else getattr(torch, spec.execution.dtype),
+        automatic if execution.dtype == "auto" else getattr(torch, execution.dtype),
         Replica(size, rank, partial(meet, f"replica {place.rank - rank}", size), use_nccl=has_own_gpu),
         ranks_on_device=1 if has_own_gpu else place.local_ranks,
     )
 
 
-def _device(spec: ModelSpec, local_rank: int) -> torch.device:
-    if spec.execution.device == "cpu":
+def _device(execution: Execution, local_rank: int) -> torch.device:
+    if execution.device == "cpu":
         return torch.device("cpu")
     if torch.cuda.is_available():
-        number = int(spec.execution.device.partition(":")[2] or local_rank)
+        number = int(execution.device.partition(":")[2] or local_rank)
         if number >= torch.cuda.device_count():
             raise RefusedError(
                 f"GPU {number} is wanted, but only {torch.cuda.device_count()} are visible; check ranks and device"
             )
         return torch.device("cuda", number)
-    if spec.execution.device != "auto":
-        raise RefusedError(f"{spec.cite('device')}, but torch {torch.__version__} finds no usable GPU")
-    for name in _ALLOCATION_VARIABLES:
-        if os.environ.get(name, "") not in ("", "-1", "NoDevFiles"):
-            raise RefusedError(
-                f"GPUs were allocated ({name}={os.environ[name]}), but torch {torch.__version__} can't use CUDA. "
-                "Check the driver and the torch build, or set device: cpu to run without them."
-            )
+    if execution.device != "auto":
+        raise RefusedError(f"{execution.cite('device')}, but torch {torch.__version__} finds no usable GPU")
+    if allocation := allocated_gpus():
+        raise RefusedError(
+            f"GPUs were allocated ({allocation}), but torch {torch.__version__} can't use CUDA. "
+            "Check the driver and the torch build, or set device: cpu to run without them."
+        )
     return torch.device("cpu")

@@ -32,11 +32,6 @@ def free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0]
 
 
-def breaks_the_device(error: Exception) -> bool:
-    """After a CUDA fault every later call fails too, so it must end the process and not just a row."""
-    return isinstance(error, torch.AcceleratorError) or "Triton Error [CUDA]" in str(error)
-
-
 @contextmanager
 def inference() -> Iterator[None]:
     """No autograd, and no cuDNN attention, which plans for about 37 ms on every sequence length that it hasn't seen."""

@@ -9,20 +9,9 @@ import numpy as np
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
-from avlm.engine.devices import as_model_inputs, breaks_the_device, free_bytes, inference
-from avlm.engine.jobs import (
-    NON_FINITE,
-    Decoding,
-    Feed,
-    LogitsObserver,
-    Outcome,
-    Request,
-    Tokens,
-    finish_reason,
-    share_prefixes,
-)
-from avlm.engine.sampler import NO_TOKEN, Sampler
-from avlm.errors import describe
+from avlm.engine.devices import as_model_inputs, free_bytes, inference
+from avlm.engine.jobs import Feed, LogitsObserver, Outcome, Request, Tokens, cause_of, share_prefixes
+from avlm.engine.sampler import Sampler
 
 MAX_ROWS = 32
 
@@ -44,15 +33,12 @@ def why_forking_is_inexact(model: Any) -> str | None:
 
 
 class ForkedEngine:
+    """The engine that answers one clip at a time, its questions in batches."""
+
     description = "fast: each clip prefilled once, its transformers cache forked for the questions"
 
-    def __init__(
-        self, model: Any, decoding: Decoding, batch_size: int | None, observer: LogitsObserver | None = None
-    ) -> None:
-        self._model = model
-        self._decoding = decoding
-        self._batch_size = batch_size
-        self._observer = observer
+    def __init__(self, model: Any, batch_size: int | None, observer: LogitsObserver | None = None) -> None:
+        self._model, self._batch_size, self._observer = model, batch_size, observer
 
     def answer(self, feed: Feed) -> Iterator[Outcome]:
         while job := feed.take(wait=True):
@@ -65,9 +51,8 @@ class ForkedEngine:
         try:
             cache = self._prefill(prefix, requests[0], media)
         except Exception as error:
-            if breaks_the_device(error):
-                raise
-            yield from (Outcome(request.index, error=describe(error)) for request in requests)
+            cause = cause_of(error)
+            yield from (Outcome(request.key, error=cause) for request in requests)
             return
 
         rows = self._batch_size or self._rows_that_fit(cache, requests)
@@ -77,12 +62,10 @@ class ForkedEngine:
             try:
                 outcomes = self._decode(cache, len(prefix), batch)
             except Exception as error:
-                if breaks_the_device(error):
-                    raise
+                outcomes = [Outcome(batch[0].key, error=cause_of(error))]
                 if len(batch) > 1:  # out of memory, or one bad row: either way, try fewer
                     rows = len(batch) // 2
                     continue
-                outcomes = [Outcome(batch[0].index, error=describe(error))]
             yield from outcomes
             del waiting[: len(batch)]
 
@@ -100,7 +83,7 @@ class ForkedEngine:
         if not shared:
             return MAX_ROWS
         token_bytes = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers) / shared
-        longest = max(len(request.tokens) for request in requests) + self._decoding.max_new_tokens
+        longest = max(request.max_length for request in requests)
         return int(np.clip(free_bytes(self._model.device) / (3 * token_bytes * longest), 1, MAX_ROWS))
 
     @inference()
@@ -109,7 +92,7 @@ class ForkedEngine:
         cache = copy.deepcopy(prefix_cache)
         cache.batch_repeat_interleave(len(batch))
         tokens, mask = (tensor.to(device) for tensor in _pad_suffixes(batch, shared))
-        sampler = Sampler(self._decoding, len(batch), device)
+        sampler = Sampler(len(batch), device)
         for slot, request in enumerate(batch):
             sampler.begin(slot, request)
 
@@ -130,12 +113,10 @@ class ForkedEngine:
             for slot, token, row_logits in zip(running, chosen.tolist(), logits, strict=True):
                 request = batch[slot]
                 if self._observer:
-                    self._observer(request.index, row_logits)
+                    self._observer(request.key, row_logits)
                 generated[slot].append(token)
-                if token == NO_TOKEN:
-                    outcomes[slot] = Outcome(request.index, error=NON_FINITE)
-                elif reason := finish_reason(request, generated[slot], self._decoding):
-                    outcomes[slot] = Outcome(request.index, generated[slot], reason)
+                if outcome := request.outcome_after(generated[slot]):
+                    outcomes[slot] = outcome
 
             kept = [place for place, slot in enumerate(running) if slot not in outcomes]
             if len(kept) < len(running):

@@ -1,6 +1,6 @@
 """What goes into an engine and what comes out."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -8,17 +8,21 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from avlm.errors import describe
+
 Tokens = npt.NDArray[np.int64]
 FinishReason = Literal["stop", "length"]
-# Called with a row's index and its logits at every generated step, before any penalty.
-LogitsObserver = Callable[[int, torch.Tensor], None]
+Key = Hashable  # names a request. An engine only hands it back
+# Called with a request's key and its logits at every generated step, before any penalty.
+LogitsObserver = Callable[[Key, torch.Tensor], None]
 
+NO_TOKEN = -1  # chosen where the logits are not finite
 NON_FINITE = "the model's logits are not finite (NaN or infinity); check the weights and the dtype"
 
 
 @dataclass(frozen=True)
-class Decoding:
-    """Greedy decoding, with transformers' meaning of each option."""
+class Sampling:
+    """How a request's tokens are chosen: greedily, with transformers' meaning of each option."""
 
     max_new_tokens: int
     repetition_penalty: float = 1.0
@@ -27,14 +31,28 @@ class Decoding:
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """One row's whole prompt."""
+    """One whole prompt, and how to answer it."""
 
-    index: int
+    key: Key
     tokens: Tokens
     media_end: int  # no media placeholder lies at or after this position
+    sampling: Sampling
     is_complete: Callable[[Sequence[int]], bool]  # whether the tokens generated so far end the answer
     token_inputs: Mapping[str, torch.Tensor] = field(default_factory=dict)  # other model inputs with one entry a token
     script: Sequence[int] = ()  # the answer begins with these, whatever the logits say, so that engines stay comparable
+
+    @property
+    def max_length(self) -> int:
+        """Of the prompt and its answer together."""
+        return len(self.tokens) + self.sampling.max_new_tokens
+
+    def outcome_after(self, generated: Sequence[int]) -> "Outcome | None":
+        """None while the answer goes on."""
+        if generated[-1] == NO_TOKEN:
+            return Outcome(self.key, error=NON_FINITE)
+        if self.is_complete(generated):
+            return Outcome(self.key, generated, "stop")
+        return Outcome(self.key, generated, "length") if len(generated) >= self.sampling.max_new_tokens else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,15 +65,17 @@ class ClipJob:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A row's generated tokens, or the reason why there are none."""
+    """A request's generated tokens, or the reason why there are none."""
 
-    index: int
+    key: Key
     tokens: Sequence[int] = ()
     finish_reason: FinishReason | None = None
     error: str | None = None
 
 
 class Feed(Protocol):
+    """Where an engine gets its clips."""
+
     def take(self, wait: bool) -> ClipJob | None:
         """The next clip. None means that none is ready or, when waiting, that none is left.
 
@@ -64,6 +84,8 @@ class Feed(Protocol):
 
 
 class ListFeed:
+    """A feed of clips that are all ready."""
+
     def __init__(self, jobs: Iterable[ClipJob]) -> None:
         self._jobs = list(jobs)
 
@@ -72,16 +94,30 @@ class ListFeed:
 
 
 class Engine(Protocol):
+    """A model that answers requests."""
+
     description: str
 
     def answer(self, feed: Feed) -> Iterator[Outcome]:
         """Yields exactly one outcome for each request taken from the feed, in any order."""
 
 
-def finish_reason(request: Request, generated: Sequence[int], decoding: Decoding) -> FinishReason | None:
-    if request.is_complete(generated):
-        return "stop"
-    return "length" if len(generated) >= decoding.max_new_tokens else None
+def cause_of(error: Exception) -> str:
+    """Why a request failed. A CUDA fault is raised again: every later call would fail too, so the process must end."""
+    if isinstance(error, torch.AcceleratorError) or "Triton Error [CUDA]" in str(error):
+        raise error
+    return describe(error)
+
+
+def answer_singly(feed: Feed, generate: Callable[[Request, ClipJob], Outcome]) -> Iterator[Outcome]:
+    """`Engine.answer` for an engine that takes one request at a time."""
+    while job := feed.take(wait=True):
+        for request in job.requests:
+            try:
+                outcome = generate(request, job)
+            except Exception as error:
+                outcome = Outcome(request.key, error=cause_of(error))
+            yield outcome
 
 
 def share_prefixes(requests: Sequence[Request]) -> list[tuple[Tokens, list[Request]]]:

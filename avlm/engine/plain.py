@@ -1,38 +1,30 @@
 """One stock `generate` call a row: the oracle and the baseline."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from avlm.engine.devices import as_model_inputs, breaks_the_device, inference
-from avlm.engine.jobs import NON_FINITE, Decoding, Feed, LogitsObserver, Outcome, Request, finish_reason
-from avlm.errors import RowError, describe
+from avlm.engine.devices import as_model_inputs, inference
+from avlm.engine.jobs import NON_FINITE, ClipJob, Feed, LogitsObserver, Outcome, Request, answer_singly
+from avlm.errors import RowError
 
 
 class PlainEngine:
+    """The engine that leaves everything to transformers."""
+
     description = "plain: one generate call a row"
 
-    def __init__(self, model: Any, decoding: Decoding, observer: LogitsObserver | None = None) -> None:
-        self._model = model
-        self._decoding = decoding
-        self._observer = observer
+    def __init__(self, model: Any, observer: LogitsObserver | None = None) -> None:
+        self._model, self._observer = model, observer
 
     def answer(self, feed: Feed) -> Iterator[Outcome]:
-        while job := feed.take(wait=True):
-            for request in job.requests:
-                try:
-                    outcome = self._generate(request, job.media)
-                except Exception as error:
-                    if breaks_the_device(error):
-                        raise
-                    outcome = Outcome(request.index, error=describe(error))
-                yield outcome
+        return answer_singly(feed, self._generate)
 
     @inference()
-    def _generate(self, request: Request, media: Mapping[str, torch.Tensor]) -> Outcome:
+    def _generate(self, request: Request, job: ClipJob) -> Outcome:
         prompt = torch.from_numpy(request.tokens)[None]
-        inputs = {"input_ids": prompt, "attention_mask": torch.ones_like(prompt), **request.token_inputs, **media}
+        inputs = {"input_ids": prompt, "attention_mask": torch.ones_like(prompt), **request.token_inputs, **job.media}
         generated: list[int] = []
 
         def note_token(sequences: torch.Tensor, scores: object, **_: object) -> torch.Tensor:
@@ -50,17 +42,17 @@ class PlainEngine:
             do_sample=False,
             num_beams=1,
             stop_strings=None,  # `is_complete` looks for them
-            max_new_tokens=self._decoding.max_new_tokens,
-            repetition_penalty=self._decoding.repetition_penalty,
-            no_repeat_ngram_size=self._decoding.no_repeat_ngram_size,
+            max_new_tokens=request.sampling.max_new_tokens,
+            repetition_penalty=request.sampling.repetition_penalty,
+            no_repeat_ngram_size=request.sampling.no_repeat_ngram_size,
             logits_processor=[_require_finite, follow_script],
             stopping_criteria=[note_token],
             **({"output_logits": True, "return_dict_in_generate": True} if self._observer else {}),
         )
         if self._observer:
             for logits in result.logits:
-                self._observer(request.index, logits[0])
-        return Outcome(request.index, generated, finish_reason(request, generated, self._decoding) or "stop")
+                self._observer(request.key, logits[0])
+        return request.outcome_after(generated) or Outcome(request.key, generated, "stop")
 
 
 def _require_finite(sequences: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:

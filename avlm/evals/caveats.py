@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from avlm.data.evaluation_type import MCQ, OPEN_ENDED
 from avlm.errors import list_names
-from avlm.evals.predictions import Predictions, has_ended_a_thought
+from avlm.evals.earlier_tool import doubt_about_thoughts
+from avlm.evals.predictions import Predictions
 from avlm.runs.records import FAILED, SUCCESS
 
 
@@ -40,9 +41,5 @@ def _on_the_rows(predictions: Predictions) -> Iterator[str]:
     statuses = (row.record.get("inference_status") for row in predictions.rows)
     if odd := [status for status in statuses if status not in (SUCCESS, FAILED)]:
         yield f"{len(odd):,} rows count as failed: their inference_status is {odd[0]!r}, not {SUCCESS}"
-    unsure = [row for row in predictions.rows if "finish_reason" not in row.record and not row.is_thinking]
-    if 0 < (ended := sum(map(has_ended_a_thought, unsure))) < len(unsure):
-        yield (
-            f"only {ended:,} replies end a thought with </think>. If the run had reasoning on, the other "
-            f"{len(unsure) - ended:,} were cut off, and their unfinished thoughts are scored as answers"
-        )
+    if doubt := doubt_about_thoughts(predictions.rows):
+        yield doubt

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from avlm.evals.intervals import estimate_mean
 from avlm.evals.pairing import row_keys
-from avlm.evals.predictions import Prediction, split_by
+from avlm.evals.record import Prediction, split_by
 
 
 class Scored(NamedTuple):

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-from avlm.evals.predictions import Prediction
+from avlm.evals.earlier_tool import comparable_question
+from avlm.evals.record import Prediction
 
 
 def row_keys(runs: Sequence[Sequence[Prediction]]) -> list[list[Hashable]]:
@@ -30,9 +31,7 @@ def _keys(rows: Sequence[Prediction], depth: int) -> list[Hashable]:
     for row in rows:
         # With an id, the clips may have moved to another folder.
         clip = row.clip if row.id is None or row.clip is None else _tail(row.clip, depth)
-        # The earlier tool joins a question's parts differently, and leaves <video> in it.
-        question = "".join(row.question.replace("<video>", "").split())
-        content = (str(row.id), row.kind, clip, question, "".join(row.truth.split()))
+        content = (str(row.id), row.kind, clip, comparable_question(row), "".join(row.truth.split()))
         seen[content] += 1
         keys.append((content, seen[content]))
     return keys

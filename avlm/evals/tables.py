@@ -1,28 +1,25 @@
 """Tables on standard output. Their cells are text, never markup."""
 
+import sys
 from collections.abc import Sequence
 
-from rich.cells import cell_len, set_cell_size
+from rich import box
+from rich.table import Column, Table
 
 from avlm.console import PlainConsole, printable
 
-_Line = Sequence[str]
+_RULES = box.Box("    \n    \n----\n    \n----\n    \n    \n    \n", ascii=True)  # a job's log may be ASCII
 
 
-def print_table(headings: _Line, sections: Sequence[Sequence[_Line]]) -> None:
-    """The first column names a line. Class names run to 60 letters, so one that doesn't fit goes above its figures."""
+def print_table(headings: Sequence[str], sections: Sequence[Sequence[Sequence[str]]]) -> None:
+    """The first column names a line. Class names run to 60 letters, so it alone gives way in a narrow terminal."""
     console = PlainConsole()
-    lines = [headings, *(line for section in sections for line in section)]
-    widths = [max(cell_len(line[column]) for line in lines if column < len(line)) for column in range(len(headings))]
-    figures_width = sum(width + 2 for width in widths[1:])
-    name_width = max(0, min(widths[0], console.width - figures_width)) if console.is_terminal else widths[0]
-    for section in ([headings], *sections):
+    if not console.is_terminal:
+        console.width = sys.maxsize
+    columns = [Column(heading, justify="right", no_wrap=True) for heading in headings[1:]]
+    table = Table(Column(headings[0], overflow="fold"), *columns, box=_RULES, show_edge=False, padding=(0, 1, 0, 0))
+    for section in sections:
         for name, *figures in section:
-            label = printable(name).encode(console.encoding, "replace").decode(console.encoding)  # a job's may be ASCII
-            if cell_len(label) > name_width:
-                console.print(label)
-                label = ""
-            cells = "".join(text.rjust(width + 2) for text, width in zip(figures, widths[1:], strict=False))
-            if text := (set_cell_size(label, name_width) + cells).rstrip():
-                console.print(text)
-        console.print("-" * (name_width + figures_width), style="dim")
+            table.add_row(printable(name).encode(console.encoding, "replace").decode(console.encoding), *figures)
+        table.add_section()
+    console.print(table, "", sep="\n", soft_wrap=False)

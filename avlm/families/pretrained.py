@@ -14,11 +14,12 @@ from transformers.utils import logging
 from avlm.checkpoints.fill import merge_into_loaded, require_exact_fit
 from avlm.checkpoints.locate import read_json
 from avlm.checkpoints.weight_map import Rename, same_name
+from avlm.config.environment import variables
 from avlm.config.spec import ModelSpec
 from avlm.console import console
 from avlm.errors import RefusedError
 from avlm.families.adapter_settings import generation_config_for
-from avlm.families.base import Placement
+from avlm.families.loaded import Placement
 from avlm.families.sources import ModelSources
 
 
@@ -74,7 +75,7 @@ def merge_adapter(model: Any, sources: ModelSources, rename: Rename = same_name)
 @cache
 def use_own_code_cache() -> None:
     """transformers copies a model's code into a cache without a lock, so one rank could import another's half copy."""
-    if parent := os.environ.get("HF_MODULES_CACHE") or None:
+    if parent := variables.get("HF_MODULES_CACHE") or None:
         os.makedirs(parent, exist_ok=True)  # noqa: PTH103
     dynamic_module_utils.HF_MODULES_CACHE = folder = tempfile.mkdtemp(prefix="avlm-code-", dir=parent)
     atexit.register(shutil.rmtree, folder, ignore_errors=True)

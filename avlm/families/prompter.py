@@ -10,16 +10,19 @@ import numpy as np
 import torch
 from transformers.utils.chat_template_utils import mark_control_tokens
 
+from avlm.config.parts import SamplingSpec
 from avlm.config.spec import ModelSpec
 from avlm.console import warn
 from avlm.data.rows import Row
 from avlm.data.turns import Turn
-from avlm.engine.jobs import Request
+from avlm.engine.jobs import Request, Sampling, Tokens
 from avlm.errors import RefusedError, RowError
-from avlm.media.clip import Clip
+from avlm.media.clip import Clip, MediaOptions
 
 
 class Prompt(NamedTuple):
+    """A row as the engine gets it, and as its record shows it."""
+
     request: Request
     messages: list[dict[str, str]]  # as the record's `conversations` shows them
     opens_thought: bool = False
@@ -39,12 +42,15 @@ class ClipPrompts(Protocol):
 
 
 class Prompter(ABC):
+    """A model's way from rows to requests, and from tokens back to text."""
+
     sampling_rate: int | None = None  # None if the model is given no sound
 
     def __init__(self, spec: ModelSpec, model: Any, processor: Any) -> None:
         self.spec = spec
         self.processor = processor
         self.tokenizer = processor.tokenizer
+        self.sampling = _sampling(spec.sampling, model.generation_config)
         self.lock = threading.Lock()  # a tokenizer may not be used by two threads at once
         if not processor.chat_template:
             raise RefusedError(f"{spec.cite('model_path')} has no chat template, so no prompt can be built")
@@ -79,12 +85,16 @@ class Prompter(ABC):
     @abstractmethod
     def for_clip(self, clip: Clip | None) -> ClipPrompts: ...
 
+    def request(self, row: Row, tokens: Tokens, media_end: int, **token_inputs: torch.Tensor) -> Request:
+        self._require_within_context(tokens)
+        return Request(row.index, tokens, media_end, self.sampling, self.is_complete, token_inputs)
+
     def as_text(self, text: str) -> str:
         """Marks what looks like a control token, so that a tokenizer with `sanitize_control_tokens` spells it out."""
         return mark_control_tokens(text, self._control_pattern)
 
     def as_text_turn(self, turn: Turn) -> Turn:
-        return turn._replace(text=self.as_text(turn.text), text_before_clip=self.as_text(turn.text_before_clip))
+        return Turn(turn.role, tuple(self.as_text(part) if isinstance(part, str) else part for part in turn.parts))
 
     def is_complete(self, generated: Sequence[int]) -> bool:
         """Every engine asks this after each token."""
@@ -99,14 +109,17 @@ class Prompter(ABC):
         return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip()
 
     @property
-    def seconds_in_context(self) -> float | None:
+    def media_options(self) -> MediaOptions:
+        return MediaOptions.of(self.spec.view, self.sampling_rate, self._seconds_in_context())
+
+    def _seconds_in_context(self) -> float | None:
         """How much sound would fill the context alone. Remote code that doesn't tell is taken for Omni's."""
         if not self._context or not self.sampling_rate:
             return None
         hop = getattr(self.processor, "audio_hop_length", 160)
         return self._context * hop * getattr(self.processor, "audio_subsampling_factor", 8) / self.sampling_rate
 
-    def require_within_context(self, tokens: np.ndarray) -> None:
+    def _require_within_context(self, tokens: Tokens) -> None:
         """The advice is to shrink the largest part, and the next too if the prompt wouldn't fit even without it."""
         if not self._context or len(tokens) < self._context:
             return
@@ -134,3 +147,13 @@ class Prompter(ABC):
         if self.spec.view.include_video_metadata:
             return metadata | {"fps": clip.fps, "frames_indices": clip.steady_indices}
         return metadata | {"frames_indices": list(range(len(clip.frames)))}
+
+
+def _sampling(asked: SamplingSpec, generation_config: Any) -> Sampling:
+    """A penalty that the settings leave open comes from the checkpoint."""
+    penalty, ngram_size = asked.repetition_penalty, asked.no_repeat_ngram_size
+    return Sampling(
+        asked.max_new_tokens,
+        float(penalty or generation_config.repetition_penalty or 1),
+        (generation_config.no_repeat_ngram_size or 0) if ngram_size is None else ngram_size,
+    )

@@ -19,12 +19,10 @@ from avlm.checkpoints.locate import (
 from avlm.checkpoints.megatron.index import Iteration
 from avlm.checkpoints.model_files import ModelFiles, Reader
 from avlm.checkpoints.vocabulary import require_same_tokenizer
-from avlm.config.parts import OMNI_LOADERS
-from avlm.config.spec import RunSpec
+from avlm.config.spec import ModelSpec
 from avlm.console import warn
 from avlm.errors import RefusedError
 from avlm.families.adapter_extras import AdapterExtras, find_extras
-from avlm.inference.common.models import BUILT_IN
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 _PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
@@ -32,6 +30,8 @@ _PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 
 @dataclass(frozen=True)
 class ModelSources:
+    """A checkpoint, its adapter, and the folder that supplies what they lack."""
+
     checkpoint: Checkpoint
     adapter: Path | None = None
     fallback: Path | None = None  # hf_model_path, if the checkpoint lacks something or its code is wanted
@@ -98,25 +98,13 @@ class ModelSources:
         return [name for name, files in self.files().items() if matches_format_1(files, recorded.get(name) or "")]
 
 
-def find_sources(spec: RunSpec) -> ModelSources:
-    sources = _find_folders(spec)
-    if sources.adapter is None:
-        return sources
-    return replace(sources, extras=find_extras(spec, sources.adapter, sources.checkpoint, sources.fallback))
-
-
-def _find_folders(spec: RunSpec) -> ModelSources:
-    adapter, megatron_adapter = None, None
-    if spec.weights.adapter_path:
-        adapter, megatron_adapter = find_adapter(spec.weights.adapter_path, spec.cite("adapter_path"))
-    if spec.weights.model_name not in BUILT_IN:
-        _check_megatron_settings(spec, [megatron_adapter])
-        return ModelSources(_foreign_checkpoint(spec), adapter, reader="plug-in")
-
+def find_sources(spec: ModelSpec, through_transformers: bool) -> ModelSources:
+    """`through_transformers` says that `from_pretrained` will read the files, and so knows only its own format."""
+    adapter, megatron_adapter = _find_adapter(spec)
     checkpoint = find_checkpoint(spec.weights.model_path, spec.cite("model_path"))
-    _check_megatron_settings(spec, [checkpoint.megatron, megatron_adapter])
-    _check_adapter_beside(spec, checkpoint)
-    if checkpoint.torch_save and (spec.weights.model_name not in OMNI_LOADERS or spec.weights.trust_remote_code):
+    _check_megatron_settings(spec, [checkpoint.megatron, megatron_adapter], through_transformers)
+    _check_adapter_beside(spec, checkpoint, through_transformers)
+    if checkpoint.torch_save and through_transformers:
         raise RefusedError(
             f"{checkpoint.folder} is in NeMo AutoModel's torch_save format, which transformers can't read; "
             "it needs model_name: nemotron_omni_hf, without trust_remote_code"
@@ -137,13 +125,41 @@ def _find_folders(spec: RunSpec) -> ModelSources:
     if lacking:
         raise RefusedError(f"{checkpoint.folder} has no {lacking[0][0]}; set hf_model_path to a model that has one")
     reader: Reader = "remote code" if spec.weights.trust_remote_code else "avlm or transformers"
-    return ModelSources(checkpoint, adapter, fallback, megatron_adapter, reader)
+    return _with_extras(spec, ModelSources(checkpoint, adapter, fallback, megatron_adapter, reader))
 
 
-def _check_adapter_beside(spec: RunSpec, checkpoint: Checkpoint) -> None:
+def find_foreign_sources(spec: ModelSpec, run_dir: Path | None) -> ModelSources:
+    """A plug-in's files may be in any format, so all count as its weights, but for the runs that are kept there."""
+    adapter, megatron_adapter = _find_adapter(spec)
+    _check_megatron_settings(spec, [megatron_adapter], through_transformers=True)
+    place = Path(spec.weights.model_path)
+    if place.is_file():
+        files = [place]
+    else:
+        place = fetch(spec.weights.model_path, spec.cite("model_path"), ("*",))
+        files = [file for file in place.rglob("*") if "__pycache__" not in file.parts]
+        if run_dir:
+            outputs = (
+                run_dir if place.resolve().is_relative_to(run_dir.parent.resolve()) else run_dir.parent
+            ).resolve()
+            files = [file for file in files if not file.resolve().is_relative_to(outputs)]
+    return _with_extras(spec, ModelSources(Checkpoint(place, tuple(files)), adapter, reader="plug-in"))
+
+
+def _find_adapter(spec: ModelSpec) -> tuple[Path | None, Iteration | None]:
+    path = spec.weights.adapter_path
+    return find_adapter(path, spec.cite("adapter_path")) if path else (None, None)
+
+
+def _with_extras(spec: ModelSpec, sources: ModelSources) -> ModelSources:
+    if sources.adapter is None:
+        return sources
+    return replace(sources, extras=find_extras(spec, sources.adapter, sources.checkpoint, sources.fallback))
+
+
+def _check_adapter_beside(spec: ModelSpec, checkpoint: Checkpoint, through_transformers: bool) -> None:
     problem = f"{spec.cite('model_path')} holds both whole weights and an adapter"
-    uses_from_pretrained = spec.weights.model_name not in OMNI_LOADERS or spec.weights.trust_remote_code
-    if uses_from_pretrained and (checkpoint.folder / ADAPTER_CONFIG).exists():
+    if through_transformers and (checkpoint.folder / ADAPTER_CONFIG).exists():
         raise RefusedError(
             f"{problem}, which transformers would apply whatever adapter_path says. "
             "Move the adapter to a folder of its own, and give that as adapter_path if it is wanted."
@@ -155,33 +171,20 @@ def _check_adapter_beside(spec: RunSpec, checkpoint: Checkpoint) -> None:
         )
 
 
-def _check_megatron_settings(spec: RunSpec, candidates: list[Iteration | None]) -> None:
+def _check_megatron_settings(spec: ModelSpec, candidates: list[Iteration | None], through_transformers: bool) -> None:
     iterations = list(filter(None, candidates))
-    if iterations and (spec.weights.model_name not in OMNI_LOADERS or spec.weights.trust_remote_code):
+    if iterations and through_transformers:
         raise RefusedError(
             f"{iterations[0].folder} is a Megatron checkpoint; "
             "it needs model_name: nemotron_omni_mbridge, without trust_remote_code"
         )
-    if spec.weights.is_fsdp is None or spec.weights.model_name != "nemotron_omni_mbridge":
+    if spec.weights.is_fsdp is None:
         return
     if not iterations:
         warn(f"{spec.cite('is_fsdp')} has no effect: it describes Megatron checkpoints")
     for iteration in iterations:
         if spec.weights.is_fsdp != (iteration.format == "fsdp_dtensor"):
             warn(f"{spec.cite('is_fsdp')}, but {iteration.folder} is {iteration.format} and is read as that")
-
-
-def _foreign_checkpoint(spec: RunSpec) -> Checkpoint:
-    """A plug-in's files may be in any format, so all count as its weights, but for the runs that are kept there."""
-    path = Path(spec.weights.model_path)
-    if path.is_file():
-        return Checkpoint(path, (path,))
-    folder = fetch(spec.weights.model_path, spec.cite("model_path"), ("*",))
-    outputs = spec.run_dir.parent.resolve()
-    if folder.resolve().is_relative_to(outputs):
-        outputs = spec.run_dir.resolve()
-    files = (file for file in folder.rglob("*") if "__pycache__" not in file.parts)
-    return Checkpoint(folder, tuple(file for file in files if not file.resolve().is_relative_to(outputs)))
 
 
 def _holds_any(folder: Path, names: tuple[str, ...]) -> bool:

@@ -9,7 +9,8 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from avlm.checkpoints import automodel
 from avlm.checkpoints.locate import Checkpoint, read_json
 from avlm.checkpoints.recipe import EXPORTED_KEY, Recipe, adapter_recipe, checkpoint_recipe
-from avlm.config.spec import SETTINGS, ModelSpec
+from avlm.config.part import spell_value
+from avlm.config.spec import SETTINGS, AnySpec, ModelSpec
 from avlm.console import warn
 from avlm.errors import RefusedError, broken_rule
 from avlm.families.sources import ModelSources
@@ -34,7 +35,25 @@ class Recorded(NamedTuple):
     problem: str = ""
 
 
-def recorded_frame_settings(sources: ModelSources) -> dict[str, Recorded]:
+def with_trained_frames(spec: AnySpec, sources: ModelSources) -> AnySpec:
+    """A run that began in format 1 keeps its settings, and is only told where they differ from training's."""
+    open_keys = [key for key in FRAME_KEYS if not spec.is_set(key) and not spec.continues_format_1]
+    record = _recorded_frame_settings(sources)
+    if unknown := [key for key in open_keys if key in record and record[key].problem]:
+        problems = "\n".join(dict.fromkeys(record[key].problem for key in unknown))
+        raise RefusedError(f"{problems}\nMend that file, or set {', '.join(unknown)} to what training used.")
+    for key, recorded in record.items():
+        if recorded.problem:
+            warn(f"{spec.cite(key)} can't be compared with training's: {recorded.problem}", affects_scores=True)
+        elif key in open_keys:
+            spec = spec.with_value(key, recorded.value, str(recorded.path))
+        elif max(recorded.value, 0) != max(spec.value(key), 0):  # any cap below 1 is none
+            trained = f"the model was trained with {spell_value(recorded.value)}, as {recorded.path} says"
+            warn(f"{spec.cite(key)}, but {trained}", affects_scores=True)
+    return spec
+
+
+def _recorded_frame_settings(sources: ModelSources) -> dict[str, Recorded]:
     """By our key. The adapter was trained last, so its base counts only if the adapter records none."""
     try:
         record = (
@@ -98,7 +117,7 @@ def _validated(key: str, values: list[Any], path: Path) -> Recorded:
 
 def frames_to_export(spec: ModelSpec, sources: ModelSources) -> dict[str, Any]:
     """What training recorded. A set value counts only where the recipe leaves doubt, as a run's config may be stale."""
-    record = recorded_frame_settings(sources)
+    record = _recorded_frame_settings(sources)
     values = {key: spec.value(key) if recorded.problem else recorded.value for key, recorded in record.items()}
     for key in FRAME_KEYS:
         if spec.source(key).startswith("--") and values.get(key) != spec.value(key):

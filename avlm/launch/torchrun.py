@@ -1,6 +1,5 @@
 """Runs torchrun for one node's ranks, and turns their ending into a summary or an error."""
 
-import os
 import signal
 import sys
 import tempfile
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from avlm.checkpoints.locate import pin_latest
+from avlm.config.environment import lent_to_library, variables
 from avlm.config.rank_environment import LAUNCH_ID, STOP_FILE
 from avlm.config.spec import RunSpec
 from avlm.errors import RunError
@@ -54,15 +54,15 @@ def run_ranks(
 
     meeting = rendezvous or Rendezvous()
     launch_id = job.launch_id if job else uuid.uuid4().hex
-    variables = {
+    own = {
         LAUNCH_ID: launch_id,
-        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(1, usable_cores() // ranks)),
+        "OMP_NUM_THREADS": variables.get("OMP_NUM_THREADS") or str(max(1, usable_cores() // ranks)),
     }
     if stop_file:
-        variables[STOP_FILE] = str(stop_file)
+        own[STOP_FILE] = str(stop_file)
     with (
         _scratch_with(with_latest_pinned(spec)) as scratch,
-        _lent_to_torchrun(child_environment(**variables)),
+        _lent_to_torchrun(child_environment(**own)),
     ):
         arguments = [
             f"--nnodes={meeting.nodes}",
@@ -108,7 +108,7 @@ def run_ranks(
 def _scratch_with(spec: RunSpec) -> Iterator[str]:
     """The folder through which this node's ranks get their settings, and tell how they ended."""
     with ExitStack() as held:
-        with writing_to(Path(tempfile.tempdir or os.environ.get("TMPDIR") or "/tmp"), "TMPDIR"):
+        with writing_to(Path(tempfile.tempdir or variables.get("TMPDIR") or "/tmp"), "TMPDIR"):
             scratch = held.enter_context(tempfile.TemporaryDirectory(prefix="avlm-ranks-"))
             Path(scratch, SETTINGS_FILE).write_text(spec.model_dump_json(indent=2))
         yield scratch
@@ -123,16 +123,13 @@ def with_latest_pinned(spec: RunSpec) -> RunSpec:
 @contextmanager
 def _lent_to_torchrun(environment: dict[str, str]) -> Iterator[None]:
     """torchrun runs inside this process, so that no kill can part the two. It leaves the process as it found it."""
-    before = dict(os.environ)
     handlers = {
         number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
     }
-    os.environ.update(environment)
     try:
-        yield
+        with lent_to_library(environment):
+            yield
     finally:
-        os.environ.clear()
-        os.environ.update(before)
         for number, handler in handlers.items():
             if signal.getsignal(number) != handler:
                 signal.signal(number, handler)

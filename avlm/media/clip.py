@@ -1,6 +1,7 @@
 """A decoded clip, its outline, and the options that it is decoded with."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -8,6 +9,9 @@ import numpy.typing as npt
 from avlm.errors import RowError
 from avlm.limits import MAX_FRAME_PIXELS, MAX_FRAMES_BYTES
 from avlm.media.frame_rule import FrameRule
+
+if TYPE_CHECKING:
+    from avlm.config.parts import View
 
 Frames = npt.NDArray[np.uint8]  # (frames, height, width, RGB)
 Sound = npt.NDArray[np.float32]  # mono, between -1 and 1
@@ -17,6 +21,8 @@ UNKNOWN_FPS = 30.0
 
 @dataclass(frozen=True)
 class MediaOptions:
+    """All that decides what decoding a clip gives."""
+
     rule: FrameRule
     decoder: str = "pyav"
     jpeg_round_trip: bool = False
@@ -24,9 +30,16 @@ class MediaOptions:
     sampling_rate: int | None = None  # None: no sound is wanted
     seconds_in_context: float | None = None  # of sound that would fill the model's context alone, if that is known
 
+    @classmethod
+    def of(cls, view: "View", sampling_rate: int | None, seconds_in_context: float | None = None) -> Self:
+        rule, jpeg = FrameRule.of(view), view.preset.jpeg_round_trip
+        return cls(rule, view.video_decoder, jpeg, view.resize, sampling_rate, seconds_in_context)
+
 
 @dataclass(frozen=True)
 class Clip:
+    """The frames and sound that a model is shown."""
+
     frames: Frames
     frame_indices: list[int]  # in the source
     fps: float  # of the source

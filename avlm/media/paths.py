@@ -7,11 +7,19 @@ import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from avlm.errors import RowError
 from avlm.media.truncation import require_whole
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+
+
+class MediaRef(NamedTuple):
+    """A medium that a row shows. Rows with equal ones share its decoding, encoding and prefill."""
+
+    path: str
+    kind: Literal["video"] = "video"
 
 
 def is_url(path: str) -> bool:

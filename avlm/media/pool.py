@@ -5,11 +5,14 @@ import selectors
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any, TypeVar
 
 import psutil
 
+from avlm.config.parts import Execution
 from avlm.errors import RowError
 from avlm.media import wire
 from avlm.media.clip import Clip, MediaOptions
@@ -57,7 +60,7 @@ class _Worker:
 
 
 class DecodePool:
-    """Linux ends a worker along with the thread that started it, so threads that `read` must outlast its use."""
+    """A set of workers. Linux ends each with the thread that started it, so threads that `read` must outlast it."""
 
     def __init__(self, workers: int, timeout: float) -> None:
         self.size = workers
@@ -108,3 +111,26 @@ class DecodePool:
             worker.process.kill()
         for worker in workers:
             worker.end()
+
+
+def read_each(
+    read: Callable[[str, MediaOptions], Result],
+    paths: Sequence[str | None],
+    options: MediaOptions,
+    execution: Execution,
+) -> Iterator[Result | RowError | None]:
+    """For each path in turn, what `read` gives or raises in a worker. For a sweep with no model to share the cores."""
+    workers = max(1, min(execution.decode_workers or min(usable_cores(), MAX_WORKERS), len(paths)))
+
+    def attempt(path: str | None) -> Result | RowError | None:
+        try:
+            return pool.call(read, path, options) if path else None
+        except RowError as error:
+            return error
+
+    threads = ThreadPoolExecutor(workers)
+    with closing(DecodePool(workers, execution.decode_timeout_seconds)) as pool:
+        try:
+            yield from threads.map(attempt, paths)
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)

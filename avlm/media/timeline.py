@@ -53,9 +53,9 @@ class Timeline:
         return steps / length if is_far else self.stated_fps
 
     def choose(self, rule: FrameRule) -> Choice:
-        fps = self.stated_fps if rule.legacy else self.mean_fps
+        fps = self.mean_fps if rule.uses_true_times else self.stated_fps
         indices = rule.indices(self.frames, fps)
-        return Choice(indices, fps, None if rule.legacy else self.ticks(indices, fps))
+        return Choice(indices, fps, self.ticks(indices, fps) if rule.uses_true_times else None)
 
     def ticks(self, indices: list[int], fps: float) -> list[int] | None:
         """None if the indices tell the time well enough: those are what training gave the model."""

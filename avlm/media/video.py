@@ -127,7 +127,7 @@ def choose_with_decord(reader: Any, timeline: Timeline, rule: FrameRule) -> Choi
     """By decord's own count and rate. The timeline's times hold only if it counts the same frames."""
     fps = float(reader.get_avg_fps()) or UNKNOWN_FPS
     wanted = rule.indices(len(reader), fps)
-    has_times = len(reader) == timeline.frames and not rule.legacy
+    has_times = len(reader) == timeline.frames and rule.uses_true_times
     return Choice(wanted, fps, timeline.ticks(wanted, fps) if has_times else None)
 
 

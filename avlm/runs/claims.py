@@ -27,7 +27,7 @@ class WorkList(BaseModel):
     def plan(
         cls, groups: Sequence[ClipRows], answered: bytes, crashes: dict[int, int], is_resumed: bool = False
     ) -> Self:
-        """Suspects first, while a crash loses the least. Then costly clips, so that the ranks end together."""
+        """Clips that were in a crash first, while another loses least. Then costly ones, so the ranks end together."""
         rows_left = [sum(not answered[index] for index in group.indices) for group in groups]
         clips = [number for number, count in enumerate(rows_left) if count]
         # Size stands for length: opening every clip would take minutes.
@@ -77,7 +77,7 @@ class Claims:
             return None
         self.count += 1
         number = self._work.clips[self._last_ticket - 1]
-        path, indices = self._groups[number]
+        path, indices = self._groups[number].path, self._groups[number].indices
         if not self._whole_clips:
             indices = [index for index in indices if not self._work.answered[index]]
         return Claim(number, path, indices, self._work.crashes.get(number, 0))

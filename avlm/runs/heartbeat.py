@@ -1,51 +1,83 @@
-"""Each rank's last sign of life, as a small file that any machine can read."""
+"""Whether a rank is alive. There is one rule: a live rank's heartbeat keeps changing.
+
+A rank beats in a small file, which any machine can read, and in the store that it shares with its team.
+"""
 
 import contextlib
 import os
 import platform
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
+from avlm.config.environment import slurm_job_id
 from avlm.runs.files import publish
 
 STATUS = "status"
-INTERVAL_SECONDS = 3
+BEAT_SECONDS = 3
+LATE_SECONDS = 60  # after this long a silence, `avlm status` says so
+DEAD_SECONDS = 300  # and after this long, the rank's team stops without it
+POLL_SECONDS = 0.1
 State = Literal["loading", "answering", "waiting", "merging", "ended"]
 
 
-class Sign(BaseModel):
+class Silence:
+    """How long a value has stood still. Only the watcher's own clock counts, since nodes' clocks may differ."""
+
+    def __init__(self, read: Callable[[], object]) -> None:
+        """`read` gives None while no change is due."""
+        self._read, self._value, self._since = read, read(), time.monotonic()
+
+    def seconds(self) -> float:
+        if (value := self._read()) is None or value != self._value:
+            self._value, self._since = value, time.monotonic()
+        return time.monotonic() - self._since
+
+    def ends_within(self, seconds: float) -> bool:
+        """Waits for the next change."""
+        first, deadline = self._value, time.monotonic() + seconds
+        while self._read() == first:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(POLL_SECONDS)
+        return True
+
+
+class Heartbeat(BaseModel):
+    """A rank's last word."""
+
     rank: int
     state: State = "loading"
     host: str = Field(default_factory=platform.node)
     pid: int = Field(default_factory=os.getpid)
-    slurm_job_id: str | None = Field(default_factory=lambda: os.environ.get("SLURM_JOB_ID"))
+    slurm_job_id: str | None = Field(default_factory=slurm_job_id)
     time: float = 0
     answering_since: float | None = None
     rows: int = 0  # saved in this attempt
 
 
-def read_signs(run_dir: Path) -> list[Sign]:
-    signs = []
+def read_heartbeats(run_dir: Path) -> list[Heartbeat]:
+    beats = []
     for path in (run_dir / STATUS).glob("rank_*.json"):
         with contextlib.suppress(OSError, ValueError):  # being replaced, or cleared by a new attempt
-            signs.append(Sign.model_validate_json(path.read_bytes()))
-    return sorted(signs, key=lambda sign: sign.rank)
+            beats.append(Heartbeat.model_validate_json(path.read_bytes()))
+    return sorted(beats, key=lambda beat: beat.rank)
 
 
-def clear_signs(run_dir: Path) -> None:
+def clear_heartbeats(run_dir: Path) -> None:
     for path in (run_dir / STATUS).glob("rank_*.json"):
         path.unlink(missing_ok=True)
 
 
-class Heartbeat:
-    """Writes `sign` every few seconds, from a thread."""
+class HeartbeatFile:
+    """A rank's file in the run folder, which a thread keeps writing."""
 
     def __init__(self, run_dir: Path, rank: int) -> None:
-        self.sign = Sign(rank=rank)
+        self.beat = Heartbeat(rank=rank)
         self._path = run_dir / STATUS / f"rank_{rank}.json"
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._keep_writing, name="heartbeat", daemon=True)
@@ -61,18 +93,18 @@ class Heartbeat:
         self.announce("ended")
 
     def announce(self, state: State) -> None:
-        self.sign.state = state
+        self.beat.state = state
         if state == "answering":
-            self.sign.answering_since = time.time()
+            self.beat.answering_since = time.time()
         self._write()
 
     def _keep_writing(self) -> None:
-        while not self._ended.wait(INTERVAL_SECONDS):
+        while not self._ended.wait(BEAT_SECONDS):
             self._write()
 
     def _write(self) -> None:
-        self.sign.time = time.time()
+        self.beat.time = time.time()
         with contextlib.suppress(OSError):  # a full disk is for the journal to report
             self._path.parent.mkdir(exist_ok=True)
             with publish(self._path) as file:
-                file.write(self.sign.model_dump_json().encode())
+                file.write(self.beat.model_dump_json().encode())

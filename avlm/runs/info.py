@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from avlm import __version__
 from avlm.config.spec import RUN_INFO, RunSpec, changed_settings
 from avlm.console import RunWarning
+from avlm.data.dataset import Dataset
 from avlm.errors import RefusedError
 from avlm.runs.files import publish
 
@@ -71,24 +72,20 @@ class RunInfo(BaseModel):
 
     @classmethod
     def describe(
-        cls,
-        spec: RunSpec,
-        rows: int,
-        clips: int,
-        dtype: str,
-        fingerprints: dict[str, str | None],
-        replica_size: int = 1,
+        cls, spec: RunSpec, dataset: Dataset, of_model: dict[str, str | None], dtype: str, replica_size: int
     ) -> Self:
+        """`of_model` are the fingerprints of the weights and the adapter."""
         values = spec.by_key()
         sources = {key: spec.source(key) for key in values}
         return cls(
             begun_in_format=1 if spec.continues_format_1 else FORMAT_VERSION,
-            rows=rows,
-            clips=clips,
+            rows=len(dataset),
+            rows_in_file=dataset.rows_in_file,
+            clips=len(dataset.clips),
             dtype=dtype,
             settings=values,
             sources=sources,
-            fingerprints=fingerprints,
+            fingerprints=dataset.fingerprints | of_model,
             replica_size=replica_size,
         )
 

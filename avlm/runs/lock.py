@@ -3,7 +3,6 @@
 import fcntl
 import os
 import platform
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +13,6 @@ from avlm.runs import heartbeat
 
 _LOCK = f"{heartbeat.STATUS}/lock"
 WATCHED_BEATS = 3
-CERTAINLY_DEAD_SECONDS = 600  # more than the clocks of two nodes differ by
 
 
 class LockedFolder(NamedTuple):
@@ -71,7 +69,7 @@ def hold(run_dir: Path) -> Iterator[LockedFolder]:
             file.seek(0)
             if file.read() in ("", platform.node()):
                 raise _in_use(run_dir) from None
-            locked = False  # NFS keeps the lock of a node that lost power, so the signs of life decide
+            locked = False  # NFS keeps the lock of a node that lost power, so the heartbeats decide
         except OSError:  # the file system has no locks
             locked = False
         if _beats_elsewhere(pinned, or_here=not locked):
@@ -80,7 +78,7 @@ def hold(run_dir: Path) -> Iterator[LockedFolder]:
             file.truncate(0)
             file.write(platform.node())
             file.flush()
-        heartbeat.clear_signs(pinned)
+        heartbeat.clear_heartbeats(pinned)
         folder = LockedFolder(run_dir, pinned, os.fstat(file.fileno()))
         try:
             yield folder
@@ -90,27 +88,16 @@ def hold(run_dir: Path) -> Iterator[LockedFolder]:
 
 
 def _beats_elsewhere(run_dir: Path, or_here: bool) -> bool:
-    """Lustre and GPFS are often mounted with locks that hold on one node only, so other nodes' signs are watched."""
+    """Lustre and GPFS are often mounted with locks that hold on one node only, so other nodes' beats are watched."""
 
-    def beats() -> set[tuple[int, float]]:
-        return {
-            (sign.rank, sign.time)
-            for sign in heartbeat.read_signs(run_dir)
-            if sign.state != "ended"
-            and (or_here or sign.host != platform.node())
-            and time.time() - sign.time < CERTAINLY_DEAD_SECONDS
-        }
+    def beats() -> list[heartbeat.Heartbeat]:
+        unended = (beat for beat in heartbeat.read_heartbeats(run_dir) if beat.state != "ended")
+        return [beat for beat in unended if or_here or beat.host != platform.node()]
 
-    before = beats()
-    deadline = time.monotonic() + WATCHED_BEATS * heartbeat.INTERVAL_SECONDS
-    while before and time.monotonic() < deadline:
-        time.sleep(0.1)
-        if beats() - before:
-            return True
-    return False
+    return bool(beats()) and heartbeat.Silence(beats).ends_within(WATCHED_BEATS * heartbeat.BEAT_SECONDS)
 
 
 def _in_use(run_dir: Path) -> RefusedError:
-    signs = heartbeat.read_signs(run_dir)
-    holder = f" (process {signs[0].pid} on {signs[0].host})" if signs else ""
+    beats = heartbeat.read_heartbeats(run_dir)
+    holder = f" (process {beats[0].pid} on {beats[0].host})" if beats else ""
     return RefusedError(f"another run is writing to {run_dir}{holder}; stop it, or choose another inference_name")

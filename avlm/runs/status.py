@@ -7,11 +7,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from avlm.errors import RefusedError
-from avlm.runs.heartbeat import Sign, read_signs
+from avlm.runs.heartbeat import LATE_SECONDS, Heartbeat, read_heartbeats
 from avlm.runs.info import RUN_INFO, RunInfo
 from avlm.runs.journal import JournalIndex, RowState
-
-SILENT_SECONDS = 60
 
 
 class RankStatus(BaseModel):
@@ -64,8 +62,8 @@ def read_status(run_dir: Path, jobs_without_ranks: Container[str] = ()) -> RunSt
     """A rank that is killed can't say so. One of those Slurm jobs counts as silent at once."""
     if not run_dir.is_dir():
         raise RefusedError(f"{run_dir} is not a folder")
-    signs = read_signs(run_dir)
-    ranks = [_rank_status(sign, sign.slurm_job_id in jobs_without_ranks) for sign in signs]
+    beats = read_heartbeats(run_dir)
+    ranks = [_rank_status(beat, beat.slurm_job_id in jobs_without_ranks) for beat in beats]
     live = {rank.state for rank in ranks} - {"ended", "silent"}
     if not (run_dir / RUN_INFO).exists() and (run_dir / "status").is_dir():
         return RunStatus(state="loading" if live else "not started", ranks=ranks)
@@ -73,7 +71,7 @@ def read_status(run_dir: Path, jobs_without_ranks: Container[str] = ()) -> RunSt
     info = RunInfo.read(run_dir)
     counts = JournalIndex(run_dir, info.rows).counts()
     left = counts[RowState.LEFT]
-    rate = _rate(signs)
+    rate = _rate(beats)
     return RunStatus(
         state="loading" if live == {"loading"} else "running" if live else info.attempts[-1].outcome or "dead",
         rows=info.rows,
@@ -87,13 +85,13 @@ def read_status(run_dir: Path, jobs_without_ranks: Container[str] = ()) -> RunSt
     )
 
 
-def _rank_status(sign: Sign, is_gone: bool) -> RankStatus:
-    age = max(0.0, time.time() - sign.time)
-    state = "silent" if sign.state != "ended" and (is_gone or age > SILENT_SECONDS) else sign.state
-    return RankStatus.model_validate(sign.model_dump() | {"state": state, "seconds_since_sign": round(age, 1)})
+def _rank_status(beat: Heartbeat, is_gone: bool) -> RankStatus:
+    age = max(0.0, time.time() - beat.time)
+    state = "silent" if beat.state != "ended" and (is_gone or age > LATE_SECONDS) else beat.state
+    return RankStatus.model_validate(beat.model_dump() | {"state": state, "seconds_since_sign": round(age, 1)})
 
 
-def _rate(signs: list[Sign]) -> float | None:
+def _rate(beats: list[Heartbeat]) -> float | None:
     """Each rank's own clock times its rows, since the nodes' clocks may differ."""
-    rates = [sign.rows / (sign.time - sign.answering_since) for sign in signs if sign.answering_since and sign.rows]
+    rates = [beat.rows / (beat.time - beat.answering_since) for beat in beats if beat.answering_since and beat.rows]
     return sum(rates) if rates else None

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from safetensors.torch import load_file, save_file
 
-from avlm.engine.jobs import Decoding
-from avlm.families.base import Placement
-from avlm.families.sources import find_sources
-from avlm.families.training import as_trained
-from avlm.inference.common.models import find_loader
+from avlm.engine.jobs import Sampling
+from avlm.families.export import export_model
+from avlm.families.loaded import Placement
+from avlm.inference.common.models import find_family
 from tests.support.engines import LogitsLog, answer_all, hybrid_engine, make_job, omni_prompter
 from tests.support.inputs import make_spec, noise_clip, question_row
 from tests.support.tiny_omni import stock_inputs, stock_logits
@@ -28,18 +27,26 @@ class Loaded(NamedTuple):
     details: dict[str, str]
 
 
+def find_sources(spec):
+    return find_family(spec).inspect(spec)
+
+
+def export_spec(spec, output):
+    return export_model(spec, find_family(spec), output)
+
+
 def trained_settings(model_path, continues_format_1=False, **values):
     """The settings and sources that a run gives its loader."""
     spec = make_spec(model_path=model_path, device="cpu", **values)
     spec = spec.with_format_1(continues_format_1)
     sources = find_sources(spec)
-    return as_trained(spec, sources), sources
+    return find_family(spec).as_trained(spec, sources), sources
 
 
 def run_loader(model_path, **values):
     spec, sources = trained_settings(model_path, **values)
     dtype = torch.float32 if spec.execution.dtype == "auto" else getattr(torch, spec.execution.dtype)
-    return find_loader(spec)(spec, sources, Placement(torch.device("cpu"), dtype))
+    return find_family(spec).load(spec, sources, Placement(torch.device("cpu"), dtype))
 
 
 def load(model_path, **values):
@@ -55,8 +62,8 @@ def fast_answers(loaded, clip=CLIP):
     """For each question: its tokens, and the fast engine's logits at each of them."""
     prompter, log = omni_prompter(loaded.model, loaded.processor), LogitsLog()
     rows = [question_row(index, question) for index, question in enumerate(QUESTIONS)]
-    engine = hybrid_engine(loaded.model, prompter, Decoding(4), observer=log)
-    outcomes = answer_all(engine, [make_job(prompter, clip, rows, lengths=[4, 3])])
+    engine = hybrid_engine(loaded.model, prompter, observer=log)
+    outcomes = answer_all(engine, [make_job(prompter, clip, rows, [4, 3], Sampling(4))])
     return [(outcomes[row.index].tokens, log.of(outcomes[row.index])) for row in rows]
 
 

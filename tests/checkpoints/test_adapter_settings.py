@@ -9,7 +9,7 @@ import transformers
 
 from avlm.console import collect_warnings
 from avlm.errors import RefusedError
-from avlm.families.base import Placement
+from avlm.families.loaded import Placement
 from avlm.families.stock.loader import load_plug_in
 from tests.checkpoints.helpers import CLIP, edit_json, low_rank, run_loader, save_adapter, trained_settings
 from tests.checkpoints.test_export import export

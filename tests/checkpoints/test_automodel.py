@@ -3,17 +3,19 @@
 import os
 import pickle
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from avlm.console import collect_warnings
-from avlm.engine.jobs import ClipJob, Request
+from avlm.engine.jobs import ClipJob
 from avlm.errors import RefusedError
 from tests.checkpoints.helpers import edit_json, edit_tensors, load, run_loader, trained_settings
 from tests.checkpoints.test_export import export, stock_model
 from tests.support.engines import LogitsLog, answer_all
+from tests.support.inputs import question_row
 
 SFT, SHARDS, TORCH_SAVE, LORA = "v05_sft_cons", "v07_sft_shards", "v07_sft_dcp", "v05_lora_ref"
 CHECKPOINTS = [SFT, SHARDS, TORCH_SAVE, LORA, "v05_lora_experts", "v07_lora_experts", "v07_lora_rankscaled"]
@@ -66,7 +68,8 @@ def fast_logits(automodel):
         media = {"frames": frames, "input_features": inputs["mel"], "input_features_mask": mask}
         tokens = inputs["omni"][0].numpy()
         prompt, script = tokens[: 1 - POSITIONS], [*tokens[1 - POSITIONS :].tolist(), 0]
-        request = Request(0, prompt, len(prompt) - 1, lambda generated: len(generated) == POSITIONS, script=script)
+        request = replace(loaded.prompter.request(question_row(0, ""), prompt, len(prompt) - 1), script=script)
+        request = replace(request, is_complete=lambda generated: len(generated) == POSITIONS)
         engine = loaded.start_engine(log)
         assert engine.description.startswith("fast")
         (outcome,) = answer_all(engine, [ClipJob([request], media)]).values()

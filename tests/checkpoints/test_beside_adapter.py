@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from avlm.console import collect_warnings
 from avlm.errors import RefusedError
-from avlm.families.base import Placement
+from avlm.families.loaded import Placement
 from avlm.families.stock.loader import load_plug_in
 from tests.checkpoints.helpers import (
     assert_same_weights,

@@ -12,12 +12,12 @@ from typer.testing import CliRunner
 
 from avlm.cli.export import export as export_command
 from avlm.errors import RefusedError
-from avlm.families.export import export_model
 from avlm.families.omni import export as omni_export
 from tests.checkpoints.helpers import (
     CLIP,
     assert_same_weights,
     edit_tensors,
+    export_spec,
     fast_answers,
     fold,
     load,
@@ -46,7 +46,7 @@ print(json.dumps(torch.cat(output.logits).tolist()))
 
 
 def export(output, **values):
-    export_model(make_spec(**values), output)
+    export_spec(make_spec(**values), output)
     return output
 
 

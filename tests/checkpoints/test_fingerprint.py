@@ -5,8 +5,7 @@ import pytest
 from safetensors.torch import load_file
 
 from avlm.checkpoints import fingerprint
-from avlm.families.sources import find_sources
-from tests.checkpoints.helpers import edit_json, edit_tensors
+from tests.checkpoints.helpers import edit_json, edit_tensors, find_sources
 from tests.checkpoints.test_automodel import STEP, TORCH_SAVE
 from tests.checkpoints.test_megatron import DIST, LORA
 from tests.support import tiny_vlms

@@ -20,10 +20,17 @@ from avlm.checkpoints.megatron.index import read_iteration
 from avlm.config.spec import KEYS
 from avlm.console import collect_warnings
 from avlm.errors import RefusedError
-from avlm.families.export import export_model
-from avlm.families.sources import find_sources
 from avlm.runs.info import RunInfo
-from tests.checkpoints.helpers import assert_same_weights, edit_json, fast_answers, load, logit_gap, trained_settings
+from tests.checkpoints.helpers import (
+    assert_same_weights,
+    edit_json,
+    export_spec,
+    fast_answers,
+    find_sources,
+    load,
+    logit_gap,
+    trained_settings,
+)
 from tests.support.inputs import hf_row, make_spec, read_rows, write_clip, write_rows
 from tests.support.tiny_omni import omni
 
@@ -133,7 +140,7 @@ def test_expert_factors_that_were_trained_in_shares_are_refused(tiny, bridge, co
     with pytest.raises(RefusedError, match=r"trained at ETP 2.*engine: megatron and expert_tensor_parallel_size: 2"):
         load(**values)
     with pytest.raises(RefusedError, match="trained at ETP 2"):
-        export_model(make_spec(**values), tmp_path / "out")
+        export_spec(make_spec(**values), tmp_path / "out")
     assert_same_weights(bridge(DIST, adapter, continues_format_1=True).model, expected)
 
 
@@ -325,7 +332,7 @@ def test_positions_are_stretched_where_training_stretched_them(tiny, bridge, cop
     assert positions(DIST, adapter, continues_format_1=True).equal(cropped)
     assert positions(edit_run_config(copy(DIST), "model", radio_interpolate_only_cpe=True)).equal(cropped)  # untrained
     with pytest.raises(RefusedError, match="radio_interpolate_only_cpe, which can't be exported"):
-        export_model(make_spec(model_path=tiny / "published", adapter_path=adapter), tmp_path / "out")
+        export_spec(make_spec(model_path=tiny / "published", adapter_path=adapter), tmp_path / "out")
     with pytest.raises(RefusedError, match="radio_cpe_aspect_ratio_select"):
         bridge(DIST, edit_run_config(adapter, "model", radio_cpe_aspect_ratio_select=True))
 
@@ -430,10 +437,11 @@ def test_a_login_node_finds_the_sources_without_torch(tiny):
     script = """
 import sys
 from avlm.config.resolve import Override, resolve_spec
-from avlm.families.sources import find_sources
+from avlm.inference.common.models import find_family
 for base in sys.argv[3:]:
     values = dict(adapter_path=sys.argv[1], hf_model_path=sys.argv[2], model_path=base, data_path="none.jsonl")
-    find_sources(resolve_spec(None, [Override(*item, "test") for item in values.items()])).fingerprints()
+    spec = resolve_spec(None, [Override(*item, "test") for item in values.items()])
+    find_family(spec).inspect(spec).fingerprints()
 sys.exit("torch" in sys.modules)
 """
     paths = [tiny / "megatron" / LORA, tiny / "config-only", tiny / "megatron" / DIST, tiny / "published"]

@@ -6,9 +6,8 @@ import pytest
 
 from avlm.console import collect_warnings
 from avlm.errors import RefusedError
-from avlm.families.export import export_model
-from avlm.families.training import as_trained
-from tests.checkpoints.helpers import trained_settings
+from avlm.inference.common.models import find_family
+from tests.checkpoints.helpers import export_spec, trained_settings
 from tests.checkpoints.test_export import export
 from tests.support.inputs import make_spec
 
@@ -45,7 +44,7 @@ def test_the_recorded_settings_are_the_defaults(recipe, inner):
     assert frames(recipe.parent / inner) == (0.5, 32, True, [])
     settings, sources = trained_settings(recipe.parent / inner)
     assert {settings.source(key) for key in ("video_fps", "max_video_frames", "resize")} == {str(recipe)}
-    assert as_trained(settings, sources) == settings
+    assert find_family(settings).as_trained(settings, sources) == settings
 
 
 def test_a_set_value_wins_and_is_warned_of_if_it_differs(recipe):
@@ -107,9 +106,9 @@ def test_an_export_has_the_defaults_of_its_checkpoint(recipe, tmp_path):
 def test_an_export_takes_a_frame_flag_only_to_settle_a_doubt(recipe, tmp_path):
     settings = make_spec(model_path=recipe.parent).with_value("video_fps", 3.0, "--set")
     with pytest.raises(RefusedError, match="no use for video_fps"):
-        export_model(settings, tmp_path / "out")
+        export_spec(settings, tmp_path / "out")
     recipe.write_text("dataset: {video_sample_fps: fast, max_video_frames: 32}")
-    export_model(settings, tmp_path / "out")
+    export_spec(settings, tmp_path / "out")
     assert frames(tmp_path / "out") == (3, 32, False, [])
 
 

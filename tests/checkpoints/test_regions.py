@@ -19,8 +19,7 @@ from avlm.families.omni import names as omni_names
 from avlm.families.omni.model import empty_model
 from avlm.families.omni.setup import build_config
 from avlm.families.omni.weights import plan_weights
-from avlm.families.sources import find_sources
-from tests.checkpoints.helpers import load, save_rank_shards
+from tests.checkpoints.helpers import find_sources, load, save_rank_shards
 from tests.support.inputs import make_spec
 
 BASES = ["published", "shards", "megatron/b08_dist_base_tp2ep1etp2", "megatron/b05_fsdp_base_tp2ep2etp1_dp2"]

@@ -59,7 +59,7 @@ def prompts_and_answers(loaded):
     requests = [clip.prompt(question_row(index, question)).request for index, question in enumerate(QUESTIONS)]
     outcomes = answer_all(loaded.start_engine(), [ClipJob(requests, clip.media)])
     assert not any(outcome.error for outcome in outcomes.values())
-    return [(request.tokens.tolist(), outcomes[request.index].tokens) for request in requests]
+    return [(request.tokens.tolist(), outcomes[request.key].tokens) for request in requests]
 
 
 def test_remote_code_answers_as_the_native_model_with_an_adapter(weights, code, adapter):

@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from avlm.families.export import export_model
 from tests.checkpoints.helpers import (
     assert_same_weights,
     edit_json,
     edit_tensors,
+    export_spec,
     fast_answers,
     load,
     logit_gap,
@@ -53,7 +53,7 @@ def test_each_feature_gives_stock_logits(processor, tmp_path, has_audio, schema,
 
 def test_all_features_together_survive_an_export(processor, tmp_path):
     stock = save_sibling(tmp_path / "in", False, "llm_config", **LATENT, **MTP)
-    export_model(make_spec(model_path=tmp_path / "in"), tmp_path / "out")
+    export_spec(make_spec(model_path=tmp_path / "in"), tmp_path / "out")
 
     assert stock.vision_final_layernorm is not None
     assert_same_weights(type(stock).from_pretrained(tmp_path / "out"), stock)

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 import avlm
-from avlm.engine.packed.runner import HybridRunner
+from avlm.engine.packed.runner import PackedRunner
 from avlm.limits import MAX_NESTING
 from avlm.media.pool import DecodePool
 from tests.support.forked_ranks import Launcher
@@ -37,16 +37,16 @@ def test_each_answer_in_mixed_company_and_any_order_is_that_of_its_solo_run(job,
 
 
 def test_the_next_clip_is_decoded_while_the_model_works(job, monkeypatch):
-    begun, read, launch = threading.Semaphore(0), DecodePool.read, HybridRunner.launch
+    begun, read, launch = threading.Semaphore(0), DecodePool.read, PackedRunner.launch
 
     def launch_once_another_is_begun(runner, plan):
-        monkeypatch.setattr(HybridRunner, "launch", launch)
+        monkeypatch.setattr(PackedRunner, "launch", launch)
         overlapped.extend(begun.acquire(timeout=30) for _ in range(2))
         return launch(runner, plan)
 
     overlapped = []
     monkeypatch.setattr(DecodePool, "read", lambda *arguments: begun.release() or read(*arguments))
-    monkeypatch.setattr(HybridRunner, "launch", launch_once_another_is_begun)
+    monkeypatch.setattr(PackedRunner, "launch", launch_once_another_is_begun)
     avlm.run(**job, reproducible=True)
     assert overlapped == [True, True]
 

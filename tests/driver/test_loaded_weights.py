@@ -14,11 +14,12 @@ from safetensors.torch import load_file
 import avlm
 from avlm.checkpoints.fingerprint import _combine, _digests
 from avlm.driver import team
-from avlm.families.omni import loader as nemotron_omni_hf
+from avlm.families.omni import loader as omni_loader
 from tests.checkpoints.helpers import IN_PROJ, load, low_rank, save_adapter
 from tests.support import tiny_omni, tiny_vlms
 from tests.support.forked_ranks import Launcher
 from tests.support.inputs import make_spec, read_rows
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -32,13 +33,13 @@ def job(job, native, tmp_path):
 
 
 def load_within(monkeypatch, change):
-    real = nemotron_omni_hf.load
+    real = omni_loader.load
 
     def load_changed(*arguments):
         with change():
             return real(*arguments)
 
-    monkeypatch.setattr(nemotron_omni_hf, "load", load_changed)
+    monkeypatch.setattr(omni_loader, "load", load_changed)
 
 
 @contextmanager
@@ -167,11 +168,10 @@ def test_training_may_go_on_beside_the_step_that_is_loaded(job, other, monkeypat
 
 def change_late_on_rank_1(model, other, loaded):
     """Rank 1 meets the change only once rank 0 has its model, and has found the files as they were."""
-    gather, real = team.Team.gather, nemotron_omni_hf.load
+    gather, real = team.Team.gather, omni_loader.load
 
     def load_late(*arguments):
-        while not loaded.exists():
-            time.sleep(0.05)
+        wait_until(loaded.exists)
         time.sleep(0.5)  # for a rank 0 that doesn't wait to show it
         with overwritten(model, other):
             return real(*arguments)
@@ -179,7 +179,7 @@ def change_late_on_rank_1(model, other, loaded):
     if os.environ["RANK"] == "0":
         team.Team.gather = lambda *arguments: loaded.touch() or gather(*arguments)
     else:
-        nemotron_omni_hf.load = load_late
+        omni_loader.load = load_late
 
 
 def test_a_change_that_one_rank_meets_is_refused_before_its_replica_begins(job, other, tmp_path):

@@ -14,13 +14,16 @@ import avlm
 from avlm.data.dataset import ClipRows
 from avlm.driver import team
 from avlm.driver.feed import ClipFeed
-from avlm.engine.packed.runner import HybridRunner
+from avlm.engine.packed.runner import PackedRunner
 from avlm.errors import RefusedError
-from avlm.families.omni import loader as nemotron_omni_hf
+from avlm.families.omni import loader as omni_loader
+from avlm.media.paths import MediaRef
+from avlm.runs import heartbeat
 from avlm.runs.claims import Claims, WorkList
 from avlm.runs.status import read_status
 from tests.support.forked_ranks import Launcher
 from tests.support.inputs import hf_row, make_spec, read_rows, write_clip, write_rows
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -44,8 +47,7 @@ def journal_lines(run_dir):
 
 
 def wait_for_rows(launcher, run_dir, rows):
-    while len(journal_lines(run_dir)) < rows and all(process.is_alive() for process in launcher.processes):
-        time.sleep(0.005)
+    wait_until(lambda: len(journal_lines(run_dir)) >= rows or not all(rank.is_alive() for rank in launcher.processes))
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("AVLM_KILL_TRIALS", "2"))))
@@ -76,14 +78,13 @@ def test_seven_rows_are_the_same_seven_records_on_any_number_of_ranks(job, launc
 
 def stall_rank_0(run_dir):
     """Its first pass lasts until the other rank has run out of clips, however slow the machine is."""
-    launch = HybridRunner.launch
+    launch = PackedRunner.launch
 
     def launch_late(runner, plan):
-        while os.environ["RANK"] == "0" and len(journal_lines(run_dir)) < 48:
-            time.sleep(0.05)
+        wait_until(lambda: os.environ["RANK"] != "0" or len(journal_lines(run_dir)) >= 48)
         return launch(runner, plan)
 
-    HybridRunner.launch = launch_late
+    PackedRunner.launch = launch_late
 
 
 def test_a_fast_rank_takes_over_the_share_of_a_slow_one(long_job, tmp_path, launcher):
@@ -95,14 +96,14 @@ def test_a_fast_rank_takes_over_the_share_of_a_slow_one(long_job, tmp_path, laun
 
 
 def die_on_row(index):
-    launch = HybridRunner.launch
+    launch = PackedRunner.launch
 
     def launch_or_die(runner, plan):
-        if any(row.request.index == index for row, _ in plan.steps):
+        if any(row.request.key == index for row, _ in plan.steps):
             os.kill(os.getpid(), signal.SIGKILL)
         return launch(runner, plan)
 
-    HybridRunner.launch = launch_or_die
+    PackedRunner.launch = launch_or_die
 
 
 def die_preparing_row(index):
@@ -131,11 +132,11 @@ def test_a_clip_that_keeps_killing_its_rank_becomes_failed_rows(long_job, tmp_pa
 
 
 def notice_silence_soon():
-    team.SILENT_SECONDS, team.ROLL_CALL_SECONDS, team.LEAVE_SECONDS = 2, 0.1, 0
+    heartbeat.DEAD_SECONDS, heartbeat.BEAT_SECONDS, team.LEAVE_SECONDS = 2, 0.1, 0
     if os.environ["RANK"] == "0":
         slow_down(0.05)
     else:
-        HybridRunner.launch = lambda *_: time.sleep(0.5) or os.kill(os.getpid(), signal.SIGKILL)
+        PackedRunner.launch = lambda *_: time.sleep(0.5) or os.kill(os.getpid(), signal.SIGKILL)
 
 
 def test_a_death_that_no_launcher_notices_stops_the_run(long_job, tmp_path, launcher):
@@ -149,7 +150,7 @@ def refuse_on_rank_one():
         raise RefusedError("no room")
 
     if os.environ["RANK"] == "1":
-        nemotron_omni_hf.load = refuse
+        omni_loader.load = refuse
 
 
 def test_one_ranks_refusal_ends_them_all(job, launcher):
@@ -157,8 +158,8 @@ def test_one_ranks_refusal_ends_them_all(job, launcher):
 
 
 def slow_down(seconds):
-    launch = HybridRunner.launch
-    HybridRunner.launch = lambda runner, plan: time.sleep(seconds) or launch(runner, plan)
+    launch = PackedRunner.launch
+    PackedRunner.launch = lambda runner, plan: time.sleep(seconds) or launch(runner, plan)
 
 
 def test_a_stop_file_ends_all_ranks_and_the_same_launch_goes_on(long_job, tmp_path, launcher):
@@ -183,7 +184,7 @@ def test_costly_clips_are_claimed_first_and_only_once(tmp_path):
     for name, size in {"small": 10, "large": 100, "busy": 10, "done": 999}.items():
         (tmp_path / name).write_bytes(bytes(size))
     rows = {"small": [0, 1], "large": [2], "busy": range(3, 9), "done": [9]}
-    groups = [ClipRows(str(tmp_path / name), indices) for name, indices in rows.items()]
+    groups = [ClipRows(MediaRef(str(tmp_path / name)), indices) for name, indices in rows.items()]
     work = WorkList.unpack(WorkList.plan(groups, b"\1" + bytes(8) + b"\1", {}).pack())
     next_ticket = iter(range(1, 99)).__next__
     ranks = [Claims(work, groups, next_ticket, ranks=2, whole_clips=False) for _ in range(2)]

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import avlm
-from avlm.engine.packed.runner import HybridRunner
+from avlm.engine.packed.runner import PackedRunner
 from avlm.runs import heartbeat, lock
 from avlm.runs.journal import Journal, JournalIndex
 from avlm.runs.status import read_status
@@ -133,15 +133,15 @@ def test_the_old_tools_rank_files_are_explained_and_kept(job):
 
 def test_reproducible_gives_a_clip_the_same_passes_in_any_company_and_after_a_resume(job, monkeypatch):
     job |= {"reproducible": True, "dtype": "bfloat16", "decode_workers": 3}
-    passes, launch = set(), HybridRunner.launch
+    passes, launch = set(), PackedRunner.launch
 
     def note_pass(runner, plan):
         passes.add(
-            tuple((row.request.index, segment.offset, segment.length) for row, segment in plan.steps + plan.suffixes)
+            tuple((row.request.key, segment.offset, segment.length) for row, segment in plan.steps + plan.suffixes)
         )
         return launch(runner, plan)
 
-    monkeypatch.setattr(HybridRunner, "launch", note_pass)
+    monkeypatch.setattr(PackedRunner, "launch", note_pass)
     undisturbed = avlm.run(**job, inference_name="whole").predictions.read_bytes()
     undisturbed_passes = set(passes)
     assert all(len({index % 4 for index, *_ in rows}) == 1 for rows in passes)
@@ -159,15 +159,15 @@ def test_a_live_run_holds_its_folder(job):
 
 def test_a_run_on_another_node_holds_the_folder_for_as_long_as_it_beats(tmp_path, monkeypatch):
     """There its lock may be invisible."""
-    monkeypatch.setattr(heartbeat, "INTERVAL_SECONDS", 0.3)
-    elsewhere = heartbeat.Heartbeat(tmp_path, rank=0)
-    elsewhere.sign.host = "node17"
+    monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.3)
+    elsewhere = heartbeat.HeartbeatFile(tmp_path, rank=0)
+    elsewhere.beat.host = "node17"
     with elsewhere, pytest.raises(avlm.RefusedError, match="on node17"), lock.hold(tmp_path):
         pass
-    killed = heartbeat.Sign(rank=0, host="node17", state="answering", time=time.time())
+    killed = heartbeat.Heartbeat(rank=0, host="node17", state="answering", time=time.time())
     (tmp_path / "status/rank_0.json").write_text(killed.model_dump_json())
     with lock.hold(tmp_path):
-        assert heartbeat.read_signs(tmp_path) == []
+        assert heartbeat.read_heartbeats(tmp_path) == []
 
 
 def test_a_lock_that_a_dead_node_left_behind_does_not_block(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 import avlm
 from avlm.driver import leader
 from avlm.evals.predictions import Predictions
-from avlm.families.omni import loader as nemotron_omni_hf
+from avlm.families.omni import loader as omni_loader
 from avlm.runs.info import RunInfo
 from avlm.runs.journal import Journal
 from tests.checkpoints.helpers import edit_json
@@ -21,7 +21,7 @@ ALONE = {"messages": [{"role": "user", "content": "Who?"}]}
 
 @pytest.fixture
 def never_loads(monkeypatch):
-    monkeypatch.setattr(nemotron_omni_hf, "load", lambda *_: pytest.fail("the model was loaded"))
+    monkeypatch.setattr(omni_loader, "load", lambda *_: pytest.fail("the model was loaded"))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import avlm
-from avlm.data.turns import clip_path
 from avlm.media.clip import MediaOptions
 from avlm.media.frame_rule import FrameRule
 from avlm.media.pool import DecodePool
@@ -15,7 +14,7 @@ from avlm.media.reader import read_clip
 from avlm.runs.records import Answer, make_record
 from tests.driver.conftest import QUESTIONS
 from tests.support import tiny_omni, tiny_vlms
-from tests.support.inputs import hf_row, question_row, read_rows, write_clip, write_rows
+from tests.support.inputs import frame_rule, hf_row, question_row, read_rows, write_clip, write_rows
 
 RECORD_KEYS = [
     "index",
@@ -95,7 +94,7 @@ def test_the_media_settings_reach_the_decoder(job, monkeypatch):
             sampling_rate=16000,
             seconds_in_context=327.68,
         ),
-        MediaOptions(FrameRule(2.9, 3, legacy=True), "pyav", jpeg_round_trip=True, square=True, sampling_rate=None),
+        MediaOptions(frame_rule(2.9, 3, "legacy"), "pyav", jpeg_round_trip=True, square=True, sampling_rate=None),
     ]
 
 
@@ -197,15 +196,17 @@ def test_allocated_gpus_that_do_not_work_are_not_replaced_by_the_cpu(job, monkey
         avlm.run(**job | {"device": "auto"})
 
 
-def test_real_rows_run_on_stand_in_clips(job, tmp_path, shared):
-    for path in (shared / "rows").glob("*.jsonl"):
-        rows = read_rows(path)
-        for seed, clip in enumerate({clip_path(row) for row in rows}):
-            write_clip(tmp_path / clip, seed=seed)
-        records = read_rows(avlm.run(**job | {"data_path": path, "video_root": tmp_path}).predictions)
-        assert [(r["id"], r["metadata"], r["error"]) for r in records] == [
-            (r["id"], r.get("metadata"), None) for r in rows
-        ]
+def test_rows_of_both_forms_keep_their_ids_and_metadata(job, tmp_path):
+    (tmp_path / "set 1").mkdir()
+    metadata = {"score": {"games": [4, 3], "points": "40-AD"}, "server": "Zoë", "shots": [{"side": None}]}
+    turns = [{"from": "human", "value": "<video-sound>\nWho won?"}, {"from": "gpt", "value": "Ann"}]
+    rows = [
+        hf_row(write_clip(tmp_path / "set 1/a.mp4").relative_to(tmp_path), "Who won?", id="a_1", metadata=metadata),
+        {"id": 2, "video-sound": "set 1/a.mp4", "conversations": turns, "metadata": metadata, "start_time": 1.5},
+        {"id": "a_1", "video": "set 1/a.mp4", "conversations": turns},
+    ]
+    records = read_rows(avlm.run(**job | {"data_path": write_rows(tmp_path / "both.jsonl", rows)}).predictions)
+    assert [(r["id"], r["metadata"], r["error"]) for r in records] == [(r["id"], r.get("metadata"), None) for r in rows]
 
 
 @pytest.mark.parametrize("make, falls_back", [(tiny_vlms.make_smolvlm, False), (tiny_vlms.make_qwen2_vl, True)])

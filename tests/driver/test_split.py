@@ -14,9 +14,9 @@ import avlm
 from avlm.config.parallelism import Split, choose_split, replica_size
 from avlm.config.resolve import CHECKOUT_ROOT
 from avlm.engine.kernels import twins
-from avlm.engine.packed.runner import HybridRunner
+from avlm.engine.packed.runner import PackedRunner
 from avlm.errors import RefusedError
-from avlm.families.omni import loader as nemotron_omni_hf
+from avlm.families.omni import loader as omni_loader
 from avlm.runs.status import read_status
 from tests.checkpoints.helpers import low_rank, save_adapter
 from tests.driver.conftest import write_job
@@ -31,7 +31,7 @@ SPREAD = {"fsdp_sharding_strategy": "optim_grads_params"}
 
 def report_to(folder):
     """In a rank: saves each step's logits, and how many bytes of weights the rank holds and read."""
-    start, fill, read = HybridRunner.__init__, nemotron_omni_hf.fill, os.preadv
+    start, fill, read = PackedRunner.__init__, omni_loader.fill, os.preadv
     steps, bytes_read = {}, []
 
     def observe(index, logits):
@@ -48,8 +48,8 @@ def report_to(folder):
         held = sum(copy.target.nbytes for copy in copies)
         (folder / f"rank{os.environ['RANK']}.json").write_text(json.dumps([held, sum(bytes_read)]))
 
-    HybridRunner.__init__ = lambda *arguments: start(*arguments[:-1], observer=observe)
-    nemotron_omni_hf.fill = count_held
+    PackedRunner.__init__ = lambda *arguments: start(*arguments[:-1], observer=observe)
+    omni_loader.fill = count_held
 
 
 def run(job, folder, ranks, **changes):

@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from avlm.engine.jobs import NON_FINITE, Decoding
+from avlm.engine.jobs import NON_FINITE
 from avlm.engine.packed import scheduler
 from avlm.engine.packed.planner import Capacity
-from avlm.engine.packed.runner import HybridRunner
+from avlm.engine.packed.runner import PackedRunner
 from avlm.engine.packed.sizing import GIB, Sizing
 from avlm.engine.packed.stack import LayerStack
 from avlm.engine.plain import PlainEngine
@@ -15,7 +15,6 @@ from tests.support.engines import answer_all, hybrid_engine, make_job, omni_prom
 from tests.support.inputs import noise_clip, question_row
 from tests.support.tiny_omni import make_model
 
-DECODING = Decoding(5)
 CAPACITY = Capacity(rows=6, kv_tokens=9000, pass_tokens=2048)
 LONG_CLIP_ROWS = {2, 3}
 
@@ -23,15 +22,13 @@ LONG_CLIP_ROWS = {2, 3}
 @pytest.fixture
 def answer(processor):
     def answer(model, plain=False):
-        prompter = omni_prompter(model, processor, raw_frames=not plain)
+        prompter = omni_prompter(model, processor, raw_frames=not plain, max_new_tokens=5)
         clips = [noise_clip(seed, frames=24 if seed == 1 else 2) for seed in range(5)]
         jobs = [
             make_job(prompter, clip, [question_row(2 * number, "Who?"), question_row(2 * number + 1, "Why%?")])
             for number, clip in enumerate(clips)
         ]
-        return answer_all(
-            PlainEngine(model, DECODING) if plain else hybrid_engine(model, prompter, DECODING, CAPACITY), jobs
-        )
+        return answer_all(PlainEngine(model) if plain else hybrid_engine(model, prompter, CAPACITY), jobs)
 
     return answer
 
@@ -92,9 +89,9 @@ def test_state_fits_beside_the_weights_or_the_run_is_refused():
 
 def test_a_clip_that_never_fits_leaves_the_passes_of_later_ones_as_large(processor):
     model = make_model()
-    prompter = omni_prompter(model, processor)
+    prompter = omni_prompter(model, processor, max_new_tokens=5)
     jobs = [make_job(prompter, noise_clip(n, seconds_of_sound=n == 0), [question_row(n, "Who?")]) for n in range(3)]
-    engine = hybrid_engine(model, prompter, DECODING, CAPACITY)
+    engine = hybrid_engine(model, prompter, CAPACITY)
 
     def run_out_of_memory(*_):
         raise torch.OutOfMemoryError("full")
@@ -105,7 +102,7 @@ def test_a_clip_that_never_fits_leaves_the_passes_of_later_ones_as_large(process
 
 
 def test_clips_stop_joining_when_their_frames_fill_the_hosts_share(answer, monkeypatch):
-    model, clips_in_a_pass, launch = make_model(), [], HybridRunner.launch
+    model, clips_in_a_pass, launch = make_model(), [], PackedRunner.launch
     undisturbed = answer(model)
     monkeypatch.setattr(scheduler, "MAX_MEDIA_BYTES", 1)
 
@@ -113,6 +110,6 @@ def test_clips_stop_joining_when_their_frames_fill_the_hosts_share(answer, monke
         clips_in_a_pass.append(len({row.prefix.job for row in plan.sampled}))
         return launch(runner, plan)
 
-    monkeypatch.setattr(HybridRunner, "launch", count_clips)
+    monkeypatch.setattr(PackedRunner, "launch", count_clips)
     assert answer(model) == undisturbed
     assert max(clips_in_a_pass) == 1

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from avlm.engine.forked import ForkedEngine
-from avlm.engine.jobs import Decoding
+from avlm.engine.jobs import Sampling
 from avlm.engine.plain import PlainEngine
 from avlm.families.stock.prompts import VlmPrompter
 from tests.support.engines import LogitsLog, answer_all, make_job
@@ -13,10 +13,10 @@ from tests.support.tiny_vlms import make_smolvlm, stock_inputs
 QUESTIONS = ["Who?", "\nWhere did the third shot land?", "Who?", "a", "Was it in or out?"]
 
 
-def jobs_for(model, processor, lengths=None):
+def jobs_for(model, processor, sampling, lengths=None):
     prompter = VlmPrompter(make_spec(), model, processor)
     rows = [[question_row(5 * clip + n, question) for n, question in enumerate(QUESTIONS)] for clip in range(2)]
-    return [make_job(prompter, noise_clip(clip), rows[clip], lengths) for clip in range(2)]
+    return [make_job(prompter, noise_clip(clip), rows[clip], lengths, sampling) for clip in range(2)]
 
 
 @pytest.mark.parametrize("batch_size", [None, 2])
@@ -26,7 +26,7 @@ def test_logits_equal_a_full_stock_pass_at_every_step(device, batch_size):
     encodings, log = [], LogitsLog()
     model.model.vision_model.register_forward_hook(lambda *_: encodings.append(1))
     outcomes = answer_all(
-        ForkedEngine(model, Decoding(6), batch_size, log), jobs_for(model, processor, [3, 9, 3, 1, 5])
+        ForkedEngine(model, batch_size, log), jobs_for(model, processor, Sampling(6), [3, 9, 3, 1, 5])
     )
 
     assert len(encodings) == 2
@@ -38,16 +38,23 @@ def test_logits_equal_a_full_stock_pass_at_every_step(device, batch_size):
 
 def test_tokens_equal_stock_generate_with_penalties_and_without_a_clip():
     model, processor = make_smolvlm()
-    jobs, decoding = jobs_for(model, processor), Decoding(8, repetition_penalty=0.3, no_repeat_ngram_size=2)
-    jobs.append(make_job(VlmPrompter(make_spec(), model, processor), None, [question_row(10, "Hi", has_clip=False)]))
-    outcomes = answer_all(ForkedEngine(model, decoding, None), jobs)
-    assert outcomes == answer_all(PlainEngine(model, decoding), jobs)
+    jobs = jobs_for(model, processor, sampling := Sampling(8, repetition_penalty=0.3, no_repeat_ngram_size=2))
+    jobs.append(
+        make_job(
+            VlmPrompter(make_spec(), model, processor),
+            None,
+            [question_row(10, "Hi", has_clip=False)],
+            sampling=sampling,
+        )
+    )
+    outcomes = answer_all(ForkedEngine(model, None), jobs)
+    assert outcomes == answer_all(PlainEngine(model), jobs)
     assert all(outcome.tokens for outcome in outcomes.values())
 
 
 def test_out_of_memory_means_fewer_rows_at_once():
     model, processor = make_smolvlm()
-    engine, jobs = ForkedEngine(model, Decoding(4), None), jobs_for(model, processor)
+    engine, jobs = ForkedEngine(model, None), jobs_for(model, processor, Sampling(4))
     undisturbed = answer_all(engine, jobs)
 
     def fit_two_rows(module, arguments):

@@ -84,8 +84,8 @@ def test_convolution(kernels, random, batch, is_real):
     results = []
     for module in (kernels, twins):
         out, states = x.new_full(x.shape, torch.nan), before.clone()
-        for wave in batch.waves:
-            module.convolve(x, out, weight, bias, states, wave)
+        for group in batch.groups:
+            module.convolve(x, out, weight, bias, states, group)
         results.append((out, states))
 
     assert_near(results[0][0], results[1][0])
@@ -102,8 +102,8 @@ def test_scan(kernels, random, batch, is_real):
     results = []
     for module in (kernels, twins):
         out, states = xbc.new_full((tokens, heads * head_size), torch.nan), before.clone()
-        for wave in batch.waves:
-            module.scan(xbc, step, out, weights, states, wave)
+        for group in batch.groups:
+            module.scan(xbc, step, out, weights, states, group)
         results.append((out, states))
 
     assert_near(results[0][0], results[1][0])

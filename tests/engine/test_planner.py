@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from avlm.engine.jobs import ClipJob, Decoding, Request
+from avlm.engine.jobs import ClipJob, Request, Sampling
 from avlm.engine.packed.planner import Capacity
 from avlm.engine.packed.scheduler import Scheduler
 from tests.support.engines import answer_all
@@ -45,11 +45,21 @@ class ToyRunner:
         return type("Download", (), {"wait": staticmethod(lambda: chosen)})
 
 
-def make_jobs(clips):
+def make_jobs(clips, max_new_tokens=MAX_NEW_TOKENS):
     indices = iter(range(1000))
     return [
         ClipJob(
-            [Request(next(indices), np.array(media + text), len(media), lambda got: got[-1] == 0) for text in texts], {}
+            [
+                Request(
+                    next(indices),
+                    np.array(media + text),
+                    len(media),
+                    Sampling(max_new_tokens),
+                    lambda got: got[-1] == 0,
+                )
+                for text in texts
+            ],
+            {},
         )
         for media, texts in clips
     ]
@@ -65,19 +75,19 @@ def tokens(low, high):
 )
 def test_every_row_sees_its_own_history_under_any_capacity(clips, capacity):
     jobs = make_jobs(clips)
-    outcomes = answer_all(Scheduler(ToyRunner(capacity), Decoding(MAX_NEW_TOKENS)), jobs)
+    outcomes = answer_all(Scheduler(ToyRunner(capacity)), jobs)
 
     for request in (request for job in jobs for request in job.requests):
         if len(request.tokens) + MAX_NEW_TOKENS > capacity.kv_tokens:
-            assert "free memory holds" in outcomes[request.index].error
+            assert "free memory holds" in outcomes[request.key].error
             continue
         expected = []
         while len(expected) < MAX_NEW_TOKENS and expected[-1:] != [0]:
             expected.append(next_token([*request.tokens, *expected]))
-        assert outcomes[request.index].tokens == expected
+        assert outcomes[request.key].tokens == expected
 
 
 def test_a_clip_and_the_common_start_of_its_questions_are_read_once():
     runner = ToyRunner(Capacity(rows=2, kv_tokens=99, pass_tokens=9))
-    answer_all(Scheduler(runner, Decoding(2)), make_jobs([([1] * 30, [[2, 2, 1], [2, 2, 2], [2, 2, 3, 3]])]))
+    answer_all(Scheduler(runner), make_jobs([([1] * 30, [[2, 2, 1], [2, 2, 2], [2, 2, 3, 3]])], 2))
     assert runner.prompt_tokens_read == 30 + 2 + (1 + 1 + 2)

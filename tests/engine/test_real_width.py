@@ -8,10 +8,10 @@ import torch
 from transformers.models import nemotron_h_omni as omni
 
 from avlm.config.resolve import CHECKOUT_ROOT
-from avlm.engine.jobs import Decoding
+from avlm.engine.jobs import Sampling
 from avlm.engine.packed.planner import Capacity
-from avlm.families.base import Placement
-from avlm.families.omni import loader as nemotron_omni_hf
+from avlm.families.loaded import Placement
+from avlm.families.omni import loader as omni_loader
 from avlm.families.omni import model as omni_model
 from avlm.inference.common.run_inference import run_inference
 from tests.support import tiny_omni
@@ -47,9 +47,13 @@ def test_bf16_logits_are_as_near_to_float32_as_stock_bf16s(models, processor):
     prompter, log = omni_prompter(model, processor), LogitsLog()
     clips = [noise_clip(seed, frames=6, size=(360, 640), seconds_of_sound=3) for seed in range(2)]
     rows = [[question_row(12 * clip + n, question) for n, question in enumerate(QUESTIONS)] for clip in range(2)]
-    engine = hybrid_engine(model, prompter, Decoding(24), Capacity(rows=20, kv_tokens=16384, pass_tokens=2048), log)
+    engine = hybrid_engine(model, prompter, Capacity(rows=20, kv_tokens=16384, pass_tokens=2048), log)
     outcomes = answer_all(
-        engine, [make_job(prompter, clip, clip_rows) for clip, clip_rows in zip(clips, rows, strict=True)]
+        engine,
+        [
+            make_job(prompter, clip, clip_rows, sampling=Sampling(24))
+            for clip, clip_rows in zip(clips, rows, strict=True)
+        ],
     )
 
     ours, stock = [], []
@@ -79,7 +83,7 @@ def test_reproducible_text_does_not_depend_on_the_other_clips_or_their_order(mod
             "base_output_dir": tmp_path,
         }
         spec = make_spec(**paths, max_new_tokens=40, **changes)
-        loaded = nemotron_omni_hf.assemble(spec, models[0], processor, {}, Placement(models[0].device, torch.bfloat16))
+        loaded = omni_loader.assemble(spec, models[0], processor, {}, Placement(models[0].device, torch.bfloat16))
         summary = run_inference(spec, lambda *_: loaded)
         assert summary.failed == 0
         return {record["id"]: record["reasoning_trace"] for record in read_rows(summary.predictions)}

@@ -6,10 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from avlm.data.rows import parse_row
 from avlm.evals.choices.letters import read_choice, read_strictly
 from avlm.evals.choices.options import read_options
-from tests.support.inputs import read_rows
 
 OPTIONS = {"A": "A forehand winner", "B": "2 shots", "C": "Not sure: player A or B faulted", "D": "red"}
 MEANS_B = [
@@ -358,12 +356,21 @@ def test_any_reply_gives_a_letter_that_it_could_mean_or_none(parts, is_cut_off):
     assert read_choice(" ".join(parts), OPTIONS, is_cut_off) in (None, *OPTIONS)
 
 
-def test_real_rows_are_read_from_their_letter_or_their_text(shared):
-    rows = [parse_row(0, fields, False) for path in (shared / "rows").glob("*.jsonl") for fields in read_rows(path)]
-    choices = [row for row in rows if row.fields["evaluation_type"] == "mcq"]
-    assert choices
-    for row in choices:
-        question, truth = row.turns[-1].text, row.ground_truth
-        options = read_options(question)
-        replies = (truth, truth[4:], f"{truth[1]}. {truth[4:]}", f"The answer is {truth}", f"I see this: {truth[4:]}")
-        assert [read_choice(reply, options, question=question) for reply in replies] == [truth[1]] * 5
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["3", "4", "5", "More than 5"],
+        ["Forehand", "Backhand", "Forehand volley", "Overhead smash"],
+        ["The near player won with an ace.", "The far player won with an ace.", "The near player hit the net."],
+        ["Yes, the first serve was in.", "No, the first serve was a fault."],
+        ["15-30", "30-15", "40-40", "Advantage to the server"],
+    ],
+)
+def test_options_that_are_alike_are_read_from_their_letter_or_their_text(texts):
+    question = "What happened in this point?\n" + "\n".join(map("({}) {}".format, "ABCD", texts))
+    options = read_options(question)
+    assert list(options.values()) == texts
+    for letter, text in options.items():
+        truth = f"({letter}) {text}"
+        replies = (truth, text, f"{letter}. {text}", f"The answer is {truth}", f"I see this: {text}")
+        assert [read_choice(reply, options, question=question) for reply in replies] == [letter] * 5

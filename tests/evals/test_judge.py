@@ -10,7 +10,7 @@ import pytest
 from avlm.errors import RefusedError, StoppedError
 from avlm.evals.judge.config import JudgeConfig
 from avlm.evals.judge.ledger import request_key
-from avlm.evals.judge.prompt import Prompt
+from avlm.evals.judge.prompt import JudgePrompt
 from avlm.evals.judge.run import judge_folder
 from avlm.evals.judge.saved import read_saved
 from avlm.evals.predictions import Predictions
@@ -187,7 +187,7 @@ def test_verdicts_saved_without_a_finish_reason_are_kept_unless_they_look_cut_of
 def test_a_request_keeps_the_key_that_format_1_filed_it_under(tmp_path):
     (row,) = Predictions.read(write_run(tmp_path, [open_record(0, "7", metadata={"shots": 4})])).rows
     config = JudgeConfig(base_url="http://127.0.0.1:1/v1/", model="umpire")
-    key = request_key(config.base_url, Prompt(config).request(row))
+    key = request_key(config.base_url, JudgePrompt(config).request(row))
     assert key == "f1bc8287844d54fc554175968a6589f707ed9442ebe91830995080e3e017eba8"
 
 
@@ -209,7 +209,7 @@ def test_rubbish_fails_its_own_row_and_is_asked_for_again_next_time(tmp_path, se
     behaviours = {
         "1": lambda call: call.say("Quite good, 8 out of 10"),
         "2": lambda call: call.say(None, "length"),
-        "3": lambda call: call.reply(200, "<html>Sign in</html>"),
+        "3": lambda call: call.reply(200, "<html>Heartbeat in</html>"),
         "4": lambda call: call.refuse(400, f"too long for {KEY}"),
         "5": lambda call: call.refuse(503) if call.attempt < 4 else call.grade(),
         "6": lambda call: call.say(f'{{"score": 6, "reasoning": "{KEY} \\ud800"}}'),

@@ -11,7 +11,7 @@ import pytest
 from avlm.config.spec import RunSpec
 from avlm.errors import RefusedError
 from avlm.launch.slurm.containers import mounts_for
-from avlm.runs.heartbeat import Sign
+from avlm.runs.heartbeat import Heartbeat
 from avlm.runs.info import Attempt, RunInfo
 from tests.launch.site import AWKWARD, Site, script
 from tests.support.inputs import hf_row, make_spec, write_rows
@@ -156,7 +156,7 @@ def test_a_job_that_is_starting_is_not_mistaken_for_the_finished_run_before_it(s
 
 def test_a_killed_rank_does_not_look_alive_once_its_job_has_ended(site):
     (site.run_dir / "status").mkdir(parents=True)
-    sign = Sign(rank=0, slurm_job_id="41", time=time.time() + 3600)
+    sign = Heartbeat(rank=0, slurm_job_id="41", time=time.time() + 3600)
     (site.run_dir / "status/rank_0.json").write_text(sign.model_dump_json())
     for slurm_state, rank_state in [("RUNNING", "loading"), ("FAILED", "silent")]:
         site.put_on_path("squeue", f"echo '41|{slurm_state}|None|n1|3:00|mine'")

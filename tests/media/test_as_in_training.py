@@ -13,7 +13,7 @@ from avlm.media.frame_rule import FrameRule
 from avlm.media.reader import read_clip
 from tests.media.test_kinds_of_clip import read
 from tests.media.test_reader import TWO_FPS
-from tests.support.inputs import numbered_frame, tone, write_clip, write_timed_clip
+from tests.support.inputs import frame_rule, numbered_frame, tone, write_clip, write_timed_clip
 
 FIRST, SECOND = 300, 900  # each track's pitch
 
@@ -71,7 +71,7 @@ def test_a_gap_of_two_frames_before_a_cuts_last_leaves_the_times_as_in_training(
     clip = read(path)
     assert (clip.steady_indices, clip.fps) == (FrameRule(2, 128).indices(frames, rate), rate)
     assert was_shown_otherwise(str(path), TWO_FPS)
-    assert not was_shown_otherwise(str(path), MediaOptions(FrameRule(2, 128, legacy=True)))
+    assert not was_shown_otherwise(str(path), MediaOptions(frame_rule(2, 128, "legacy")))
 
 
 @pytest.mark.parametrize("late, told", [(5, 199), (7, 206)])

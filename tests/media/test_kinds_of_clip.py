@@ -16,7 +16,14 @@ from avlm.media.clip import MediaOptions
 from avlm.media.frame_rule import FrameRule
 from avlm.media.reader import decode_outline, read_clip, skim_outline
 from tests.media.test_reader import TWO_FPS, remux
-from tests.support.inputs import frame_number, numbered_frame, tone, write_clip, write_timed_clip
+from tests.support.inputs import (
+    frame_number,
+    frame_rule,
+    numbered_frame,
+    tone,
+    write_clip,
+    write_timed_clip,
+)
 
 
 def read(path, options=TWO_FPS):
@@ -63,7 +70,7 @@ def test_each_frames_time_is_its_pictures_under_a_cap_and_at_a_variable_rate(tmp
     assert numbers(clip) == [ticks[index] for index in clip.frame_indices]
     assert np.array(clip.steady_indices) / clip.fps == pytest.approx(np.array(numbers(clip)) / 10, abs=0.11)
     assert clip.fps == pytest.approx(len(ticks) / 60, rel=0.02)
-    legacy = read_clip(str(path), MediaOptions(FrameRule(2, 16, legacy=True)))
+    legacy = read_clip(str(path), MediaOptions(frame_rule(2, 16, "legacy")))
     assert legacy.steady_indices == legacy.frame_indices
 
 

@@ -95,11 +95,16 @@ def test_decord_gives_the_same_frames(tmp_path):
     assert np.array_equal(ours.sound, theirs.sound)
 
 
-def test_real_footage_equals_a_full_decode(shared):
-    for name in ("asl_book.mkv", "bigbuckbunny.mp4", "car-detection.mp4"):
-        clip = read_clip(str(shared / "clips" / name), TWO_FPS)
-        assert np.array_equal(clip.frames, all_frames(shared / "clips" / name)[clip.frame_indices])
-        assert (clip.sound is None) == (name == "asl_book.mkv")
+@pytest.mark.parametrize("name, has_sound", [("pan.mkv", False), ("pan.mp4", True)])
+def test_a_moving_textured_picture_equals_a_full_decode(tmp_path, name, has_sound):
+    """Unlike flat colours, it makes the encoder predict frames from their neighbours, as footage does."""
+    scene = np.random.default_rng(0).integers(0, 256, (24, 90, 3), dtype=np.uint8).repeat(4, axis=0).repeat(4, axis=1)
+    frames = (np.ascontiguousarray(scene[:, 2 * step :][:, :160]) for step in range(90))
+    path = write_video(tmp_path / name, frames, 30, tone(3) if has_sound else None)
+    clip = read_clip(str(path), TWO_FPS)
+    assert len(clip.frames) == 6
+    assert np.array_equal(clip.frames, all_frames(path)[clip.frame_indices])
+    assert (clip.sound is not None) == has_sound
 
 
 def test_sound_is_the_whole_track_in_16_bits_whatever_the_frame_cap(tmp_path):

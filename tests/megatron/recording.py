@@ -14,8 +14,8 @@ from tests.megatron.runs import RECORD_TO, LogitsFiles
 _start_engine, _build_model = MegatronEngine.__init__, building.build_model
 
 
-def _start_observed(engine, runner, replica, decoding, observer=None):
-    _start_engine(engine, runner, replica, decoding, observer or LogitsFiles(Path(os.environ[RECORD_TO])))
+def _start_observed(engine, runner, replica, observer=None):
+    _start_engine(engine, runner, replica, observer or LogitsFiles(Path(os.environ[RECORD_TO])))
 
 
 def _note(line):

@@ -23,7 +23,7 @@ from typer.testing import CliRunner
 
 import avlm
 from avlm.cli.check import check
-from avlm.engine.packed.runner import HybridRunner
+from avlm.engine.packed.runner import PackedRunner
 from avlm.errors import ExitStatus
 from tests.support.forked_ranks import Launcher
 from tests.support.inputs import make_spec, read_rows
@@ -55,13 +55,13 @@ class Run:
         self.folder, self.values = folder, values | {"base_output_dir": folder}
 
     def on_the_fast_engine(self):
-        launch, observer = HybridRunner.launch, LogitsFiles(self.folder)
+        launch, observer = PackedRunner.launch, LogitsFiles(self.folder)
 
         def launch_observed(runner, plan):
             runner._observer = observer
             return launch(runner, plan)
 
-        with patch.object(HybridRunner, "launch", launch_observed):
+        with patch.object(PackedRunner, "launch", launch_observed):
             avlm.run(**self.values)
         return self
 

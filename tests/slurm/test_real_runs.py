@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from avlm.launch.slurm.snapshot import take_snapshot
-from avlm.runs.heartbeat import read_signs
+from avlm.runs.heartbeat import read_heartbeats
 from avlm.runs.info import RunInfo
 from avlm.runs.status import read_status
 from tests.launch.site import finish, script
@@ -44,7 +44,7 @@ def site(site, native):
 
 
 def rank_on_second_node(run_dir):
-    processes = [psutil.Process(sign.pid) for sign in read_signs(run_dir)]
+    processes = [psutil.Process(sign.pid) for sign in read_heartbeats(run_dir)]
     return next(process for process in processes if process.environ()["SLURMD_NODENAME"] == "n2")
 
 
@@ -82,13 +82,13 @@ def test_two_nodes_outlast_a_broken_checkout_a_taken_port_a_killed_rank_and_a_ti
         (job_id, "RUNNING", "n[1-2]")
     ]
 
-    first_ranks = {sign.pid for sign in read_signs(site.run_dir)}
+    first_ranks = {sign.pid for sign in read_heartbeats(site.run_dir)}
     rank = rank_on_second_node(site.run_dir)
     for process in [rank, *rank.children()]:  # this Slurm has no cgroups, and would wait for an orphan's output
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
     wait_for_attempt(2)
-    assert first_ranks.isdisjoint(sign.pid for sign in read_signs(site.run_dir))
+    assert first_ranks.isdisjoint(sign.pid for sign in read_heartbeats(site.run_dir))
 
     cluster.run("scancel", "--batch", "--signal=USR1", job_id)
     wait_until(lambda: "requeueing" in log_that_has_not_ended(), site.log)
@@ -128,5 +128,5 @@ def test_a_smoke_test_in_an_interactive_shell(site):
 
     assert "the shell was opened for megatron_bridge" in shown
     assert [record["inference_status"] for record in read_rows(site.run_dir / "predictions.jsonl")] == ["success"] * 3
-    assert [job["job_id"] for job in site.status()["slurm_jobs"]] == [read_signs(site.run_dir)[0].slurm_job_id]
+    assert [job["job_id"] for job in site.status()["slurm_jobs"]] == [read_heartbeats(site.run_dir)[0].slurm_job_id]
     assert not list(Path(site.launch["CACHE_DIR"]).glob(".shell-*"))

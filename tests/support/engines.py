@@ -7,7 +7,7 @@ import torch
 
 from avlm.engine.jobs import ClipJob, ListFeed
 from avlm.engine.packed.planner import Capacity
-from avlm.engine.packed.runner import HybridRunner
+from avlm.engine.packed.runner import PackedRunner
 from avlm.engine.packed.scheduler import Scheduler
 from avlm.engine.packed.sizing import Sizing
 from avlm.engine.packed.stack import LayerStack
@@ -28,13 +28,13 @@ class LogitsLog:
 
     def of(self, outcome):
         """The engine may have taken a step more than the answer needed."""
-        return torch.stack(self._steps[outcome.index][: len(outcome.tokens)]).cpu()
+        return torch.stack(self._steps[outcome.key][: len(outcome.tokens)]).cpu()
 
 
-def make_job(prompter, clip, rows, lengths=None):
+def make_job(prompter, clip, rows, lengths=None, sampling=None):
     """`lengths` says after how many tokens each row's answer ends."""
     prompts = prompter.for_clip(clip)
-    requests = [prompts.prompt(row).request for row in rows]
+    requests = [replace(prompts.prompt(row).request, sampling=sampling or prompter.sampling) for row in rows]
     if lengths:
         requests = [
             replace(request, is_complete=lambda generated, length=length: len(generated) == length)
@@ -45,16 +45,16 @@ def make_job(prompter, clip, rows, lengths=None):
 
 def answer_all(engine, jobs):
     outcomes = list(engine.answer(ListFeed(jobs)))
-    assert sorted(outcome.index for outcome in outcomes) == sorted(r.index for job in jobs for r in job.requests)
-    return {outcome.index: outcome for outcome in outcomes}
+    assert sorted(outcome.key for outcome in outcomes) == sorted(r.key for job in jobs for r in job.requests)
+    return {outcome.key: outcome for outcome in outcomes}
 
 
 def omni_prompter(model, processor, raw_frames=True, **settings):
     return OmniPrompter(make_spec(**settings), model, processor, raw_frames)
 
 
-def hybrid_engine(model, prompter, decoding, capacity=ROOMY, observer=None):
+def hybrid_engine(model, prompter, capacity=ROOMY, observer=None):
     encoder = OmniEncoder(model, prompter.processor.video_processor, prompter.frame_size)
     sizing = Sizing(capacity.rows, pass_tokens=capacity.pass_tokens, max_kv_tokens=capacity.kv_tokens)
     stack = LayerStack(model.language_model.model, Replica(), sizing)
-    return Scheduler(HybridRunner(model.language_model, stack, encoder, decoding, observer), decoding)
+    return Scheduler(PackedRunner(model.language_model, stack, encoder, observer))

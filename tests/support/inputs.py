@@ -6,11 +6,15 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from avlm.config.parts import View
 from avlm.config.resolve import Override, resolve_spec
+from avlm.data.dataset import Dataset
 from avlm.data.rows import Row
-from avlm.data.turns import Turn
+from avlm.data.turns import make_turn
 from avlm.demo.encoding import SAMPLING_RATE, write_video
 from avlm.media.clip import Clip
+from avlm.media.frame_rule import FrameRule
+from avlm.media.paths import MediaRef
 
 NUMBER_BITS = 10
 
@@ -80,8 +84,8 @@ def write_timed_clip(
 
 
 def question_row(index, question, before=(), has_clip=True):
-    turns = [Turn(message["role"], message["content"]) for message in before]
-    return Row(index, {}, (*turns, Turn("user", question, has_clip)))
+    turns = [make_turn(message["role"], message["content"]) for message in before]
+    return Row(index, {}, (*turns, make_turn("user", MediaRef("clip.mp4") if has_clip else None, question)))
 
 
 def hf_row(clip, question, answer="(A) yes", **fields):
@@ -102,3 +106,11 @@ def read_rows(path):
 def make_spec(**values):
     values = {"model_path": "/nowhere", "data_path": "/nowhere.jsonl", **values}
     return resolve_spec(None, [Override(key, value, "test") for key, value in values.items()])
+
+
+def open_dataset(spec):
+    return Dataset(spec.data, spec.view.preset)
+
+
+def frame_rule(fps, cap, preprocessing):
+    return FrameRule.of(View(video_fps=fps, max_video_frames=cap, preprocessing=preprocessing))

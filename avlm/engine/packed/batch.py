@@ -17,7 +17,7 @@ Table = npt.NDArray[np.int32]
 class Batch:
     """Tokens lie in the order steps, prefixes, suffixes."""
 
-    waves: Sequence[Segments]  # a wave may fork states that an earlier one wrote
+    groups: Sequence[Segments]  # a group may fork states that an earlier one wrote
     tile_sets: Sequence[Tiles]
     position: torch.Tensor  # where each token's keys go, as int64
     step_slots: torch.Tensor
@@ -34,10 +34,10 @@ class Layout:
         lengths, sources, slots, kv_starts, offsets = fields.T
         self.ends = np.cumsum(lengths)  # one past each segment's last token
         firsts = self.ends - lengths
-        waves = np.split(np.stack([firsts, lengths, sources, slots], axis=1), [len(steps), len(steps) + len(prefixes)])
-        self._extents = [(int(wave[:, 1].sum()), int(wave[:, 1].max(initial=0))) for wave in waves]
+        groups = np.split(np.stack([firsts, lengths, sources, slots], axis=1), [len(steps), len(steps) + len(prefixes)])
+        self._extents = [(int(group[:, 1].sum()), int(group[:, 1].max(initial=0))) for group in groups]
         self._tables = [
-            *waves,
+            *groups,
             _step_tiles(steps),
             _prompt_tiles(segments[len(steps) :], len(steps)),
             np.repeat(kv_starts, lengths),
@@ -54,19 +54,21 @@ class Layout:
 
     def view(self, packed: torch.Tensor) -> Batch:
         """The batch whose tables are views of `packed`, now on the device."""
-        *waves, step_tiles, prompt_tiles, own_start, position = (
+        *groups, step_tiles, prompt_tiles, own_start, position = (
             packed[start : start + table.size].view(table.shape)
             for start, table in zip(self._starts, self._tables, strict=False)
         )
         return Batch(
-            waves=[Segments(wave, *self._extents[i], are_steps=i == 0) for i, wave in enumerate(waves) if len(wave)],
+            groups=[
+                Segments(group, *self._extents[i], are_steps=i == 0) for i, group in enumerate(groups) if len(group)
+            ],
             tile_sets=[
                 Tiles(table, own_start, position, are_steps=table is step_tiles)
                 for table in (step_tiles, prompt_tiles)
                 if len(table)
             ],
             position=position.long(),
-            step_slots=waves[0][:, 3].long(),
+            step_slots=groups[0][:, 3].long(),
         )
 
 

@@ -64,9 +64,9 @@ class Mamba(Layer):
             [mixer.intermediate_size, mixer.conv_dim, mixer.num_heads], dim=1
         )
         convolved, y = x.new_empty(xbc.shape), x.new_empty(gate.shape)
-        for wave in batch.waves:
-            self.kernels.convolve(xbc, convolved, self._conv_weight, self._conv_bias, self._conv_states, wave)
-            self.kernels.scan(convolved, step, y, self._scan_weights, self._states, wave)
+        for group in batch.groups:
+            self.kernels.convolve(xbc, convolved, self._conv_weight, self._conv_bias, self._conv_states, group)
+            self.kernels.scan(convolved, step, y, self._scan_weights, self._states, group)
         normed = self.kernels.gated_norm(y, gate, mixer.norm.weight, mixer.n_groups, mixer.norm.variance_epsilon)
         return self.output(mixer.out_proj, normed)
 

@@ -12,6 +12,8 @@ EMPTY_STATE = -1  # as a source slot: start from zeros
 
 @dataclass(frozen=True)
 class Capacity:
+    """How much an engine holds at once."""
+
     rows: int  # answered at once
     kv_tokens: int  # over all prefixes and rows
     pass_tokens: int  # prompt tokens in one forward pass
@@ -37,7 +39,9 @@ class Prefix:
 
 
 @dataclass(eq=False)
-class Row:
+class Branch:
+    """A row that was forked from its prefix, and is being answered."""
+
     request: Request
     prefix: Prefix
     slot: int
@@ -68,28 +72,27 @@ class Segment:
 
 
 @dataclass
-class Plan:
+class Pass:
     """One forward pass. Suffixes may fork a prefix that ends in this same pass."""
 
-    steps: list[tuple[Row, Segment]] = field(default_factory=list)
+    steps: list[tuple[Branch, Segment]] = field(default_factory=list)
     prefixes: list[tuple[Prefix, Segment]] = field(default_factory=list)
-    suffixes: list[tuple[Row, Segment]] = field(default_factory=list)
-    sampled: list[Row] = field(default_factory=list)  # the steps, then the suffixes that end here
+    suffixes: list[tuple[Branch, Segment]] = field(default_factory=list)
+    sampled: list[Branch] = field(default_factory=list)  # the steps, then the suffixes that end here
 
     def __bool__(self) -> bool:
         return bool(self.steps or self.prefixes or self.suffixes)
 
 
 class Planner:
-    """Clips start strictly in order, so whatever the next row waits for is freed by rows that are already running."""
+    """The owner of slots and keys. Clips start strictly in order, so running rows free whatever the next waits for."""
 
-    def __init__(self, capacity: Capacity, max_new_tokens: int) -> None:
+    def __init__(self, capacity: Capacity) -> None:
         self._capacity = capacity
-        self._max_new_tokens = max_new_tokens
         self._slots = list(range(capacity.slots))
         self._kv = RangePool(capacity.kv_tokens)
         self._queue: deque[Prefix] = deque()
-        self._rows: dict[Row, None] = {}  # an ordered set, in which a clip's rows are neighbours
+        self._rows: dict[Branch, None] = {}  # an ordered set, in which a clip's rows are neighbours
 
     @property
     def idle(self) -> bool:
@@ -99,7 +102,7 @@ class Planner:
     def has_waiting_rows(self) -> bool:
         return bool(self._queue)
 
-    def holds(self, row: Row) -> bool:
+    def holds(self, row: Branch) -> bool:
         return row in self._rows
 
     def add(self, job: ClipJob) -> None:
@@ -108,14 +111,14 @@ class Planner:
         if job.requests:
             self._queue[-1].is_last_of_clip = True
 
-    def plan(self, admit: Callable[[], bool]) -> Plan:
+    def plan(self, admit: Callable[[], bool]) -> Pass:
         """The next pass. `admit` is called when there is room for another clip, and says whether it added one."""
-        plan = Plan()
+        plan = Pass()
         budget = self._capacity.pass_tokens
         for row in self._rows:
             if row.sampled == 0:
                 budget -= self._extend(plan, row, budget)
-            elif row.sampled < self._max_new_tokens:
+            elif row.sampled < row.request.sampling.max_new_tokens:
                 plan.steps.append((row, self._advance(row, 1)))
 
         forked: list[int] = []  # these slots are still read in this pass, so they are freed after it
@@ -136,7 +139,7 @@ class Planner:
         plan.sampled = [row for row, _ in plan.steps] + [row for row, _ in plan.suffixes if row.sampled]
         return plan
 
-    def release(self, row: Row) -> None:
+    def release(self, row: Branch) -> None:
         del self._rows[row]
         self._slots.append(row.slot)
         self._kv.give_back(row.kv)
@@ -147,19 +150,16 @@ class Planner:
     def _has_room_for_row(self) -> bool:
         return len(self._rows) < self._capacity.rows and bool(self._slots)
 
-    def _own_tokens(self, prefix: Prefix, request: Request) -> int:
-        return len(request.tokens) - len(prefix.tokens) + self._max_new_tokens
-
     def _open(self, prefix: Prefix) -> bool:
         # Room for the longest row beside the prefix, or the prefix could split the pool so that this row never fits.
-        headroom = max(self._own_tokens(prefix, request) for request in prefix.waiting)
+        headroom = max(request.max_length for request in prefix.waiting) - len(prefix.tokens)
         if not self._kv.fits(len(prefix.tokens) + headroom):
             return False
         prefix.kv = self._kv.take(len(prefix.tokens), headroom)
         prefix.slot = self._slots.pop()
         return True
 
-    def _prefill(self, plan: Plan, prefix: Prefix, budget: int) -> int:
+    def _prefill(self, plan: Pass, prefix: Prefix, budget: int) -> int:
         assert prefix.kv is not None
         length = min(budget, len(prefix.tokens) - prefix.fed)
         source = prefix.slot if prefix.fed else EMPTY_STATE
@@ -167,20 +167,20 @@ class Planner:
         prefix.fed += length
         return length
 
-    def _fork(self, prefix: Prefix) -> Row | None:
-        length = self._own_tokens(prefix, prefix.waiting[0])
+    def _fork(self, prefix: Prefix) -> Branch | None:
+        length = prefix.waiting[0].max_length - len(prefix.tokens)
         if not self._kv.fits(length):
             return None
-        row = Row(prefix.waiting.popleft(), prefix, self._slots.pop(), self._kv.take(length))
+        row = Branch(prefix.waiting.popleft(), prefix, self._slots.pop(), self._kv.take(length))
         self._rows[row] = None
         return row
 
-    def _extend(self, plan: Plan, row: Row, budget: int) -> int:
+    def _extend(self, plan: Pass, row: Branch, budget: int) -> int:
         length = min(budget, len(row.suffix) - row.fed)
         plan.suffixes.append((row, self._advance(row, length)))
         return length
 
-    def _advance(self, row: Row, length: int) -> Segment:
+    def _advance(self, row: Branch, length: int) -> Segment:
         prefix = row.prefix
         assert prefix.kv is not None
         source = row.slot if row.fed else prefix.slot if len(prefix.tokens) else EMPTY_STATE

@@ -1,32 +1,38 @@
 """Runs the planner's passes: embeds their tokens and media, applies the layers, and picks the next tokens."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import numpy.typing as npt
 import torch
 
 from avlm.engine.devices import Download, inference, upload
-from avlm.engine.jobs import ClipJob, Decoding, LogitsObserver
+from avlm.engine.jobs import ClipJob, LogitsObserver, Tokens
 from avlm.engine.packed.batch import Batch, Layout
 from avlm.engine.packed.graphs import StepGraphs
-from avlm.engine.packed.planner import EMPTY_STATE, Plan, Prefix, Segment
+from avlm.engine.packed.planner import EMPTY_STATE, Pass, Prefix, Segment
 from avlm.engine.packed.stack import LayerStack
 from avlm.engine.sampler import Sampler
-from avlm.families.omni.towers import OmniEncoder
 
 PATCHES_A_TOKEN = 2  # the vision tower takes this many patches at once for each token of a full pass
 
 
-class HybridRunner:
+class Encoder(Protocol):
+    """A family's towers: from a clip's tensors to the embeddings that stand in for its placeholder tokens."""
+
+    def is_placeholder(self, tokens: Tokens) -> npt.NDArray[np.bool_]: ...
+
+    def encode(self, media: Mapping[str, torch.Tensor], prompt: Tokens, patch_budget: int) -> torch.Tensor: ...
+
+
+class PackedRunner:
+    """The language model, with its encoder and sampler, as the scheduler drives it."""
+
     @inference()
     def __init__(
-        self,
-        language_model: Any,
-        stack: LayerStack,
-        encoder: OmniEncoder,
-        decoding: Decoding,
-        observer: LogitsObserver | None = None,
+        self, language_model: Any, stack: LayerStack, encoder: Encoder, observer: LogitsObserver | None = None
     ) -> None:
         self._stack, self._device, self.capacity = stack, stack.device, stack.capacity
         self._embed = language_model.model.embeddings
@@ -34,14 +40,15 @@ class HybridRunner:
         self._encoder = encoder
         self._observer = observer
         self._features: WeakKeyDictionary[ClipJob, torch.Tensor] = WeakKeyDictionary()
-        self._sampler = Sampler(decoding, self.capacity.slots + 1, self._device)
+        self._sampler = Sampler(self.capacity.slots + 1, self._device)
         self._graphs = None
         if self._device.type == "cuda" and stack.is_whole:
             padding = Segment(1, EMPTY_STATE, self.capacity.slots, range(0), self.capacity.kv_tokens, 0)
             self._graphs = StepGraphs(self._step, self.capacity.rows, padding, self._device)
 
     @inference()
-    def launch(self, plan: Plan) -> Download:
+    def launch(self, plan: Pass) -> Download:
+        """Queues one forward pass without waiting for it. The download holds a token for each of `plan.sampled`."""
         for row, segment in plan.suffixes:
             if segment.offset == 0:
                 self._sampler.begin(row.slot, row.request)
@@ -52,7 +59,7 @@ class HybridRunner:
         logits = self._head(hidden)
         if self._observer:
             for row, row_logits in zip(plan.sampled, logits, strict=True):
-                self._observer(row.request.index, row_logits)
+                self._observer(row.request.key, row_logits)
         return Download(self._sampler.pick(logits, self._upload([row.slot for row in plan.sampled])))
 
     def _upload(self, integers: Any) -> torch.Tensor:
@@ -64,7 +71,7 @@ class HybridRunner:
     def _embed_steps(self, batch: Batch) -> torch.Tensor:
         return self._embed(self._sampler.last_token[batch.step_slots])
 
-    def _forward(self, plan: Plan) -> torch.Tensor:
+    def _forward(self, plan: Pass) -> torch.Tensor:
         """The final hidden state of each sampled row."""
         # Encoders first: the GPU then has work while the host lays out the rest.
         prompts = [self._embed_prefix(prefix, segment) for prefix, segment in plan.prefixes]

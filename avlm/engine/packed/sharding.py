@@ -11,7 +11,9 @@ Region = tuple[slice, ...]
 _MIXER = re.compile(r"(?P<mixer>.*\.layers\.\d+\.mixer\.)(?:experts\.(?P<expert>\d+)\.)?(?P<name>.*)")
 
 
-class Part(NamedTuple):
+class Shard(NamedTuple):
+    """A piece of a whole weight that one rank holds."""
+
     source: str  # a weight of the whole model
     source_region: Region = ()
     region: Region = ()  # where it goes in the rank's weight
@@ -33,11 +35,11 @@ def local_config(config: Any, split: Split) -> Any:
     return local
 
 
-def parts_of(name: str, shape: tuple[int, ...], config: Any, split: Split) -> Iterator[Part]:
+def shards_of(name: str, shape: tuple[int, ...], config: Any, split: Split) -> Iterator[Shard]:
     """What fills a rank's weight of this name and shape. An expert's weights are named by its number on the rank."""
     match = _MIXER.fullmatch(name)
     if match is None:
-        yield Part(name)
+        yield Shard(name)
         return
     leaf, share = match["name"], split.dense
     if match["expert"]:
@@ -46,19 +48,19 @@ def parts_of(name: str, shape: tuple[int, ...], config: Any, split: Split) -> It
     module = leaf.removeprefix("shared_experts.").split(".")[0]
 
     if module in ("out_proj", "o_proj", "down_proj") and leaf.endswith("weight"):
-        yield Part(name, (slice(None), share.of(shape[1] * share.parts)))
+        yield Shard(name, (slice(None), share.of(shape[1] * share.parts)))
     elif module in ("k_proj", "v_proj"):
         copies = max(1, share.parts // config.num_key_value_heads)
         heads = Share(share.part // copies, share.parts // copies)
-        yield Part(name, (heads.of(shape[0] * heads.parts),))
+        yield Shard(name, (heads.of(shape[0] * heads.parts),))
     elif module in ("q_proj", "up_proj", "norm", "A_log", "D", "dt_bias"):
-        yield Part(name, (share.of(shape[0] * share.parts),))
+        yield Shard(name, (share.of(shape[0] * share.parts),))
     elif module in ("in_proj", "conv1d"):
         x, b = config.mamba_num_heads * config.mamba_head_dim, config.n_groups * config.ssm_state_size
         start = 0
         for height in (x, x, b, b, config.mamba_num_heads) if module == "in_proj" else (x, b, b):
             rows = slice(start // share.parts, (start + height) // share.parts)
-            yield Part(name, (share.of(height, start),), (rows,))
+            yield Shard(name, (share.of(height, start),), (rows,))
             start += height
     else:
-        yield Part(name)
+        yield Shard(name)

@@ -8,10 +8,11 @@ from avlm.evals.choices.letters import read_choice, read_strictly, same_words
 from avlm.evals.choices.options import read_options
 from avlm.evals.choices.truth import MISSING, NO_OPTION, Truth, read_truth
 from avlm.evals.comparison import Scored
-from avlm.evals.predictions import Prediction, Predictions
+from avlm.evals.predictions import Predictions
+from avlm.evals.record import Prediction
 
 
-class Outcome(StrEnum):
+class Mark(StrEnum):
     """How a row counts."""
 
     RIGHT = "right"
@@ -26,7 +27,7 @@ class Grade(NamedTuple):
     """A row's outcome, and what was read to get it."""
 
     row: Prediction
-    outcome: Outcome
+    outcome: Mark
     truth: Truth
     choice: str | None
     options: int  # 0 if they weren't found
@@ -41,11 +42,11 @@ def _grade(row: Prediction) -> Grade:
     truth = read_truth(row, options)
     choice = None if row.error or row.is_thinking else read_choice(row.answer, options, row.is_cut_off, row.question)
     if truth.problem:
-        outcome = Outcome.UNSCORED
+        outcome = Mark.UNSCORED
     elif row.error:
-        outcome = Outcome.FAILED
+        outcome = Mark.FAILED
     elif not truth.letter and same_words(row.answer, row.truth):
-        outcome = Outcome.RIGHT
+        outcome = Mark.RIGHT
     else:
         outcome = _outcome(row, truth.letter, choice)
     return Grade(row, outcome, truth, choice, len(options))
@@ -55,22 +56,22 @@ def _grade_strictly(row: Prediction) -> Grade:
     """The earlier tool's order: a failed row counts whatever its ground truth."""
     letter, options = read_strictly(row.truth), len(read_options(row.question))
     if row.error:
-        return Grade(row, Outcome.FAILED, Truth(letter), None, options)
+        return Grade(row, Mark.FAILED, Truth(letter), None, options)
     choice = read_strictly(str(row.record.get("prediction")))
     if not letter:
-        return Grade(row, Outcome.UNSCORED, Truth(problem=NO_OPTION if row.truth else MISSING), choice, options)
+        return Grade(row, Mark.UNSCORED, Truth(problem=NO_OPTION if row.truth else MISSING), choice, options)
     return Grade(row, _outcome(row, letter, choice), Truth(letter), choice, options)
 
 
-def _outcome(row: Prediction, truth: str | None, choice: str | None) -> Outcome:
+def _outcome(row: Prediction, truth: str | None, choice: str | None) -> Mark:
     if truth and choice:
-        return Outcome.RIGHT if choice == truth else Outcome.WRONG
-    return Outcome.CUT_OFF if row.is_cut_off and not choice else Outcome.UNREAD
+        return Mark.RIGHT if choice == truth else Mark.WRONG
+    return Mark.CUT_OFF if row.is_cut_off and not choice else Mark.UNREAD
 
 
 def counted(grades: list[Grade]) -> list[Grade]:
-    return [grade for grade in grades if grade.outcome != Outcome.UNSCORED]
+    return [grade for grade in grades if grade.outcome != Mark.UNSCORED]
 
 
 def as_scores(grades: list[Grade]) -> list[Scored]:
-    return [Scored(grade.row, grade.outcome == Outcome.RIGHT) for grade in counted(grades)]
+    return [Scored(grade.row, grade.outcome == Mark.RIGHT) for grade in counted(grades)]

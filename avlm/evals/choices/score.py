@@ -12,7 +12,8 @@ from avlm.evals.choices.results import RESULTS, ROWS, describe_row, summarise, t
 from avlm.evals.comparison import compare, different_rows, finding
 from avlm.evals.figures import percent, points, scope, span
 from avlm.evals.outputs import write_json, write_json_lines
-from avlm.evals.predictions import GROUPINGS, Predictions
+from avlm.evals.predictions import Predictions
+from avlm.evals.record import GROUPINGS
 from avlm.evals.tables import print_table
 
 _ACCURACY_HEADINGS = ("rows", "accuracy", "95% interval", "chance", "wrong", "unread", "cut off", "failed")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from avlm.evals.choices.letters import read_choice, read_strictly, same_words
-from avlm.evals.predictions import Prediction
+from avlm.evals.record import Prediction
 
 MISSING = "the row has no ground_truth"
 SEVERAL_OPTIONS = "the ground_truth names several options"

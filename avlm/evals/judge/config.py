@@ -1,12 +1,12 @@
 """The judge's settings, and its key."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
 
+from avlm.config.environment import variables
 from avlm.errors import RefusedError
 from avlm.evals.judge.address import Address
 
@@ -93,7 +93,7 @@ class JudgeConfig(BaseModel):
 
 
 def read_api_key() -> str:
-    key = os.environ.get(KEY_VARIABLE, "").strip()
+    key = variables.get(KEY_VARIABLE, "").strip()
     if not key:
         raise RefusedError(f"{KEY_VARIABLE} is not set; if the endpoint needs no key, set it to `none`")
     if not (key.isascii() and key.isprintable()):

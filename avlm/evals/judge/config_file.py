@@ -5,13 +5,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from avlm.config.keys import suggest
+from avlm.config.keys import plain_key, suggest
 from avlm.config.resolve import locate
+from avlm.config.validation import validating
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import warn
-from avlm.errors import RefusedError, broken_rule
+from avlm.errors import RefusedError
 from avlm.evals.judge.config import KEY_VARIABLE, JudgeConfig
 from avlm.text_files import open_text
 
@@ -44,11 +43,9 @@ def read_config(name: str, max_samples: int | None = None) -> JudgeConfig:
         values["max_llm_judge_samples"] = max_samples
     if isinstance(values.get("prompt_file"), str):
         values["prompt_file"] = path.parent / os.path.expanduser(values["prompt_file"])  # noqa: PTH111 (never raises)
-    try:
+    sources, missing = dict.fromkeys(values, str(path)), "is not set, and has no default"
+    with validating(sources, if_missing=lambda key: f"{path}: {key} {missing}", secret=["base_url"]):
         config = JudgeConfig(**values)
-    except ValidationError as error:
-        problems = {problem["loc"][0]: _explain(problem) for problem in reversed(error.errors())}
-        raise RefusedError("\n".join(f"{path}: {key} {text}" for key, text in reversed(problems.items()))) from None
     if unused := [key for key in given if key in _UNUSED_KEYS]:
         warn(f"{path}: these keys of the earlier tool have no effect: {', '.join(unused)}")
     _mention_overruled(config, path)
@@ -72,7 +69,7 @@ def _read_pairs(path: Path) -> list[tuple[str, Any]]:
 def _by_key(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
     given = {}
     for typed, value in pairs:
-        key = typed.strip().lower().replace("-", "_")
+        key = plain_key(typed)
         if "api_key" in key:
             raise RefusedError(f"{path}: {typed} is not read; a key belongs in {KEY_VARIABLE}, and in no file")
         if key not in (*_KEYS, *_UNUSED_KEYS):
@@ -88,13 +85,6 @@ def _by_key(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
 def _is_unset(key: str, value: Any) -> bool:
     text = str(value).strip()
     return text == "None" or text.lower() in ("", "null") or (text.lower() == "none" and key not in _NONE_IS_A_WORD)
-
-
-def _explain(problem: Any) -> str:
-    if problem["type"] == "missing":
-        return "is not set, and has no default"
-    rule = broken_rule(problem["msg"])
-    return rule if problem["loc"][0] == "base_url" else f"is {problem['input']!r}, but {rule}"
 
 
 def _mention_overruled(config: JudgeConfig, path: Path) -> None:

@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 import openai
+import tenacity
+from aiolimiter import AsyncLimiter
 
 from avlm.errors import RefusedError
 from avlm.evals.judge.completion import read_completion
@@ -31,6 +34,33 @@ class NoQuotaError(Exception):
     """The account can't pay for more requests, which no wait will mend."""
 
 
+@dataclass
+class _Allowance:
+    """What one row may still spend on getting its verdict."""
+
+    seconds: float
+    attempts: int  # being told to slow down is none
+    unreadable_replies: int = MAX_UNREADABLE_REPLIES
+
+    def is_spent_after(self, state: tenacity.RetryCallState) -> bool:
+        outage = _outage_in(state)
+        self.seconds -= state.upcoming_sleep
+        if outage is None:
+            self.unreadable_replies -= 1
+        if outage is None or not outage.is_throttled:
+            self.attempts -= 1
+        return min(self.seconds, self.attempts, self.unreadable_replies) <= 0
+
+
+def _outage_in(state: tenacity.RetryCallState) -> OutageError | None:
+    error = state.outcome and state.outcome.exception()
+    return error if isinstance(error, OutageError) else None
+
+
+def _is_unreadable(result: Verdict | Failure) -> bool:
+    return isinstance(result, Failure) and result.cause not in (Cause.ENDPOINT, Cause.REFUSED)
+
+
 class Endpoint:
     """The client, with the pace that all of its requests share."""
 
@@ -43,47 +73,44 @@ class Endpoint:
         self._client = openai.AsyncOpenAI(
             base_url=address.base, default_query=address.query, api_key=key, max_retries=0, timeout=None
         )
-        self._turns = asyncio.Lock()
-        self._next_start = 0.0
+        self._pace = AsyncLimiter(1, config.api_rate_limit) if config.api_rate_limit else contextlib.nullcontext()
+        self._paused_until = 0.0  # by a 429, for all requests
 
     async def aclose(self) -> None:
         await self._client.close()
 
     async def judge(self, request: dict[str, Any]) -> Verdict | Failure:
         """Raises OutageError if the last attempt got no reply. Waiting for a turn costs the row none of its time."""
-        config = self.config
-        seconds_left, attempts, throttles, unreadable = config.per_entry_timeout_seconds, 0, 0, 0
-        while True:
-            await self._wait_for_a_turn()
-            started, outage = time.monotonic(), None
-            try:
-                result = await self._ask(request, seconds_left)
-                if isinstance(result, Verdict) or result.cause in (Cause.ENDPOINT, Cause.REFUSED):
-                    return result
-                unreadable += 1
-            except OutageError as error:
-                outage, result = error, error.failure
-            wait = min(config.retry_delay * 2 ** min(attempts + throttles, 20), MAX_BACKOFF_SECONDS)
-            if outage and outage.is_throttled:
-                throttles += 1
-                wait = outage.wait or max(wait, 1)
-                if wait < config.per_entry_timeout_seconds:
-                    self._next_start = max(self._next_start, time.monotonic() + wait)
-            else:
-                attempts += 1
-                wait = max(wait, outage.wait if outage else 0)
-            seconds_left -= time.monotonic() - started + wait
-            if seconds_left <= 0 or attempts >= config.max_retries or unreadable >= MAX_UNREADABLE_REPLIES:
-                if outage:
-                    raise outage
-                return result
-            await asyncio.sleep(wait)
+        left = _Allowance(self.config.per_entry_timeout_seconds, self.config.max_retries)
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(OutageError) | tenacity.retry_if_result(_is_unreadable),
+            wait=self._wait_after,
+            stop=left.is_spent_after,
+            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+        )
+        return await retrying(self._attempt, request, left)
 
-    async def _wait_for_a_turn(self) -> None:
-        async with self._turns:
-            while (wait := self._next_start - time.monotonic()) > 0:
-                await asyncio.sleep(wait)
-            self._next_start = time.monotonic() + self.config.api_rate_limit
+    async def _attempt(self, request: dict[str, Any], left: _Allowance) -> Verdict | Failure:
+        while True:
+            await asyncio.sleep(self._paused_until - time.monotonic())
+            async with self._pace:
+                if time.monotonic() >= self._paused_until:
+                    break
+        started = time.monotonic()
+        try:
+            return await self._ask(request, left.seconds)
+        finally:
+            left.seconds -= time.monotonic() - started
+
+    def _wait_after(self, state: tenacity.RetryCallState) -> float:
+        backoff = tenacity.wait_exponential(self.config.retry_delay, max=MAX_BACKOFF_SECONDS)(state)
+        if (outage := _outage_in(state)) is None:
+            return backoff
+        if not outage.is_throttled:
+            return max(backoff, outage.wait)
+        if (wait := outage.wait or max(backoff, 1)) < self.config.per_entry_timeout_seconds:
+            self._paused_until = max(self._paused_until, time.monotonic() + wait)
+        return wait
 
     async def _ask(self, request: dict[str, Any], seconds_left: float) -> Verdict | Failure:
         timeout = min(self.config.request_timeout_seconds, seconds_left)

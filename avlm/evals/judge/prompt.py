@@ -8,7 +8,7 @@ from typing import Any
 from avlm.errors import RefusedError
 from avlm.evals.judge.config import JudgeConfig
 from avlm.evals.judge.verdict import REPLY_FORMAT, REPLY_SCHEMA
-from avlm.evals.predictions import Prediction
+from avlm.evals.record import Prediction
 from avlm.text_files import open_text
 
 _BUILT_IN = Path(__file__).with_name("rubric.txt")
@@ -18,7 +18,7 @@ _DATA_IS_DATA = (
 )
 
 
-class Prompt:
+class JudgePrompt:
     """The rubric and guidance of a config, and the requests made of them."""
 
     def __init__(self, config: JudgeConfig) -> None:

@@ -9,9 +9,10 @@ from avlm.errors import list_names
 from avlm.evals.comparison import Scored
 from avlm.evals.intervals import Estimate, estimate_mean
 from avlm.evals.judge.config import JudgeConfig
-from avlm.evals.judge.prompt import Prompt
+from avlm.evals.judge.prompt import JudgePrompt
 from avlm.evals.judge.verdict import HIGHEST, LOWEST, Cause, Failure, Judged, Verdict, failure_without_asking
-from avlm.evals.predictions import Predictions, split_by
+from avlm.evals.predictions import Predictions
+from avlm.evals.record import split_by
 from avlm.runs.info import now
 
 DETAILS = "llm_judge/llm_judge_predictions.json"
@@ -53,7 +54,7 @@ def judging_caveats(judged: Sequence[Judged], open_ended: int) -> list[str]:
     return caveats
 
 
-def detail(predictions: Predictions, judged: list[Judged], config: JudgeConfig, prompt: Prompt) -> dict[str, Any]:
+def detail(predictions: Predictions, judged: list[Judged], config: JudgeConfig, prompt: JudgePrompt) -> dict[str, Any]:
     tally = _tally(judged)
     scores = [result.score for _, result in judged if isinstance(result, Verdict)]
     failures = [(row, result) for row, result in judged if isinstance(result, Failure)]
@@ -114,7 +115,7 @@ def _estimate(scored: list[Scored]) -> Estimate:
     return estimate_mean([item.value for item in scored], [item.row.clip for item in scored], (LOWEST, HIGHEST))
 
 
-def _entry(judged: Judged, config: JudgeConfig, prompt: Prompt) -> dict[str, Any]:
+def _entry(judged: Judged, config: JudgeConfig, prompt: JudgePrompt) -> dict[str, Any]:
     row, result = judged
     verdict = result if isinstance(result, Verdict) else Verdict(0, "", [], [], "", result.reply)
     fields = vars(verdict) | {

@@ -7,14 +7,13 @@ from typing import Any
 from avlm.console import say, warn
 from avlm.data.evaluation_type import OPEN_ENDED
 from avlm.errors import StoppedError
-from avlm.evals import figures
+from avlm.evals import earlier_tool, figures
 from avlm.evals.caveats import caveats_of
 from avlm.evals.judge.config import JudgeConfig
 from avlm.evals.judge.ledger import Ledger, request_key
-from avlm.evals.judge.prompt import Prompt
+from avlm.evals.judge.prompt import JudgePrompt
 from avlm.evals.judge.results import DETAILS, SUMMARY, detail, judging_caveats, summarise
-from avlm.evals.judge.saved import is_ours
-from avlm.evals.judge.session import Session
+from avlm.evals.judge.round import Round
 from avlm.evals.judge.verdict import Cause, Failure, Judged, failure_without_asking
 from avlm.evals.outputs import about_to_write, write_json
 from avlm.evals.predictions import Predictions
@@ -29,36 +28,36 @@ _CAUSES_SHOWN = 5
 
 def judge_folder(folder: Path, config: JudgeConfig, api_key: str) -> int:
     """Returns the number of rows that the judge failed on."""
-    predictions, prompt = Predictions.read(folder), Prompt(config)
+    predictions, prompt = Predictions.read(folder), JudgePrompt(config)
     open_ended = predictions.of_kind(OPEN_ENDED)
     rows = open_ended[: config.max_llm_judge_samples]
     requests = {place: prompt.request(row) for place, row in enumerate(rows) if not failure_without_asking(row)}
     keys = {place: request_key(config.base_url, request) for place, request in requests.items()}
-    session = Session({keys[place]: request for place, request in requests.items()}, Ledger(folder))
+    judging = Round({keys[place]: request for place, request in requests.items()}, Ledger(folder))
     say(
         f"{config.model} at {config.address.shown} judges {len(rows):,} of {len(open_ended):,} open-ended rows: "
-        f"{len(set(keys.values())) - session.reused:,} verdicts to ask for, {session.reused:,} saved earlier"
+        f"{len(set(keys.values())) - judging.reused:,} verdicts to ask for, {judging.reused:,} saved earlier"
     )
     try:
-        session.ask_for_the_rest(config, api_key)
+        judging.ask_for_the_rest(config, api_key)
     except KeyboardInterrupt:
         raise StoppedError(f"interrupted. {_GOES_ON}") from None
 
-    results = {place: session.results.get(key, _NOT_ASKED) for place, key in keys.items()}
+    results = {place: judging.results.get(key, _NOT_ASKED) for place, key in keys.items()}
     judged = [Judged(row, failure_without_asking(row) or results[place]) for place, row in enumerate(rows)]
     failures = Counter(result.message for result in results.values() if isinstance(result, Failure))
-    if session.has_verdicts or not session.stop_reason:
+    if judging.has_verdicts or not judging.stop_reason:
         _publish(predictions, judged, config, prompt)
     for message, count in failures.most_common(_CAUSES_SHOWN):
         say(f"no verdict for {count:,} of the rows: {message}", style="red")
-    if session.stop_reason:
-        raise StoppedError(f"stopped early: {session.stop_reason}. {_GOES_ON}")
+    if judging.stop_reason:
+        raise StoppedError(f"stopped early: {judging.stop_reason}. {_GOES_ON}")
     if failures:
         say(_GOES_ON)
     return failures.total()
 
 
-def _publish(predictions: Predictions, judged: list[Judged], config: JudgeConfig, prompt: Prompt) -> None:
+def _publish(predictions: Predictions, judged: list[Judged], config: JudgeConfig, prompt: JudgePrompt) -> None:
     folder, open_ended = predictions.folder, len(predictions.of_kind(OPEN_ENDED))
     details, summary = detail(predictions, judged, config, prompt), summarise(judged)
     caveats = [*caveats_of(predictions), *judging_caveats(judged, open_ended)]
@@ -80,7 +79,7 @@ def _publish(predictions: Predictions, judged: list[Judged], config: JudgeConfig
 
 def _keep_the_earlier_tools_verdicts(folder: Path) -> Path | None:
     """They were paid for, and no ledger has them. Returns where they went, if there were any."""
-    if not (folder / DETAILS).exists() or is_ours(folder / DETAILS):
+    if not (folder / DETAILS).exists() or not earlier_tool.may_have_written(folder / DETAILS):
         return None
     with about_to_write(folder / "previous"):
         return set_aside(folder, sorted(folder.glob("llm_judge/llm_judge_*")))

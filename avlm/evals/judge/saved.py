@@ -1,7 +1,6 @@
 """Reads a judge's file back, ours or the earlier tool's, and keeps only the verdicts on today's predictions."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -19,7 +18,8 @@ from avlm.evals.judge.verdict import (
     looks_cut_off,
 )
 from avlm.evals.outputs import json_path
-from avlm.evals.predictions import Prediction, Predictions
+from avlm.evals.predictions import Predictions
+from avlm.evals.record import Prediction
 
 
 class _Statistics(BaseModel):
@@ -56,13 +56,6 @@ class SavedVerdicts:
     judge: str | None = None  # in words; scores are comparable only if it is equal
     caveats: list[str] = field(default_factory=list)
     is_limited: bool = False  # by max_llm_judge_samples
-
-
-def is_ours(path: Path) -> bool:
-    try:
-        return _File.model_validate_json(path.read_bytes()).metadata.prompt is not None
-    except (OSError, ValidationError):
-        return False
 
 
 def read_saved(predictions: Predictions) -> SavedVerdicts:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from avlm.evals.predictions import Prediction
+from avlm.evals.record import Prediction
 
 LOWEST, HIGHEST = 1, 10
 REPLY_FORMAT = """Reply with one JSON object and nothing else. Its keys:

@@ -8,7 +8,7 @@ from avlm.evals.choices.grading import as_scores
 from avlm.evals.comparison import compare, different_rows, finding
 from avlm.evals.judge import results as judge_results
 from avlm.evals.judge.verdict import HIGHEST, LOWEST
-from avlm.evals.predictions import GROUPINGS
+from avlm.evals.record import GROUPINGS
 from avlm.evals.report.runs import Run
 
 MAX_LINES = 60

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from avlm.data.evaluation_type import MCQ, OPEN_ENDED
-from avlm.evals.choices.grading import Grade, Outcome
+from avlm.evals.choices.grading import Grade, Mark
 from avlm.evals.judge.verdict import Failure, Verdict
 from avlm.evals.pairing import row_keys
-from avlm.evals.predictions import Prediction
+from avlm.evals.record import Prediction
 from avlm.evals.report.runs import Run
 
 PASS_MARK = 7  # the judge's "has the main point right"
@@ -17,7 +17,7 @@ UNKNOWN_TYPE = f"Not scored: the evaluation_type is not {MCQ} or {OPEN_ENDED}"
 MAX_TEXT = 4000
 
 
-class Answer(NamedTuple):
+class RunAnswer(NamedTuple):
     row: Prediction
     outcome: str
     reading: str = ""  # the letter that was read, or the judge's score
@@ -26,10 +26,10 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
-    answers: list[Answer | None]  # by run
+    answers: list[RunAnswer | None]  # by run
 
     @property
-    def given(self) -> list[Answer]:
+    def given(self) -> list[RunAnswer]:
         return [answer for answer in self.answers if answer]
 
     @property
@@ -37,11 +37,11 @@ class Case:
         """On the option that they chose or, for an open-ended row, on being right."""
         graded = [answer for answer in self.given if answer.outcome != UNGRADED]
         letters = {answer.reading for answer in graded if answer.row.kind != OPEN_ENDED}
-        return len(letters) > 1 or len({answer.outcome == Outcome.RIGHT for answer in graded}) > 1
+        return len(letters) > 1 or len({answer.outcome == Mark.RIGHT for answer in graded}) > 1
 
     @property
     def interest(self) -> int:
-        return 3 * self.runs_disagree + any(answer.outcome == Outcome.WRONG for answer in self.given)
+        return 3 * self.runs_disagree + any(answer.outcome == Mark.WRONG for answer in self.given)
 
     def as_json(self) -> dict[str, Any]:
         row = self.given[0].row
@@ -68,34 +68,34 @@ def gather_cases(runs: list[Run]) -> list[Case]:
     return list(cases.values())
 
 
-def _answers(run: Run) -> Iterator[Answer]:
+def _answers(run: Run) -> Iterator[RunAnswer]:
     grades = {id(grade.row): grade for grade in run.grades}
     results = {id(row): result for row, result in run.verdicts.judged}
     for row in run.predictions.rows:
         if grade := grades.get(id(row)):
             yield _chosen(grade)
         elif row.error:
-            yield Answer(row, Outcome.FAILED, remark=row.error)
+            yield RunAnswer(row, Mark.FAILED, remark=row.error)
         elif row.kind != OPEN_ENDED:
-            yield Answer(row, UNGRADED, remark=f"{UNKNOWN_TYPE}.")
+            yield RunAnswer(row, UNGRADED, remark=f"{UNKNOWN_TYPE}.")
         else:
             yield _judged(row, results.get(id(row)))
 
 
-def _chosen(grade: Grade) -> Answer:
+def _chosen(grade: Grade) -> RunAnswer:
     if grade.truth.problem:
         failure = f" Inference failed too: {grade.row.error}" if grade.row.error else ""
-        return Answer(grade.row, UNGRADED, grade.choice or "", f"Not scored: {grade.truth.problem}.{failure}")
-    return Answer(grade.row, grade.outcome, grade.choice or "", grade.row.error or "")
+        return RunAnswer(grade.row, UNGRADED, grade.choice or "", f"Not scored: {grade.truth.problem}.{failure}")
+    return RunAnswer(grade.row, grade.outcome, grade.choice or "", grade.row.error or "")
 
 
-def _judged(row: Prediction, result: Verdict | Failure | None) -> Answer:
+def _judged(row: Prediction, result: Verdict | Failure | None) -> RunAnswer:
     if isinstance(result, Verdict):
-        outcome = Outcome.RIGHT if result.score >= PASS_MARK else Outcome.WRONG
-        return Answer(row, outcome, f"{result.score}/10", result.reasoning and f"Judge: {result.reasoning}")
+        outcome = Mark.RIGHT if result.score >= PASS_MARK else Mark.WRONG
+        return RunAnswer(row, outcome, f"{result.score}/10", result.reasoning and f"Judge: {result.reasoning}")
     if row.is_thinking or not row.answer:
-        return Answer(row, Outcome.CUT_OFF if row.is_cut_off else Outcome.UNREAD)
-    return Answer(row, UNGRADED, remark=result.message if result else "")
+        return RunAnswer(row, Mark.CUT_OFF if row.is_cut_off else Mark.UNREAD)
+    return RunAnswer(row, UNGRADED, remark=result.message if result else "")
 
 
 def _bounded(text: str) -> str:

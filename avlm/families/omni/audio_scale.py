@@ -12,7 +12,6 @@ from avlm.checkpoints.locate import read_json
 from avlm.checkpoints.megatron.index import RUN_CONFIG
 from avlm.checkpoints.recipe import adapter_recipe, checkpoint_recipe
 from avlm.config.part import spell_value
-from avlm.config.parts import OMNI_LOADERS
 from avlm.config.spec import AnySpec, ModelSpec
 from avlm.console import warn
 from avlm.errors import RefusedError
@@ -31,30 +30,30 @@ class AudioScale(NamedTuple):
 def choose_audio_scale(spec: ModelSpec, sources: ModelSources) -> AudioScale:
     if spec.weights.audio_scale_input is not None:
         return AudioScale(spec.weights.audio_scale_input, spec.source(KEY))
-    if spec.continues_format_1 or not _audio_config(spec, sources):
-        return _configured(spec, sources)
-    trained = _trained(spec, sources)
-    if trained and trained.is_on and spec.view.preprocessing == "legacy":
-        return AudioScale(False, "preprocessing: legacy")
-    return trained or _configured(spec, sources)
+    if spec.continues_format_1 or not _audio_config(sources):
+        return _configured(sources)
+    trained = _trained(sources)
+    if trained and trained.is_on and not spec.view.preset.builds_towers_as_trained:
+        return AudioScale(False, f"preprocessing: {spec.view.preprocessing}")
+    return trained or _configured(sources)
 
 
 def with_trained_audio_scale(spec: AnySpec, sources: ModelSources) -> AnySpec:
     """Sets the key where training decides it. Otherwise it stays None, and the config decides."""
-    if not _audio_config(spec, sources):
+    if not _audio_config(sources):
         if spec.weights.audio_scale_input is not None:
             raise RefusedError(f"{spec.cite(KEY)} is for Nemotron Omni's audio tower, which this model lacks")
         return spec
     chosen = choose_audio_scale(spec, sources)
     if spec.view.include_audio:
         _warn_of_another_tower(spec, sources, chosen)
-    if spec.weights.audio_scale_input is None and chosen != _configured(spec, sources):
+    if spec.weights.audio_scale_input is None and chosen != _configured(sources):
         return spec.with_value(KEY, chosen.is_on, chosen.source)
     return spec
 
 
 def audio_details(spec: ModelSpec, sources: ModelSources) -> dict[str, str]:
-    if not _audio_config(spec, sources):
+    if not _audio_config(sources):
         return {}
     scale = choose_audio_scale(spec, sources)
     text = f"scale_input {spell_value(scale.is_on)} (from {scale.source})"
@@ -65,7 +64,7 @@ def audio_details(spec: ModelSpec, sources: ModelSources) -> dict[str, str]:
 
 def _warn_of_another_tower(spec: ModelSpec, sources: ModelSources, chosen: AudioScale) -> None:
     try:
-        trained = _trained(spec, sources)
+        trained = _trained(sources)
     except RefusedError as error:
         warn(f"the audio tower can't be compared with training's: {error}", affects_scores=True)
         return
@@ -82,12 +81,12 @@ def _warn_of_another_tower(spec: ModelSpec, sources: ModelSources, chosen: Audio
         )
 
 
-def _trained(spec: ModelSpec, sources: ModelSources) -> AudioScale | None:
+def _trained(sources: ModelSources) -> AudioScale | None:
     """As the last training had it. None if that built the tower from the config, as transformers does."""
     checkpoint = sources.checkpoint
     iteration = sources.megatron_adapter if sources.adapter else checkpoint.megatron
     if iteration:  # Megatron-Bridge never scales, whatever the config says
-        return AudioScale(False, str(iteration.folder / RUN_CONFIG)) if _configured(spec, sources).is_on else None
+        return AudioScale(False, str(iteration.folder / RUN_CONFIG)) if _configured(sources).is_on else None
     mark: Path | None = (
         automodel.mark_on_adapter(sources.adapter) if sources.adapter else automodel.mark_on_checkpoint(checkpoint)
     )
@@ -102,15 +101,13 @@ def _trained(spec: ModelSpec, sources: ModelSources) -> AudioScale | None:
     return AudioScale(True, str(mark)) if mark and automodel.trained_its_own_model(recipe) else None
 
 
-def _configured(spec: ModelSpec, sources: ModelSources) -> AudioScale:
-    is_on = bool(_audio_config(spec, sources).get("scale_input"))
+def _configured(sources: ModelSources) -> AudioScale:
+    is_on = bool(_audio_config(sources).get("scale_input"))
     return AudioScale(is_on, str(sources.config_folder / "config.json"))
 
 
-def _audio_config(spec: ModelSpec, sources: ModelSources) -> dict[str, Any]:
+def _audio_config(sources: ModelSources) -> dict[str, Any]:
     """Empty for a model that has no such tower."""
-    if spec.weights.model_name not in OMNI_LOADERS:
-        return {}
     config = read_json(sources.config_folder / "config.json")
     section = config.get("audio_config") or config.get("sound_config")
     return section if isinstance(section, dict) else {}

@@ -9,16 +9,15 @@ from avlm.checkpoints.weight_map import WeightMap
 from avlm.config.parallelism import WHOLE, Split, choose_split, wants_split
 from avlm.config.spec import ModelSpec
 from avlm.engine.jobs import Engine, LogitsObserver
-from avlm.engine.packed.runner import HybridRunner
+from avlm.engine.packed.runner import PackedRunner
 from avlm.engine.packed.scheduler import Scheduler
-from avlm.engine.packed.sharding import parts_of
+from avlm.engine.packed.sharding import shards_of
 from avlm.engine.packed.sizing import Sizing
 from avlm.engine.packed.stack import LayerStack, state_bytes, why_unsupported, wrap_layers
-from avlm.families.base import (
+from avlm.families.loaded import (
     LoadedModel,
     Placement,
     bytes_of,
-    decoding_for,
     on_plain_engine,
     runs_plain,
 )
@@ -46,21 +45,21 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
     details |= position_details(stretches := stretched_by(spec, sources))
     config = omni_setup.config_for(spec, sources)
     processor = omni_setup.build_processor(sources, config, video)
-    split = choose_split(spec, config.text_config, placement.replica.size, placement.replica.rank)
+    split = choose_split(spec.execution, config.text_config, placement.replica.size, placement.replica.rank)
     whole = WeightMap(empty_model(config, video.temporal_size, placement.dtype), omni_names.model_names)
     plan = plan_weights(sources, config, whole)
     model = allocate_model(config, video.temporal_size, placement, split)
     model.generation_config = omni_setup.build_generation_config(sources, config, processor.tokenizer)
-    details |= plan.details | ({"split": str(split)} if wants_split(spec) else {})
+    details |= plan.details | ({"split": str(split)} if wants_split(spec.execution) else {})
     loaded = assemble(spec, model, processor, details, placement, split)  # it may refuse, so before the long read
     if placement.is_dry:
         return loaded
 
     fill(
         [
-            Copy(plan.weights[part.source], target[part.region], part.source_region)
+            Copy(plan.weights[shard.source], target[shard.region], shard.source_region)
             for name, target in WeightMap(model).targets.items()
-            for part in parts_of(name, target.shape, config.text_config, split)
+            for shard in shards_of(name, target.shape, config.text_config, split)
         ]
     )
     use_video_embedder(model, video.temporal_size)
@@ -77,7 +76,7 @@ def assemble(
     plain = runs_plain(spec, model, why_unsupported(model.config.text_config))
     prompter = OmniPrompter(spec, model, processor, raw_frames=not plain or placement.is_dry)
     if plain:
-        return on_plain_engine(spec, model, prompter, details)
+        return on_plain_engine(model, prompter, details)
 
     backbone = model.language_model.model
     rows = spec.execution.batch_size or (REPRODUCIBLE_ROWS if spec.execution.reproducible else None)
@@ -91,8 +90,7 @@ def assemble(
         return sizing.least_free(*state_bytes(wrap_layers(backbone, placement.replica)), tokens)
 
     def start_engine(observer: LogitsObserver | None = None) -> Engine:
-        decoding = decoding_for(spec, model)
         encoder = OmniEncoder(model, processor.video_processor, prompter.frame_size)
-        return Scheduler(HybridRunner(model.language_model, start_layers(), encoder, decoding, observer), decoding)
+        return Scheduler(PackedRunner(model.language_model, start_layers(), encoder, observer))
 
     return LoadedModel(prompter, start_engine, details, lambda: start_layers().follow(), bytes_of(model), working_bytes)

@@ -10,7 +10,7 @@ from transformers.models.nemotron_h_omni import NemotronH_Omni_Reasoning_V3
 from avlm.config.parallelism import WHOLE, Split
 from avlm.engine.packed.sharding import local_config
 from avlm.errors import RefusedError
-from avlm.families.base import Placement
+from avlm.families.loaded import Placement
 from avlm.families.omni import setup as omni_setup
 
 ROUTER_WEIGHTS = ("mixer.gate.weight", "e_score_correction_bias")  # float32 in any dtype, as in transformers

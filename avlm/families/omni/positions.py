@@ -29,8 +29,8 @@ def stretched_by(spec: ModelSpec, sources: ModelSources) -> Path | None:
         spec.refuse_new_run(f"{path} sets {_CROPS_FIRST}, which only engine megatron follows")
     if not saved.get(KEY):
         return None
-    if spec.continues_format_1 or spec.view.preprocessing == "legacy":
-        cause = "as this run began" if spec.continues_format_1 else "as preprocessing is legacy"
+    if spec.continues_format_1 or not spec.view.preset.builds_towers_as_trained:
+        cause = "as this run began" if spec.continues_format_1 else f"as preprocessing is {spec.view.preprocessing}"
         warn(f"{path} sets {KEY}, but frames get their positions as if it were false, {cause}", affects_scores=True)
         return None
     return path

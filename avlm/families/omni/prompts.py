@@ -11,7 +11,6 @@ from transformers.video_utils import VideoMetadata
 from avlm.config.spec import ModelSpec
 from avlm.console import warn
 from avlm.data.rows import Row
-from avlm.engine.jobs import Request
 from avlm.errors import RefusedError, RowError
 from avlm.families.prompter import Prompt, Prompter, opens_thought
 from avlm.media.clip import Clip
@@ -111,6 +110,5 @@ class _OmniClip:
             self._heads[before] = np.array(prompter.encode(before + self._expanded), dtype=np.int64)
         head = self._heads[before]
         tokens = np.concatenate([head, np.array(prompter.encode(after), dtype=np.int64)])
-        prompter.require_within_context(tokens)
-        request = Request(row.index, tokens, len(head), prompter.is_complete)
+        request = prompter.request(row, tokens, len(head))
         return Prompt(request, row.messages(self._shown + self._after), opens_thought(after))

@@ -11,10 +11,9 @@ from transformers.video_utils import VideoMetadata
 
 from avlm.config.spec import ModelSpec
 from avlm.data.rows import Row
-from avlm.engine.jobs import Request
 from avlm.errors import RefusedError, RowError
 from avlm.families.adapter_settings import use_processor_settings
-from avlm.families.base import LoadedModel, Placement, on_plain_engine
+from avlm.families.loaded import LoadedModel, Placement, on_plain_engine
 from avlm.families.omni import names as omni_names
 from avlm.families.omni.audio_scale import choose_audio_scale
 from avlm.families.omni.conv_biases import CONV_BIASES, has_biases_in_effect
@@ -56,7 +55,7 @@ def load(
     for part in filter(None, [processor.image_processor, getattr(processor, "video_processor", None)]):
         part.video_target_num_patches = video.patches
     details["model code"] = str(code)
-    return on_plain_engine(spec, model, _RemotePrompter(spec, model, processor), details)
+    return on_plain_engine(model, _RemotePrompter(spec, model, processor), details)
 
 
 def _scale_audio_input(spec: ModelSpec, sources: ModelSources, model: Any) -> None:
@@ -127,6 +126,5 @@ class _RemoteClip:
         )
         inputs = dict(processor(text=[text], **self._inputs, return_tensors="pt"))
         tokens = inputs.pop("input_ids")[0].numpy()
-        prompter.require_within_context(tokens)
         self.media = {name: inputs[name] for name in inputs.keys() & prompter.model_arguments - {"attention_mask"}}
-        return Prompt(Request(row.index, tokens, len(tokens), prompter.is_complete), messages, opens_thought(text))
+        return Prompt(prompter.request(row, tokens, len(tokens)), messages, opens_thought(text))

@@ -23,12 +23,14 @@ def require_exact_merge(spec: ModelSpec, sources: ModelSources) -> None:
         spec.refuse_new_run(problem)
 
 
-class Plan(NamedTuple):
+class WeightPlan(NamedTuple):
+    """Where each of a model's weights comes from."""
+
     weights: dict[str, Weight]  # for every target, by its name
     details: dict[str, str]
 
 
-def plan_weights(sources: ModelSources, config: Any, model: WeightMap) -> Plan:
+def plan_weights(sources: ModelSources, config: Any, model: WeightMap) -> WeightPlan:
     """Checks every tensor against the whole model, which may be on the meta device. Reads none of the base."""
     checkpoint, details = sources.checkpoint, {}
     if checkpoint.megatron:
@@ -69,4 +71,4 @@ def plan_weights(sources: ModelSources, config: Any, model: WeightMap) -> Plan:
     (image,), (video,) = map(omni_names.model_names, (omni_names.IMAGE_EMBEDDER, omni_names.VIDEO_EMBEDDER))
     if frames_as_images and video not in edits.targets:  # the adapter saw frames through the image embedder
         weights[video] = weights[image]
-    return Plan(weights, details)
+    return WeightPlan(weights, details)

@@ -1,23 +1,18 @@
-"""Loads any video model of transformers, or takes one from a third party's loader."""
+"""Loads and exports any video model of transformers, or takes one from a third party's loader."""
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 
 from avlm.config.spec import ModelSpec
 from avlm.engine.forked import ForkedEngine, why_forking_is_inexact
 from avlm.errors import RefusedError
 from avlm.families.adapter_settings import use_processor_settings
-from avlm.families.base import (
-    LoadedModel,
-    Placement,
-    bytes_of,
-    decoding_for,
-    on_plain_engine,
-    runs_plain,
-)
+from avlm.families.loaded import LoadedModel, Placement, bytes_of, on_plain_engine, runs_plain
 from avlm.families.pretrained import (
     load_pretrained,
     merge_adapter,
@@ -32,11 +27,11 @@ REPRODUCIBLE_ROWS = 8
 
 
 def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> LoadedModel:
-    model_class, config, processor = read_setup(spec, sources, spec.weights.trust_remote_code)
+    model_class, config, processor = _read_setup(spec, sources, spec.weights.trust_remote_code)
     return _assemble(spec, sources, load_pretrained(model_class, config, spec, sources, placement), processor)
 
 
-def read_setup(spec: ModelSpec, sources: ModelSources, trust: bool) -> tuple[Any, Any, Any]:
+def _read_setup(spec: ModelSpec, sources: ModelSources, trust: bool) -> tuple[Any, Any, Any]:
     """The model's class, its config and its processor. `trust` permits remote code."""
     config_class = (trust and remote_class(sources, "AutoConfig")) or transformers.AutoConfig
     model_class = trust and remote_class(sources, "AutoModelForImageTextToText", "AutoModelForCausalLM", "AutoModel")
@@ -66,7 +61,26 @@ def _assemble(spec: ModelSpec, sources: ModelSources, model: Any, processor: Any
     details = merge_adapter(model, sources)
     prompter = VlmPrompter(spec, model, processor)
     if runs_plain(spec, model, why_forking_is_inexact(model)):
-        return on_plain_engine(spec, model, prompter, details)
+        return on_plain_engine(model, prompter, details)
     rows = spec.execution.batch_size or (REPRODUCIBLE_ROWS if spec.execution.reproducible else None)
-    start = partial(ForkedEngine, model, decoding_for(spec, model), rows)
+    start = partial(ForkedEngine, model, rows)
     return LoadedModel(prompter, start, details, weight_bytes=bytes_of(model))
+
+
+def write(spec: ModelSpec, sources: ModelSources, dtype: torch.dtype | None, folder: Path) -> dict[str, str]:
+    """An export, as transformers saves it."""
+    model_class, config, processor = _read_setup(spec, sources, trust=False)
+    sources.fit_to_adapter(processor)
+    use_processor_settings(processor, sources)
+    placement = Placement(torch.device("cpu"), dtype or config.dtype or torch.float32)
+    model = load_pretrained(model_class, config, spec, sources, placement)
+    details = {"dtype": placement.dtype_name}
+    if sources.adapter:
+        details |= merge_adapter(model, sources)
+        head = model.get_output_embeddings()
+        if head is not None and head.weight is not model.get_input_embeddings().weight:
+            # Or a loader may tie them again, and lose what the adapter did to one of them.
+            model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return details

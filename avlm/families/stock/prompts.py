@@ -10,7 +10,6 @@ from avlm.config.spec import ModelSpec
 from avlm.console import warn
 from avlm.data.rows import Row
 from avlm.data.turns import Turn
-from avlm.engine.jobs import Request
 from avlm.errors import RefusedError, RowError
 from avlm.families.prompter import Prompt, Prompter, opens_thought
 from avlm.media.clip import Clip
@@ -64,29 +63,30 @@ class _VlmClip:
         prompter, clip = self._prompter, self._clip
         turns = [prompter.as_text_turn(turn) for turn in row.turns]
         text = self._render(turns)
-        if any(turn.text_before_clip for turn in turns) and text == self._render(turns, clip_first=True):
+        clip_first = [Turn(role, tuple(sorted(parts, key=lambda part: isinstance(part, str)))) for role, parts in turns]
+        if clip_first != turns and text == self._render(clip_first):
             raise RowError("`content` has text before the video part, and the model's chat template would reorder it")
         inputs = self._process(text, has_control_tokens=turns != list(row.turns))
         tokens = inputs.pop("input_ids")[0].numpy()
         inputs.pop("attention_mask", None)
         token_inputs = {name: inputs.pop(name) for name in _TOKEN_INPUTS if name in inputs}
-        prompter.require_within_context(tokens)
         placeholders = np.flatnonzero(np.isin(tokens, prompter.placeholder_ids))
         if clip and not len(placeholders):
             raise RowError("the model's chat template left the clip out of the prompt")
         self.media = inputs
         messages = row.messages(getattr(self._processor, "video_token", "<video>"))
         media_end = int(placeholders[-1]) + 1 if clip else 0
-        request = Request(row.index, tokens, media_end, prompter.is_complete, token_inputs)
+        request = prompter.request(row, tokens, media_end, **token_inputs)
         return Prompt(request, messages, opens_thought(text))
 
-    def _render(self, turns: list[Turn], clip_first: bool = False) -> str:
+    def _render(self, turns: list[Turn]) -> str:
         chat = []
-        for turn in turns:
-            content = [{"type": "text", "text": text} for text in (turn.text_before_clip, turn.text) if text]
-            if turn.has_clip:
-                content.insert(1 if turn.text_before_clip and not clip_first else 0, {"type": "video"})
-            chat.append({"role": turn.role, "content": content or [{"type": "text", "text": ""}]})
+        for role, parts in turns:
+            content = [
+                {"type": "text", "text": part} if isinstance(part, str) else {"type": part.kind}
+                for part in parts or [""]
+            ]
+            chat.append({"role": role, "content": content})
         return self._processor.apply_chat_template(chat, add_generation_prompt=True, **self._prompter.template_options)
 
     def _process(self, text: str, has_control_tokens: bool) -> dict[str, Any]:

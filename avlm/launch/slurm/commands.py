@@ -1,11 +1,11 @@
 """Slurm's command-line tools. sacct is never used, because many clusters have no accounting database."""
 
-import os
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from avlm.config.environment import variables
 from avlm.errors import RefusedError, RunError
 
 QUERY_SECONDS = 30
@@ -31,8 +31,12 @@ class QueueEntry(NamedTuple):
         return self.state in _ENDED
 
 
+def find_program(name: str) -> str | None:
+    return shutil.which(name, path=variables.get("PATH"))
+
+
 def require(program: str) -> None:
-    if not shutil.which(program):
+    if not find_program(program):
         raise RefusedError(f"{program} was not found; use a Slurm login node, or `avlm run` for this machine")
 
 
@@ -66,7 +70,7 @@ def has_pyxis() -> bool:
 
 def _ask(*command: str) -> subprocess.CompletedProcess[str]:
     # A user's SQUEUE_PARTITION or SCANCEL_ACCOUNT would hide jobs.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+    environment = {name: value for name, value in variables.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
         return subprocess.run(
             command, env=environment, capture_output=True, text=True, errors="replace", timeout=QUERY_SECONDS

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +36,7 @@ class Container:
         """What goes between srun's own options and the command."""
         mounts = ",".join(f"{path}:{path}" for path in self.mounts)
         if self.apptainer:
-            options = [*["--nv"] * self.has_gpus, f"--bind={mounts}", f"--pwd={self.workdir}"]
+            options = [*(["--nv"] if self.has_gpus else []), f"--bind={mounts}", f"--pwd={self.workdir}"]
             return [self.apptainer, "exec", *options, self.image]
         return [
             f"--container-image={self.image}",
@@ -60,7 +59,7 @@ def choose_container(launch: Launch, workdir: Path, needed: Iterable[Path]) -> C
     for folder in launch.container_mount_host:
         if not folder.exists():
             raise RefusedError(f"{launch.cite('container_mount_host')}: {folder} does not exist")
-    hosts = launch.container_mount_host or [_USUAL_MOUNT] * _USUAL_MOUNT.is_dir()
+    hosts = launch.container_mount_host or filter(Path.is_dir, [_USUAL_MOUNT])
     mounts = mounts_for([*hosts, workdir, *needed])
     return Container(image, _find_apptainer(launch, image), mounts, workdir, launch.gpus_per_node > 0)
 
@@ -80,13 +79,13 @@ def _find_apptainer(launch: Launch, image: str) -> str | None:
     if runtime == "auto":
         runtime = "apptainer" if image.endswith(".sif") or Path(image).is_dir() else "pyxis"
     if runtime == "pyxis":
-        if shutil.which("srun") and not commands.has_pyxis():  # a dry run needs no Slurm
+        if commands.find_program("srun") and not commands.has_pyxis():  # a dry run needs no Slurm
             raise RefusedError(
                 f"{launch.cite('container_image')} needs pyxis, and this cluster's srun has no --container-image. "
                 "Set CONTAINER_RUNTIME to apptainer, or to none to run without a container."
             )
         return None
-    program = next(filter(shutil.which, ("apptainer", "singularity")), None)
+    program = next(filter(commands.find_program, ("apptainer", "singularity")), None)
     if program is None:
         raise RefusedError(
             f"{launch.cite('container_image')} needs Apptainer, and neither apptainer nor singularity is on PATH. "

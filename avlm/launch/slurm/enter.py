@@ -21,9 +21,10 @@ from urllib.parse import unquote, urlparse
 PACKAGE = Path(__file__).resolve().parents[2]
 REFUSED = 2
 UCX_LIBRARIES = "/opt/hpcx/ucx/lib"  # NGC's torch needs these, and not the system's
+_variables = dict(os.environ)  # noqa: TID251 (the command's, as they are built up)
 
 
-class RefusedError(Exception):
+class UnfitNodeError(Exception):
     """This node can't run avlm."""
 
 
@@ -31,24 +32,24 @@ def main(environment_file: str, program: str, *arguments: str) -> NoReturn:
     plan = json.loads(Path(environment_file).read_bytes())
     try:
         _prepare(plan)
-    except RefusedError as error:
+    except UnfitNodeError as error:
         print(f"error: {error}", file=sys.stderr)
         if refusal_file := plan.get("refusal_file"):
             with contextlib.suppress(OSError):
                 Path(refusal_file).write_text(str(error), encoding="utf-8", errors="replace")
         sys.exit(REFUSED)
     program = sys.executable if program == "python" else program
-    os.execvp(program, [program, *arguments])
+    os.execvpe(program, [program, *arguments], _variables)
 
 
 def _prepare(plan: dict[str, Any]) -> None:
-    os.environ.update(plan["variables"])  # in a container, the image's own values have replaced the job's
+    _variables.update(plan["variables"])  # in a container, the image's own values have replaced the job's
     if plan["in_container"]:
-        os.environ.update(TMPDIR="/tmp", TEMP="/tmp", TMP="/tmp")
+        _variables.update(TMPDIR="/tmp", TEMP="/tmp", TMP="/tmp")
         if Path(UCX_LIBRARIES).is_dir():
             _put_first("LD_LIBRARY_PATH", UCX_LIBRARIES)
     if sys.version_info < (3, 11) or importlib.util.find_spec("torch") is None:
-        raise RefusedError(f"{sys.executable} is not Python 3.11 or later with torch; set JOB_PYTHON to one that is")
+        raise UnfitNodeError(f"{sys.executable} is not Python 3.11 or later with torch; set JOB_PYTHON to one that is")
     if plan["overlay"]:
         with _writing_to(Path(plan["overlay"]["folder"])):
             install_once(plan["overlay"])
@@ -62,7 +63,7 @@ def _writing_to(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RefusedError(f"{platform.node()} can't write to {folder}: {error.strerror}") from None
+        raise UnfitNodeError(f"{platform.node()} can't write to {folder}: {error.strerror}") from None
 
 
 def _offer_avlm(scratch: Path) -> None:
@@ -76,7 +77,7 @@ def _offer_avlm(scratch: Path) -> None:
     (scratch / "bin/avlm").chmod(0o700)
     _put_first("PYTHONPATH", str(scratch / "lib"))
     _put_first("PATH", str(scratch / "bin"))
-    os.environ["AVLM_PYTHON"] = sys.executable
+    _variables["AVLM_PYTHON"] = sys.executable
 
 
 def install_once(overlay: dict[str, Any]) -> None:
@@ -85,12 +86,12 @@ def install_once(overlay: dict[str, Any]) -> None:
         return
     version, arch = "{}.{}".format(*sys.version_info), platform.machine()
     if (version, arch) != (overlay["python_version"], overlay["arch"]):
-        raise RefusedError(
+        raise UnfitNodeError(
             f"the overlay's wheels are for Python {overlay['python_version']} on {overlay['arch']}, which the image "
             f"doesn't have; set CONTAINER_PYTHON_VERSION={version} and CONTAINER_ARCH={arch}"
         )
     if not Path(overlay["wheels"]).exists():
-        raise RefusedError(f"the overlay and its wheels, {overlay['wheels']}, are gone; submit again to fetch them")
+        raise UnfitNodeError(f"the overlay and its wheels, {overlay['wheels']}, are gone; submit again to fetch them")
     build_once = runpy.run_path(str(PACKAGE / "whole_folders.py"))["build_once"]  # avlm is not importable yet
     build_once(folder, lambda draft: _install(overlay, draft))
 
@@ -117,17 +118,17 @@ def _pip_install(wheels: Path, *arguments: str) -> str:
     options = ["--isolated", "--quiet", "--no-cache-dir", "--no-index", f"--find-links={wheels.as_uri()}"]
     done = subprocess.run(  # -I: later jobs won't have this submitter's PYTHONPATH or ~/.local
         [sys.executable, "-I", str(pip), "install", *options, *arguments],
-        env={**os.environ, "PIP_CONFIG_FILE": os.devnull},  # NGC images pin their old versions in pip's config
+        env={**_variables, "PIP_CONFIG_FILE": os.devnull},  # NGC images pin their old versions in pip's config
         capture_output=True,
         text=True,
     )
     if done.returncode:
-        raise RefusedError(f"pip could not prepare the overlay from {wheels}:\n{done.stderr.strip()}")
+        raise UnfitNodeError(f"pip could not prepare the overlay from {wheels}:\n{done.stderr.strip()}")
     return done.stdout
 
 
 def _put_first(variable: str, folder: str) -> None:
-    os.environ[variable] = os.pathsep.join(filter(None, [folder, os.environ.get(variable)]))
+    _variables[variable] = os.pathsep.join(filter(None, [folder, _variables.get(variable)]))
 
 
 if __name__ == "__main__":

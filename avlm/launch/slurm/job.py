@@ -159,7 +159,7 @@ def _ranks_per_node(spec: RunSpec, launch: Launch) -> int:
         raise RefusedError(f"{ranks} ranks on a node need as many GPUs, not {launch.cite('gpus_per_node')}")
     if spec.execution.device.startswith("cuda") and not launch.gpus_per_node:
         raise RefusedError(f"{spec.cite('device')} needs GPUs, not {launch.cite('gpus_per_node')}")
-    replica_size(spec, ranks)  # refuses a split that doesn't fit a node
+    replica_size(spec.execution, ranks)  # refuses a split that doesn't fit a node
     return ranks
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from avlm.config.environment import BRIDGE_ROOT, folder_in
 from avlm.config.spec import RunSpec
 from avlm.errors import RefusedError
-from avlm.inference.common.models import BUILT_IN, ENTRY_POINT_GROUP
+from avlm.inference.common.models import ENTRY_POINT_GROUP
 from avlm.launch.folders import writing_to
 from avlm.launch.slurm.job_folder import JobFolder
 from avlm.launch.slurm.snapshot import source_files
@@ -71,10 +71,9 @@ def describe_libraries(spec: RunSpec) -> dict[str, str]:
     for package in packages:
         with suppress(metadata.PackageNotFoundError):
             libraries[package] = metadata.version(package)
-    if spec.weights.model_name not in BUILT_IN:
-        for plug_in in metadata.entry_points(group=ENTRY_POINT_GROUP, name=spec.weights.model_name):
-            code = _digest(_files_of(plug_in.module.partition(".")[0]))
-            libraries[f"the loader {plug_in.name}"] = f"{plug_in.value} (code {code})"
+    for plug_in in metadata.entry_points(group=ENTRY_POINT_GROUP, name=spec.weights.model_name):
+        code = _digest(_files_of(plug_in.module.partition(".")[0]))
+        libraries[f"the loader {plug_in.name}"] = f"{plug_in.value} (code {code})"
     return libraries
 
 

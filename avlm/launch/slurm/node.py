@@ -5,7 +5,6 @@ makes srun kill the remaining nodes, which would otherwise wait for this one.
 """
 
 import argparse
-import os
 import shutil
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from avlm.config.environment import variables
 from avlm.config.spec import RunSpec
 from avlm.console import collect_warnings, say, warn
 from avlm.driver import display
@@ -26,7 +26,7 @@ from avlm.runs.result import Result
 
 def run_node(start: Path, ranks: int, address: str, port: int, score: bool) -> None:
     """`start` is the folder of this start of the job."""
-    node, nodes = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
+    node, nodes = int(variables["SLURM_PROCID"]), int(variables["SLURM_NTASKS"])
     job = JobFolder(start.parent)
     spec = _frozen_settings(job)
     require_same_libraries(job, spec)

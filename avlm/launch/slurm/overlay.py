@@ -12,6 +12,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from avlm.config.environment import variables
 from avlm.config.launch import Launch
 from avlm.config.resolve import CHECKOUT_ROOT
 from avlm.console import say
@@ -62,7 +63,7 @@ class Overlay(BaseModel):
             *(f"--dest={folder}", "--only-binary=:all:", f"--python-version={self.python_version}"),
             *(f"--platform={platform}_{self.arch}" for platform in platforms),
         ]
-        done = subprocess.run([*command, *arguments], capture_output=True, text=True)
+        done = subprocess.run([*command, *arguments], env=variables, capture_output=True, text=True)
         if done.returncode:
             raise RefusedError(
                 f"pip could not download the wheels for the container's overlay:\n{done.stderr.strip()}\n"

@@ -5,7 +5,7 @@ from pathlib import Path
 from avlm.errors import ExitStatus
 from avlm.launch.slurm import commands
 from avlm.launch.slurm.job_folder import JobFolder
-from avlm.runs.heartbeat import read_signs
+from avlm.runs.heartbeat import read_heartbeats
 from avlm.runs.info import RUN_INFO, Attempt, RunInfo
 from avlm.runs.status import EarlierRun, JobStatus, RunStatus, read_status
 from avlm.runs.submission import SubmittedJob, read_submitted
@@ -28,7 +28,7 @@ def _entry_of(job: SubmittedJob, entries: dict[str, commands.QueueEntry]) -> com
 def read_status_with_slurm(run_dir: Path) -> RunStatus:
     submitted = read_submitted(run_dir)
     # Ranks may also run in a shell, or in a job that the user wrote.
-    others = {sign.slurm_job_id for sign in read_signs(run_dir) if sign.slurm_job_id} - {
+    others = {beat.slurm_job_id for beat in read_heartbeats(run_dir) if beat.slurm_job_id} - {
         job.job_id for job in submitted
     }
     try:

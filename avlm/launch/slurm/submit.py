@@ -1,10 +1,15 @@
-"""Submits a job, under several accounts if they race, and waits for its end."""
+"""Checks and submits a job, under several accounts if they race, and waits for its end."""
 
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
 
+from avlm.checks.preflight import Check, preflight
+from avlm.config import environment
 from avlm.console import say, warn
-from avlm.errors import ExitStatus, RunError, StoppedError
+from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError
+from avlm.inference.common.models import find_family
 from avlm.launch.folders import writing_to
 from avlm.launch.slurm import commands
 from avlm.launch.slurm.job import BatchJob
@@ -14,6 +19,23 @@ from avlm.runs.files import publish
 from avlm.runs.submission import SubmittedJob, read_submitted, write_submitted
 
 EMPTY_POLLS = 6  # a file that a job wrote may take a while to be seen here
+_FINDS_MODELS = ("HF_HOME", "HF_HUB_OFFLINE", "LOCAL_FILES_ONLY")
+
+
+def check_inputs(job: BatchJob) -> None:
+    """Refuses on the login node what the job would refuse only after its wait in the queue."""
+    spec, nodes = job.spec, job.nodes
+    family = find_family(spec, nodes.runs_this_python)
+    leave_out: list[Check] = [] if nodes.runs_this_python else ["decoder"]
+    with environment.extended({name: nodes.variables[name] for name in _FINDS_MODELS}), ExitStack() as resources:
+        paths = filter(None, (spec.weights.model_path, spec.weights.adapter_path))
+        if not environment.local_files_only() and not all(Path(path).is_absolute() for path in paths):
+            leave_out.append("model")  # the job may download it, which is not a login node's work
+        try:
+            preflight(spec, family, resources, leave_out)
+        except RefusedError as error:
+            where = f" The job's is {nodes.variables['HF_HOME']}." if "HF_HOME" in str(error) else ""
+            raise RefusedError(f"{error}{where}") from None
 
 
 def submit(job: BatchJob) -> SubmittedJob:
@@ -114,4 +136,4 @@ def _any_is_queued(jobs: list[SubmittedJob]) -> bool:
 
 
 def _ids(jobs: list[SubmittedJob]) -> str:
-    return f"job{'s' * (len(jobs) > 1)} {', '.join(job.job_id for job in jobs)}"
+    return f"{'jobs' if len(jobs) > 1 else 'job'} {', '.join(job.job_id for job in jobs)}"

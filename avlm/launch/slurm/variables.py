@@ -1,8 +1,8 @@
 """The environment that a job inherits, and the variables that avlm adds to it."""
 
-import os
 from pathlib import Path
 
+from avlm.config.environment import slurm_job_id, variables
 from avlm.config.launch import Launch
 
 _OFFLINE = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "LOCAL_FILES_ONLY")
@@ -17,10 +17,8 @@ _ALLOCATION_NAMES = (
 
 def inherited_environment(launch: Launch) -> dict[str, str]:
     """For sbatch and srun. From inside an allocation, its CPU binding and the like would break the new job."""
-    environment = dict(os.environ)
-    if "SLURM_JOB_ID" in environment:
-        environment = {name: value for name, value in environment.items() if not _describes_an_allocation(name)}
-    return environment | launch.exported
+    stale = set(filter(_describes_an_allocation, variables)) if slurm_job_id() else set()
+    return {name: value for name, value in variables.items() if name not in stale} | launch.exported
 
 
 def _describes_an_allocation(name: str) -> bool:
@@ -29,7 +27,7 @@ def _describes_an_allocation(name: str) -> bool:
 
 def job_variables(launch: Launch, scratch: Path, is_batch: bool) -> dict[str, str]:
     """Defaults, each of which the user's own value replaces. `scratch` is on a node's own disk."""
-    offline = next((os.environ[name] for name in _OFFLINE if os.environ.get(name)), "1")
+    offline = next((variables[name] for name in _OFFLINE if variables.get(name)), "1")
     defaults = {
         "CACHE_DIR": str(launch.cache_dir),
         "HF_HOME": str(launch.cache_dir / "huggingface"),
@@ -46,4 +44,4 @@ def job_variables(launch: Launch, scratch: Path, is_batch: bool) -> dict[str, st
         defaults |= {"HF_ENABLE_PARALLEL_LOADING": "true", "HF_PARALLEL_LOADING_WORKERS": "2"}
         if is_batch:
             defaults["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
-    return {name: os.environ.get(name) or value for name, value in defaults.items()}
+    return {name: variables.get(name) or value for name, value in defaults.items()}

@@ -7,7 +7,7 @@ from avlm.checkpoints.megatron.index import RUN_CONFIG, Iteration
 from avlm.config.parallelism import SIZE_KEYS, Split
 from avlm.errors import RefusedError
 from avlm.families.omni.megatron_files.adapter import require_listed_tensors
-from avlm.families.omni.megatron_files.layout import Layout
+from avlm.families.omni.megatron_files.layout import MegatronLayout
 from avlm.families.omni.megatron_files.names import IN_ROUTED_EXPERTS, without_wrappers
 
 # By class, as Bridge's `create_peft` names them. VLMLoRA differs from LoRA only in what it freezes.
@@ -24,7 +24,7 @@ def adapter_kind(adapter: Iteration) -> str:
 
 
 def check_adapter(adapter: Iteration, config: Any, split: Split) -> None:
-    Layout(adapter, config)  # it refuses an adapter that was trained on another model
+    MegatronLayout(adapter, config)  # for its refusals
     require_listed_tensors(adapter, set(map(without_wrappers, open_chunks(adapter))))
     for key in ("alpha", "dim"):  # Bridge would take its default
         value = adapter.section("peft").get(key)

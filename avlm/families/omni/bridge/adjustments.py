@@ -56,8 +56,8 @@ def config_overrides(base: Iteration, dtype: torch.dtype) -> dict[str, Any]:
 
 def forbid_tf32() -> None:
     """In float32, mamba-ssm 2.3's scan and Transformer Engine's products would round their inputs to 10 bits."""
-    os.environ.setdefault("TRITON_F32_DEFAULT", "ieee")
-    os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
+    for name, value in {"TRITON_F32_DEFAULT": "ieee", "NVIDIA_TF32_OVERRIDE": "0"}.items():
+        os.environ.setdefault(name, value)  # noqa: TID251 (their native code has no other switch, and reads it late)
 
 
 def key_prefix(iteration: Iteration) -> str:

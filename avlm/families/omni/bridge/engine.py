@@ -5,14 +5,16 @@ from typing import Any, Protocol
 
 import torch
 
-from avlm.engine.devices import breaks_the_device, inference
-from avlm.engine.jobs import NON_FINITE, Decoding, Feed, LogitsObserver, Outcome, Request, finish_reason
+from avlm.engine.devices import inference
+from avlm.engine.jobs import ClipJob, Feed, LogitsObserver, Outcome, Request, answer_singly
 from avlm.engine.replica import Replica
-from avlm.engine.sampler import NO_TOKEN, Sampler
-from avlm.errors import RowError, describe
+from avlm.engine.sampler import Sampler
+from avlm.errors import RowError
 
 
 class Runner(Protocol):
+    """The three calls that every rank of a replica makes."""
+
     def encode(self, media: Mapping[str, torch.Tensor]) -> dict[int, int]:
         """Keeps a clip's embeddings for the prompts that follow. Returns their number for each placeholder token."""
 
@@ -24,43 +26,34 @@ class Runner(Protocol):
 
 
 class MegatronEngine:
+    """The engine that runs Megatron's own model."""
+
     description = "megatron: one row at a time, with cached decoding"
 
-    def __init__(
-        self, runner: Runner, replica: Replica, decoding: Decoding, observer: LogitsObserver | None = None
-    ) -> None:
-        self._runner, self._replica, self._decoding, self._observer = runner, replica, decoding, observer
+    def __init__(self, runner: Runner, replica: Replica, observer: LogitsObserver | None = None) -> None:
+        self._runner, self._replica, self._observer = runner, replica, observer
+        self._encoded: ClipJob | None = None  # the clip whose embeddings the runner holds
 
     def answer(self, feed: Feed) -> Iterator[Outcome]:
-        while job := feed.take(wait=True):
-            embeddings = None
-            for request in job.requests:
-                try:
-                    if embeddings is None:
-                        embeddings = self._call("encode", job.media)
-                    outcome = self._generate(request, embeddings)
-                except Exception as error:
-                    if breaks_the_device(error):
-                        raise
-                    outcome = Outcome(request.index, error=describe(error))
-                yield outcome
+        return answer_singly(feed, self._generate)
 
-    def _generate(self, request: Request, embeddings: Mapping[int, int]) -> Outcome:
-        for placeholder, count in embeddings.items():  # here, as an error within a call crashes a split replica
+    def _generate(self, request: Request, job: ClipJob) -> Outcome:
+        if job is not self._encoded:
+            self._encoded = None
+            self._counts, self._encoded = self._call("encode", job.media), job
+        for placeholder, count in self._counts.items():  # here, as an error within a call crashes a split replica
             if count != (places := int((request.tokens == placeholder).sum())):
                 raise RowError(f"Megatron's encoders gave {count} embeddings for {places} placeholder tokens")
-        logits = self._call("prefill", torch.from_numpy(request.tokens), self._decoding.max_new_tokens)
-        sampler, slot = Sampler(self._decoding, 1, logits.device), logits.new_zeros(1, dtype=torch.int64)
+        logits = self._call("prefill", torch.from_numpy(request.tokens), request.sampling.max_new_tokens)
+        sampler, slot = Sampler(1, logits.device), logits.new_zeros(1, dtype=torch.int64)
         sampler.begin(0, request)
         generated: list[int] = []
         while True:
             if self._observer:
-                self._observer(request.index, logits)
+                self._observer(request.key, logits)
             generated.append(int(sampler.pick(logits[None], slot)))
-            if generated[-1] == NO_TOKEN:
-                raise RowError(NON_FINITE)
-            if reason := finish_reason(request, generated, self._decoding):
-                return Outcome(request.index, generated, reason)
+            if outcome := request.outcome_after(generated):
+                return outcome
             logits = self._call("step", generated[-1])
 
     @inference()

@@ -18,7 +18,7 @@ from avlm.config.spec import ModelSpec
 from avlm.console import warn
 from avlm.engine.jobs import Engine, LogitsObserver
 from avlm.errors import ExitStatus, RefusedError
-from avlm.families.base import LoadedModel, Placement, bytes_of, decoding_for, generate_only_option
+from avlm.families.loaded import LoadedModel, Placement, bytes_of, generate_only_option
 from avlm.families.omni import names as omni_names
 from avlm.families.omni import setup as omni_setup
 from avlm.families.omni.audio_scale import audio_details
@@ -44,7 +44,7 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
         raise RefusedError(f"{spec.cite('engine')} doesn't run models of temporal size 1; use engine fast")
     config = omni_setup.config_for(spec, sources)
     processor = omni_setup.build_processor(sources, config, video)
-    split = choose_split(spec, config.text_config, replica.size, replica.rank)
+    split = choose_split(spec.execution, config.text_config, replica.size, replica.rank)
     twin = empty_model(config, video.temporal_size, placement.dtype)  # it has no weights, and only describes the model
     twin.generation_config = omni_setup.build_generation_config(sources, config, processor.tokenizer)
     if option := generate_only_option(twin):
@@ -52,7 +52,7 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
     prompter = OmniPrompter(spec, twin, processor, raw_frames=placement.is_dry)
     details = video.details | audio_details(spec, sources) | _check_files(sources, config, twin, split)
     details |= position_details(stretches := stretched_by(spec, sources))
-    details |= {"split": str(split)} if wants_split(spec) else {}
+    details |= {"split": str(split)} if wants_split(spec.execution) else {}
     if placement.is_dry:
         share = allocate_model(config, video.temporal_size, placement, split)
         return LoadedModel(prompter, _never_started, details | _look_for_bridge(), weight_bytes=bytes_of(share))
@@ -72,7 +72,7 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
 
     def start_engine(observer: LogitsObserver | None = None) -> Engine:
         replica.begin()
-        return MegatronEngine(runner, replica, decoding_for(spec, twin), observer)
+        return MegatronEngine(runner, replica, observer)
 
     def start_following() -> None:
         replica.begin()

@@ -11,7 +11,7 @@ from avlm.checkpoints.stored import StoredTensor
 from avlm.checkpoints.weight_map import WeightMap
 from avlm.errors import RefusedError, list_names
 from avlm.families.omni import names as omni_names
-from avlm.families.omni.megatron_files.layout import ROUTED_EXPERTS, Layout, Named
+from avlm.families.omni.megatron_files.layout import ROUTED_EXPERTS, MegatronLayout, Named
 from avlm.families.omni.megatron_files.names import IN_ROUTED_EXPERTS, hub_name, without_wrappers
 
 _FACTOR = re.compile(r"(.+)\.adapter\.linear_(in|out)(\.weight(?:\.\w+)?)")
@@ -21,7 +21,7 @@ _BATCH_NORM_STATISTICS = (".running_mean", ".running_var", ".num_batches_tracked
 
 def read_bridge_adapter(iteration: Iteration, config: Any, weights: WeightMap) -> Edits:
     """Every tensor of the adapter finds its place in the model, or the adapter is refused."""
-    alpha, layout = _read_alpha(iteration), Layout(iteration, config)
+    alpha, layout = _read_alpha(iteration), MegatronLayout(iteration, config)
     factors: dict[str, list[Named]] = {"in": [], "out": []}
     plain: list[Named] = []  # router biases and batch-norm statistics, which training changes too
     tensors = {without_wrappers(key): tensor for key, tensor in open_chunks(iteration).items()}

@@ -33,12 +33,14 @@ _FIXED_SETTINGS = {
 
 def open_base(iteration: Iteration, config: Any) -> dict[str, StoredTensor]:
     """The tensors that the hub's checkpoint of these weights would hold."""
-    layout = Layout(iteration, config)
+    layout = MegatronLayout(iteration, config)
     tensors = ((without_wrappers(key), tensor) for key, tensor in open_chunks(iteration).items())
     return layout.to_hub(named for named in tensors if not omni_names.UNUSED.search(named[0]))
 
 
-class Layout:
+class MegatronLayout:
+    """How one iteration stores a model. Making one refuses an iteration that belongs to another model."""
+
     def __init__(self, iteration: Iteration, config: Any) -> None:
         self._iteration, self._text, self._vision = iteration, config.text_config, config.vision_config
         self._require_same_model(config.image_token_id)

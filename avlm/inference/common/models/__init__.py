@@ -1,28 +1,28 @@
-"""Loaders by `model_name`. Each is imported only when it is chosen, since importing torch takes seconds."""
+"""The table of loaders: the family that each `model_name` stands for."""
 
-from functools import partial
-from importlib import import_module
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING
 
-from avlm.config.parts import OMNI_LOADERS
+from avlm.config.keys import suggest
 from avlm.config.spec import ModelSpec
+from avlm.console import warn
 from avlm.errors import RefusedError
+from avlm.families.family import Family
+from avlm.families.omni.family import Omni
+from avlm.families.stock.family import PlugIn, Stock
 
-if TYPE_CHECKING:
-    from avlm.families.base import Loader
-
+FAMILIES: tuple[Family, ...] = (Omni(), Stock())
 ENTRY_POINT_GROUP = "avlm.loaders"
-BUILT_IN = (*OMNI_LOADERS, "hf_vlm")
 
 
-def find_loader(spec: ModelSpec) -> "Loader":
-    name = spec.weights.model_name
-    if spec.execution.engine == "megatron":
-        return import_module("avlm.families.omni.bridge.loader").load
-    if name in BUILT_IN:
-        return import_module(f"avlm.families.{'stock' if name == 'hf_vlm' else 'omni'}.loader").load
-    plug_ins = entry_points(group=ENTRY_POINT_GROUP)
-    if name in plug_ins.names:
-        return partial(import_module("avlm.families.stock.loader").load_plug_in, plug_ins[name].load())
-    raise RefusedError(f"{spec.cite('model_name')} is not a loader; use {', '.join([*BUILT_IN, *plug_ins.names])}")
+def find_family(spec: ModelSpec, in_this_python: bool = True) -> Family:
+    """Also refuses the settings that it can't follow. Another Python may have plug-ins that this one lacks."""
+    table = {name: family for family in FAMILIES for name in family.names}
+    if (name := spec.weights.model_name) not in table:
+        table |= {plug_in.name: PlugIn(plug_in) for plug_in in entry_points(group=ENTRY_POINT_GROUP)}
+    if name not in table:
+        if in_this_python or suggest(name, table):
+            raise RefusedError(f"{spec.cite('model_name')} is not a loader; use {', '.join(table)}")
+        warn(f"{spec.cite('model_name')} is not a loader here, so the job's Python must have it as a plug-in")
+    family = table.get(name) or PlugIn(None)
+    family.require_supported(spec)
+    return family

@@ -7,11 +7,11 @@ from typing import Self
 from avlm.errors import StoppedError
 from avlm.runs.heartbeat import STATUS
 
-MAX_CRASHES = 3  # one in company, then two alone
+MAX_CRASHES = 3  # one beside other clips, then two alone
 
 
-class FlightLog:
-    """Removed when the rank ends for any reason but a crash."""
+class CrashLog:
+    """A rank's list of the clips that it holds. It is removed when the rank ends for any reason but a crash."""
 
     def __init__(self, run_dir: Path, rank: int) -> None:
         self._path = run_dir / STATUS / f"rank_{rank}.flight"
@@ -41,6 +41,6 @@ def clips_in_crashes(run_dir: Path) -> set[int]:
     return held
 
 
-def clear_flight_logs(run_dir: Path) -> None:
+def clear_crash_logs(run_dir: Path) -> None:
     for path in (run_dir / STATUS).glob("rank_*.flight"):
         path.unlink(missing_ok=True)

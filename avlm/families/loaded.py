@@ -10,7 +10,7 @@ import torch
 from avlm.config.parallelism import wants_split
 from avlm.config.spec import ModelSpec
 from avlm.console import warn
-from avlm.engine.jobs import Decoding, Engine, LogitsObserver
+from avlm.engine.jobs import Engine, LogitsObserver
 from avlm.engine.plain import PlainEngine
 from avlm.engine.replica import Replica
 from avlm.errors import RefusedError
@@ -61,17 +61,6 @@ class LoadedModel:
 Loader = Callable[[ModelSpec, ModelSources, Placement], LoadedModel]
 
 
-def decoding_for(spec: ModelSpec, model: Any) -> Decoding:
-    """A penalty that the settings leave open comes from the checkpoint's generation config."""
-    config = model.generation_config
-    ngram_size = spec.sampling.no_repeat_ngram_size
-    return Decoding(
-        spec.sampling.max_new_tokens,
-        float(spec.sampling.repetition_penalty or config.repetition_penalty or 1),
-        (config.no_repeat_ngram_size or 0) if ngram_size is None else ngram_size,
-    )
-
-
 def generate_only_option(model: Any) -> str | None:
     config = model.generation_config
     options = [option for option in _GENERATE_ONLY_OPTIONS if getattr(config, option, None)]
@@ -85,7 +74,7 @@ def runs_plain(spec: ModelSpec, model: Any, obstacle: str | None) -> bool:
         return True
     if option := generate_only_option(model):
         obstacle = obstacle or f"its generation config sets {option}"
-    if obstacle and (key := wants_split(spec)):
+    if obstacle and (key := wants_split(spec.execution)):
         raise RefusedError(f"{spec.cite(key)} needs the fast engine, which can't run this model, as {obstacle}")
     if obstacle:
         warn(
@@ -98,6 +87,5 @@ def bytes_of(model: torch.nn.Module) -> int:
     return sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
 
 
-def on_plain_engine(spec: ModelSpec, model: Any, prompter: Prompter, details: dict[str, str]) -> LoadedModel:
-    start = partial(PlainEngine, model, decoding_for(spec, model))
-    return LoadedModel(prompter, start, details, weight_bytes=bytes_of(model))
+def on_plain_engine(model: Any, prompter: Prompter, details: dict[str, str]) -> LoadedModel:
+    return LoadedModel(prompter, partial(PlainEngine, model), details, weight_bytes=bytes_of(model))

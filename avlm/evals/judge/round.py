@@ -16,7 +16,7 @@ from avlm.progress import Progress
 FAILURES_IN_A_ROW = 20  # after so many, the rest would fail too
 
 
-class Session:
+class Round:
     """One pass over the missing verdicts. `requests` and `results` are by the ledger's keys."""
 
     def __init__(self, requests: dict[str, dict[str, Any]], ledger: Ledger) -> None:

@@ -1,0 +1,53 @@
+"""What avlm asks of a family of models. Needs no torch, so a family imports its loader only when it loads."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from avlm.config.parallelism import wants_split
+from avlm.config.spec import AnySpec, ModelSpec
+from avlm.errors import RefusedError
+from avlm.families.sources import ModelSources, find_sources
+from avlm.families.trained_frames import with_trained_frames
+
+if TYPE_CHECKING:
+    import torch
+
+    from avlm.families.loaded import LoadedModel, Placement
+
+
+class Family(ABC):
+    """Models that load and are prompted alike. The defaults suit one that transformers reads and runs on one rank."""
+
+    names: tuple[str, ...]  # as `model_name`
+    loads_dry = True  # whether `load` can check a checkpoint without reading its weights
+
+    def require_supported(self, spec: ModelSpec) -> None:
+        """Refuses the settings that this family would ignore."""
+        if spec.execution.engine == "megatron":
+            raise RefusedError(f"{spec.cite('engine')} runs only Nemotron Omni, not {spec.cite('model_name')}")
+        if key := wants_split(spec.execution):
+            raise RefusedError(f"{spec.cite(key)}: only Nemotron Omni on engine fast or megatron can be split")
+        if spec.weights.vision_projector_activation != "relu2":
+            raise RefusedError(f"{spec.cite('vision_projector_activation')} is for Nemotron Omni without remote code")
+        if spec.weights.audio_scale_input is not None:
+            raise RefusedError(
+                f"{spec.cite('audio_scale_input')} is for Nemotron Omni's audio tower, which this model lacks"
+            )
+
+    def inspect(self, spec: ModelSpec) -> ModelSources:
+        """Finds the model's files, and reads none of its weights."""
+        return find_sources(spec, through_transformers=True)
+
+    def as_trained(self, spec: AnySpec, sources: ModelSources) -> AnySpec:
+        """The settings, with training's value for each key that is unset, and the file that records it as source."""
+        return with_trained_frames(spec, sources)
+
+    @abstractmethod
+    def load(self, spec: ModelSpec, sources: ModelSources, placement: "Placement") -> "LoadedModel": ...
+
+    @abstractmethod
+    def export(
+        self, spec: ModelSpec, sources: ModelSources, dtype: "torch.dtype | None", folder: Path
+    ) -> dict[str, str]:
+        """Writes the model with its adapter merged, and returns what was learnt from the checkpoint."""
