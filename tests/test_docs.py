@@ -1,0 +1,119 @@
+"""The manual: the LoRA guide's commands work as written, and every link leads somewhere."""
+
+import json
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from safetensors.torch import load_file
+
+from avlm import cli
+from tests.checkpoints.helpers import IN_PROJ, low_rank, save_adapter
+from tests.support.inputs import hf_row, read_rows, write_clip, write_rows
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = ["README.md", "CHANGELOG.md", "avlm/inference/README.md", *(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+ROWS, SMOKE_ROWS = 18, 16
+
+
+def code_blocks(text, language):
+    return [code for kind, code in FENCED.findall(text) if kind == language]
+
+
+@pytest.fixture
+def users_folder(native, tmp_path, monkeypatch):
+    """A working directory with the base, the adapter and the eval file that the guide's settings name."""
+    shutil.copytree(native, tmp_path / "ckpt/base")
+    shape = load_file(native / "model.safetensors")[f"{IN_PROJ}.weight"].shape
+    save_adapter(tmp_path / "ckpt/lora/epoch_0_step_399/model", {IN_PROJ: low_rank(shape)}, lora_alpha=64)
+    clips = [write_clip(tmp_path / f"{seed}.mp4", seed=seed).name for seed in range(2)]
+    rows = [
+        hf_row(clips[n % 2], f"Who wins point {n}?\n(A) Ana\n(B) Bo", "(B) Bo", id=n, evaluation_type="mcq")
+        for n in range(ROWS)
+    ]
+    write_rows(tmp_path / "eval.jsonl", rows)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def run_command(monkeypatch, capsys):
+    """Runs an `avlm` command line in this process, which saves importing torch for each, and returns its output."""
+    monkeypatch.setattr(cli, "interrupt_on_signals", lambda: None)
+
+    def run(line):
+        words = shlex.split(line, comments=True)
+        assert words[0] == "avlm", line
+        monkeypatch.setattr(sys, "argv", words)
+        with pytest.raises(SystemExit) as ending:
+            cli.main()
+        printed = "".join(capsys.readouterr())
+        assert ending.value.code == 0, f"{line}\n{printed}"
+        return printed
+
+    return run
+
+
+def test_the_lora_guide_leads_from_smoke_test_to_report(users_folder, run_command):
+    guide = (ROOT / "docs/lora.md").read_text()
+    [settings] = code_blocks(guide, "yaml")
+    Path("lora.yaml").write_text(settings + "device: cpu\ndecode_workers: 1\n")
+    printed = "".join(run_command(line) for block in code_blocks(guide, "bash") for line in block.splitlines())
+
+    assert "no row would fail" in printed
+    assert "the engines agree" in printed
+
+    runs = [users_folder / "outputs" / name for name in ("smoke", "lora", "base")]
+    smoke, lora, base = ([row["prediction"] for row in read_rows(run / "predictions.jsonl")] for run in runs)
+    assert (len(smoke), len(lora), len(base)) == (SMOKE_ROWS, ROWS, ROWS)
+    assert smoke == lora[:SMOKE_ROWS]
+    assert lora != base
+    adapters = [json.loads((run / "run_info.json").read_text())["settings"]["adapter_path"] for run in runs]
+    assert [bool(adapter) for adapter in adapters] == [True, True, False]
+
+    scores = json.loads(Path("outputs/lora/mcq/mcq_results.json").read_text())
+    assert (scores["total_mcq_questions"], scores["baseline"]["num_paired"]) == (ROWS, ROWS)
+    assert Path(scores["baseline"]["folder"]).name == "base"
+
+    report = Path("outputs/lora/report.html").read_text()
+    assert "Who wins point 17?" in report
+    assert "adapter_path" in report  # among the settings in which the two runs differ
+
+    named = re.findall(r"`(outputs/\S+)`", guide)
+    assert named
+    assert [path for path in named if not Path(path).is_file()] == []
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text())
+
+
+def anchors(page):
+    """Those that GitHub gives the page's headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def relative_links(page):
+    return [link for link in re.findall(r"\]\(([^)\s]+)\)", prose(page)) if "://" not in link]
+
+
+def resolves(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def test_every_relative_link_and_anchor_resolves():
+    links = [(page, link) for page in sorted(PAGES) for link in relative_links(ROOT / page)]
+    assert any("#" in link for _, link in links)
+    assert [(page, link) for page, link in links if not resolves(ROOT / page, link)] == []
+
+
+def test_the_readme_links_to_every_page():
+    assert "docs/lora.md" in PAGES
+    assert set(PAGES) - set(relative_links(ROOT / "README.md")) == {"README.md"}
