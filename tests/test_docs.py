@@ -80,8 +80,8 @@ def test_the_lora_guide_leads_from_smoke_test_to_report(users_folder, run_comman
     assert Path(scores["baseline"]["folder"]).name == "base"
 
     report = Path("outputs/lora/report.html").read_text()
-    assert "Who wins point 17?" in report
-    assert "adapter_path" in report  # among the settings in which the two runs differ
+    assert re.findall(r"<title>(.*?):", report) == ["lora vs base"]
+    assert re.findall(r"on (\d+) paired rows", report) == [str(ROWS)]
 
     named = re.findall(r"`(outputs/\S+)`", guide)
     assert named
