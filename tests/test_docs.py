@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import shutil
 import sys
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from safetensors.torch import load_file
 
 from avlm import cli
 from tests.checkpoints.helpers import IN_PROJ, low_rank, save_adapter
+from tests.support import tiny_omni
 from tests.support.inputs import hf_row, read_rows, write_clip, write_rows
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -25,10 +25,12 @@ def code_blocks(text, language):
 
 
 @pytest.fixture
-def users_folder(native, tmp_path, monkeypatch):
+def users_folder(tmp_path, monkeypatch):
     """A working directory with the base, the adapter and the eval file that the guide's settings name."""
-    shutil.copytree(native, tmp_path / "ckpt/base")
-    shape = load_file(native / "model.safetensors")[f"{IN_PROJ}.weight"].shape
+    model = tiny_omni.make_model()
+    model.language_model.lm_head.weight.data[: len(tiny_omni.SPECIAL_TOKENS)] = 0  # or its answers end at once
+    base = tiny_omni.save_native(tmp_path / "ckpt/base", model)
+    shape = load_file(base / "model.safetensors")[f"{IN_PROJ}.weight"].shape
     save_adapter(tmp_path / "ckpt/lora/epoch_0_step_399/model", {IN_PROJ: low_rank(shape)}, lora_alpha=64)
     clips = [write_clip(tmp_path / f"{seed}.mp4", seed=seed).name for seed in range(2)]
     rows = [
@@ -68,8 +70,9 @@ def test_the_lora_guide_leads_from_smoke_test_to_report(users_folder, run_comman
     assert "the engines agree" in printed
 
     runs = [users_folder / "outputs" / name for name in ("smoke", "lora", "base")]
-    smoke, lora, base = ([row["prediction"] for row in read_rows(run / "predictions.jsonl")] for run in runs)
+    smoke, lora, base = ([row["reasoning_trace"] for row in read_rows(run / "predictions.jsonl")] for run in runs)
     assert (len(smoke), len(lora), len(base)) == (SMOKE_ROWS, ROWS, ROWS)
+    assert all(lora + base)
     assert smoke == lora[:SMOKE_ROWS]
     assert lora != base
     adapters = [json.loads((run / "run_info.json").read_text())["settings"]["adapter_path"] for run in runs]
