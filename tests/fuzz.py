@@ -20,6 +20,7 @@ with atheris.instrument_imports(include=["avlm", "yaml"]):
     from avlm.checkpoints.megatron.index import METADATA, Chunk, Entry, Iteration, read_iteration
     from avlm.config.resolve import CHECKOUT_ROOT, resolve_spec
     from avlm.console import silence
+    from avlm.data.dataset import Dataset
     from avlm.errors import RefusedError, RowError
     from avlm.media.clip import MediaOptions
     from avlm.media.frame_rule import FrameRule

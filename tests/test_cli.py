@@ -12,8 +12,7 @@ import avlm
 from avlm import cli
 from avlm.config.spec import KEYS
 from avlm.launch import local
-from avlm.runs.info import RunInfo
-from tests.support.inputs import make_spec
+from tests.support.inputs import make_spec, run_info
 
 RUN = "run --model-path /m --data-path /d"
 
@@ -76,7 +75,7 @@ def test_an_export_takes_a_runs_whole_file(call, tmp_path):
 
 
 def test_a_merge_on_a_read_only_folder_names_the_file(call, tmp_path, monkeypatch):
-    RunInfo.describe(make_spec(), 1, 1, "float32", {}).write(tmp_path)
+    run_info(1).write(tmp_path)
 
     def refuse(path, *_, **__):  # permissions don't bind root
         raise OSError(errno.EROFS, "Read-only file system", str(path))

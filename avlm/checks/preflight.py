@@ -1,6 +1,6 @@
 """The one list of checks that take seconds. A run makes them, and so do `submit` and `check` in its place."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from importlib.util import find_spec
 from itertools import islice
@@ -24,6 +24,7 @@ from avlm.runs.info import RUN_INFO, RunInfo
 
 EXAMPLES = 3
 LINES_SHOWN = 30
+ROWS_PARSED = 20_000  # a million would hold the GPUs up for a minute, only to warn of what the run reports anyway
 Check = Literal["output", "decoder", "model", "rows", "resume"]
 
 
@@ -81,38 +82,36 @@ def _require_resumable(spec: RunSpec, dataset: Dataset, sources: ModelSources) -
     run_to_resume(spec.run_dir, info, sources.unchanged_since_format_1)
 
 
-def askable_rows(dataset: Dataset, findings: Findings) -> Iterator[ClipRows]:
-    """The dataset's groups without the rows that can't be asked, which go to `findings`."""
-    for group in dataset.groups:
-        kept = []
-        for row in map(dataset.row, group.indices):
-            if row.problem:
-                findings.add_rows(dataset, [row.index], row.problem, group.path)
-            else:
-                kept.append(row.index)
-        if kept:
-            yield ClipRows(group.clip, kept)
+def askable_rows(dataset: Dataset, group: ClipRows, findings: Findings) -> list[int]:
+    """The group's indices without the rows that can't be asked, which go to `findings`."""
+    rows = list(map(dataset.row, group.indices))
+    for row in rows:
+        if row.problem:
+            findings.add_rows(dataset, [row.index], row.problem, group.path)
+    return [row.index for row in rows if not row.problem]
 
 
 def _check_rows(spec: RunSpec, dataset: Dataset) -> None:
     """Warns of the rows that are sure to fail, and refuses the data if that is all of them."""
-    findings, hopeful = Findings(), []
-    sizes = dict(zip(paths := [group.path for group in dataset.clips], file_sizes(paths), strict=True))
-    for group in askable_rows(dataset, findings):
-        if group.path and not sizes[group.path]:
-            cause = "the file is missing" if sizes[group.path] is None else "the file is empty"
-            findings.add_rows(dataset, group.indices, cause, group.path)
-        else:
-            hopeful.append(group)
-    # Reading every clip's start would take minutes, and the first good one settles this.
-    if all(group.path and _fault_of(group.path) for group in hopeful):
-        for group in hopeful:
-            findings.add_rows(dataset, group.indices, str(_fault_of(str(group.path))), group.path)
+    findings, parsed, can_answer_some = Findings(), 0, False
+    for group, size in zip(dataset.groups, file_sizes([group.path for group in dataset.groups]), strict=True):
+        indices = group.indices
+        if parsed < ROWS_PARSED or not can_answer_some:
+            indices, parsed = askable_rows(dataset, group, findings), parsed + len(indices)
+        cause = None
+        if group.path and not size:
+            cause = "the file is missing" if size is None else "the file is empty"
+        elif group.path and not can_answer_some:  # reading every clip's start would take minutes
+            cause = _fault_of(group.path)
+        if indices and cause:
+            findings.add_rows(dataset, indices, cause, group.path)
+        can_answer_some |= bool(indices and not cause)
     listed = "".join(f"\n  {line}" for line in islice(findings.lines(EXAMPLES), LINES_SHOWN))
-    if findings.failing_rows == len(dataset):
+    if not can_answer_some:
         spec.refuse_new_run(f"every row would fail.{listed}")
     elif findings.failing_rows:
-        warn(f"{count(findings.failing_rows, 'row')} will fail; `avlm check` finds and lists them all.{listed}")
+        rows = ("at least " if parsed < len(dataset) else "") + count(findings.failing_rows, "row")
+        warn(f"{rows} will fail; `avlm check` finds and lists them all.{listed}")
 
 
 def _fault_of(path: str) -> str | None:

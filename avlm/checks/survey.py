@@ -71,7 +71,8 @@ def _survey_rows(spec: RunSpec, dataset: Dataset, model: LoadedModel | None, res
         options = model.prompter.media_options
     else:
         options = MediaOptions.of(spec.view, spec.view.audio_sampling_rate if spec.view.include_audio else None)
-    groups = list(askable_rows(dataset, result.findings))
+    kept = (group._replace(indices=askable_rows(dataset, group, result.findings)) for group in dataset.groups)
+    groups = [group for group in kept if group.indices]
     clips = open_clips(spec.execution, options, dataset, groups, result.findings, decode)
     result.figures["rows"] = f"{len(dataset):,}"
     result.figures |= _clip_figures(spec, len(dataset.clips), clips, hears=bool(options.sampling_rate))

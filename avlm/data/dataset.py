@@ -4,6 +4,7 @@ import hashlib
 import os
 import tempfile
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -47,20 +48,20 @@ class Dataset:
         """With `on_malformed`, a malformed line is given to it with the cause, and skipped."""
         locate = cache(lambda path: MediaRef(locate_clip(path, data.video_root)))
         self._data, self._rules = data, RowRules(preset, data.text_only, data.continues_format_1, locate)
-        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+        self._spool = tempfile.TemporaryFile(buffering=1 << 20)  # noqa: SIM115
         self._offsets = array("q", [0])
         self._lines = array("q")
         self._with_lone_surrogates: set[int] = set()
-        content = hashlib.sha256()
+        content, end, text_only = hashlib.sha256(), 0, data.text_only
         clips: list[MediaRef | None] = []
         with naming(f"{tempfile.gettempdir()} (TMPDIR)"):
-            for entry in read_json_rows(data.data_path, on_malformed):
-                if entry.has_lone_surrogate:
+            for line, text, fields, has_lone_surrogate in read_json_rows(data.data_path, on_malformed):
+                if has_lone_surrogate:
                     self._with_lone_surrogates.add(len(clips))
-                self._lines.append(entry.line)
-                self._offsets.append(self._offsets[-1] + self._spool.write(entry.json))
-                content.update(entry.json)
-                path = None if data.text_only else clip_path(entry.fields)
+                self._lines.append(line)
+                self._offsets.append(end := end + self._spool.write(text))
+                content.update(text)
+                path = None if text_only else clip_path(fields)
                 clips.append(locate(path) if isinstance(path, str) else None)
             self._spool.flush()
         self.names_a_clip = any(clips)  # in any row of the file, selected or not
@@ -73,9 +74,9 @@ class Dataset:
             "data": content.hexdigest(),
             "selection": hashlib.sha256(array("q", self._selected)).hexdigest(),
         }
-        by_clip: dict[MediaRef | None, array[int]] = {}
+        by_clip: dict[MediaRef | None, array[int]] = defaultdict(lambda: array("q"))
         for index, number in enumerate(self._selected):
-            by_clip.setdefault(clips[number], array("q")).append(index)
+            by_clip[clips[number]].append(index)
         self.rows_without_clip = by_clip.pop(None, array("q"))
         self.clips = [ClipRows(*group) for group in by_clip.items()]
         self.groups = self.clips + [ClipRows(None, [index]) for index in self.rows_without_clip]

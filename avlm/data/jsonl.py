@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple, NoReturn
+from typing import IO, Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
@@ -14,9 +14,10 @@ from avlm.text_files import open_text
 
 _TOO_LONG = f"a row may have at most {MAX_ROW_CHARACTERS:,} characters"
 _TOO_DEEP = f"a row may nest at most {MAX_NESTING} levels deep"
-_BLANKS = re.compile(r"\s*")
+_NEXT_WORD = re.compile(r"\S|\Z")
 _ESCAPE = re.compile(r"\\(?:\\|u(?i:d[89ab]\w\w)\\u(?i:d[c-f]\w\w)|(?P<lone>u(?i:d[89a-f][\da-f]{2})))")
 _ARRAY_START = re.compile(r"[\s\ufeff]*\[")
+_find_end = json.JSONDecoder(parse_int=str).raw_decode  # `int` has a limit on digits, which is not this step's to apply
 
 
 class JsonRow(NamedTuple):
@@ -28,40 +29,35 @@ class JsonRow(NamedTuple):
     has_lone_surrogate: bool = False  # then each is a question mark in `json` and `fields`
 
 
+class _MalformedError(Exception):
+    """Its arguments are the line and the cause."""
+
+
 def read_json_rows(path: Path, on_malformed: Callable[[int, str], None] | None = None) -> Iterator[JsonRow]:
     """A malformed line refuses the file, as skipping it would shift every index, unless `on_malformed` takes it."""
     try:
         with open_text(path) as file:
             for line, text, in_array in _row_texts(file):
-                mended = _without_lone_surrogates(text)
                 try:
-                    fields = _parse(mended)
+                    fields, mended = _parse(text)
                 except ValueError as error:
-                    (on_malformed or _give_up)(line, str(error))
+                    if on_malformed is None:
+                        raise _MalformedError(line, error) from None
+                    on_malformed(line, str(error))
                 else:
-                    yield JsonRow(line, to_json(fields) if in_array else mended.encode(), fields, mended != text)
+                    yield JsonRow(line, to_json(fields) if in_array else mended.encode(), fields, mended is not text)
     except _MalformedError as error:
-        line, cause = error.args
-        raise RefusedError(f"{path}, line {line}: {cause}") from None
+        raise RefusedError("{}, line {}: {}".format(path, *error.args)) from None
 
 
-class _MalformedError(Exception):
-    pass
-
-
-def _give_up(line: int, cause: str) -> NoReturn:
-    raise _MalformedError(line, cause)
-
-
-def _without_lone_surrogates(text: str) -> str:
-    """Half of an emoji, as cutting a string in JavaScript leaves, is valid JSON but no text."""
-    return _ESCAPE.sub(lambda escape: "?" if escape["lone"] else escape[0], text) if "\\u" in text else text
-
-
-def _parse(text: str) -> dict[str, Any]:
+def _parse(text: str) -> tuple[dict[str, Any], str]:
+    """Also gives the text, which is another one if it had to be mended."""
     try:
-        value = from_json(text)
+        value = from_json(text, cache_strings="keys")
     except ValueError as error:
+        # Half of an emoji, as cutting a string in JavaScript leaves, is valid JSON but no text.
+        if (mended := _ESCAPE.sub(lambda escape: "?" if escape["lone"] else escape[0], text)) != text:
+            return _parse(mended)
         if "recursion limit" in str(error):
             raise ValueError(_TOO_DEEP) from None
         if text == "{":
@@ -71,7 +67,7 @@ def _parse(text: str) -> dict[str, Any]:
         raise ValueError(f"a row should be a JSON object, not a {type(value).__name__}")
     if text.count("{") + text.count("[") > MAX_NESTING and _depth(value) > MAX_NESTING:
         raise ValueError(_TOO_DEEP)
-    return value
+    return value, text
 
 
 def _depth(value: Any) -> int:
@@ -85,68 +81,54 @@ def _row_texts(file: IO[str]) -> Iterator[tuple[int, str, bool]]:
     number, is_first = 0, True
     while line := file.readline(MAX_ROW_CHARACTERS + 1):
         number += 1
-        if is_first and (opening := _ARRAY_START.match(line)):
-            yield from ((*item, True) for item in _Array(file, line[opening.end() :], number).items())
+        if is_first and (bracket := _ARRAY_START.match(line)):
+            yield from _array_items(file, line[bracket.end() :], number)
             return
         if len(line) > MAX_ROW_CHARACTERS and not line.endswith("\n"):
-            _give_up(number, _TOO_LONG)
+            raise _MalformedError(number, _TOO_LONG)
         if text := line.strip().lstrip("\ufeff"):  # files joined by `cat` keep their byte-order marks
             is_first = False
             yield number, text, False
 
 
-class _Array:
-    """Cuts an array into its items through a window, since the whole may be any size and all on one line."""
+def _array_items(file: IO[str], window: str, line: int) -> Iterator[tuple[int, str, bool]]:
+    """Moves json's own scanner over a window, since the whole may be any size and all on one line.
 
-    def __init__(self, file: IO[str], start: str, line: int) -> None:
-        self._file, self._window, self._line = file, start, line
-        self._place = 0
-        self._has_all = False
-
-    def items(self) -> Iterator[tuple[int, str]]:
-        if self._peek() == "]":
-            self._take(1)
+    ijson refuses NaN and long integers, json-stream refuses lone surrogates, and neither tells an item's line.
+    """
+    place, allowed = 0, "item]"
+    while True:
+        start = word.start() if (word := _NEXT_WORD.search(window, place)) else place
+        line, place = line + window.count("\n", place, start), start
+        if len(window) - place <= MAX_ROW_CHARACTERS and (more := file.read(2 * MAX_ROW_CHARACTERS)):
+            window, place = window[place:] + more, 0
+        elif allowed == "end":
+            if place == len(window):
+                return
+            raise _MalformedError(line, "not valid JSON: more follows the array's end")
+        elif window.startswith("]", place) and "]" in allowed:
+            place, allowed = place + 1, "end"
+        elif allowed == ",]":
+            if not window.startswith(",", place):
+                raise _MalformedError(line, "not valid JSON: the array lacks a comma or its closing bracket")
+            place, allowed = place + 1, "item"
         else:
-            yield self._item()
-            while self._peek() == ",":
-                self._take(1)
-                yield self._item()
-            if self._take(1) != "]":
-                _give_up(self._line, "not valid JSON: the array lacks a comma or its closing bracket")
-        if self._peek():
-            _give_up(self._line, "not valid JSON: more follows the array's end")
-
-    def _peek(self) -> str:
-        """The next character after any blanks. The window then holds all of any row that is within the limit."""
-        while True:
-            blanks = _BLANKS.match(self._window, self._place)
-            self._take(len(blanks[0]) if blanks else 0)
-            if self._has_all or len(self._window) - self._place > MAX_ROW_CHARACTERS:
-                return self._window[self._place : self._place + 1]
-            more = self._file.read(2 * MAX_ROW_CHARACTERS)
-            self._window, self._place, self._has_all = self._window[self._place :] + more, 0, not more
-
-    def _take(self, length: int) -> str:
-        text = self._window[self._place : self._place + length]
-        self._place += len(text)
-        self._line += text.count("\n")
-        return text
-
-    def _item(self) -> tuple[int, str]:
-        self._peek()
-        try:
-            _, end = _find_end(self._window, self._place)
-        except RecursionError:
-            _give_up(self._line, _TOO_DEEP)
-        except json.JSONDecodeError as error:
-            reach = len(self._window) if error.msg.startswith("Unterminated") else error.pos
-            if reach - self._place >= MAX_ROW_CHARACTERS:
-                _give_up(self._line, _TOO_LONG)
-            self._take(error.pos - self._place)
-            _give_up(self._line, f"not valid JSON: {error.msg.removesuffix(' at')}")
-        if end - self._place > MAX_ROW_CHARACTERS:
-            _give_up(self._line, _TOO_LONG)
-        return self._line, self._take(end - self._place)
+            text = _item_at(window, place, line)
+            yield line, text, True
+            line, place, allowed = line + text.count("\n"), place + len(text), ",]"
 
 
-_find_end = json.JSONDecoder(parse_int=str).raw_decode  # `int` has a limit on digits, which is not this step's to apply
+def _item_at(window: str, place: int, line: int) -> str:
+    try:
+        _, end = _find_end(window, place)
+    except RecursionError:
+        raise _MalformedError(line, _TOO_DEEP) from None
+    except json.JSONDecodeError as error:
+        end = len(window) if error.msg.startswith("Unterminated") else error.pos
+        if end - place < MAX_ROW_CHARACTERS:
+            cause = f"not valid JSON: {error.msg.removesuffix(' at')}"
+            raise _MalformedError(line + window.count("\n", place, error.pos), cause) from None
+        raise _MalformedError(line, _TOO_LONG) from None
+    if end - place > MAX_ROW_CHARACTERS:
+        raise _MalformedError(line, _TOO_LONG)
+    return window[place:end]

@@ -38,7 +38,10 @@ def clip_path(fields: dict[str, Any]) -> Any:
     """The clip's path as the row has it, or None."""
     if path := fields.get("video-sound") or fields.get("video"):
         return path
-    return next(map(_part_path, _video_parts(fields)), None)
+    for part in _parts(fields):
+        if part.get("type") == "video" or _kind(part) in _VIDEO_PART_TYPES:
+            return _part_path(part)
+    return None
 
 
 def raw_turns(fields: dict[str, Any]) -> list[dict[str, Any]]:
@@ -70,10 +73,10 @@ def final_answer(fields: dict[str, Any], as_written: bool) -> str:
 
 def require_plain_parts(fields: dict[str, Any]) -> None:
     """Fails a row whose content parts say more than one clip and some text."""
-    if len(list(_video_parts(fields))) > 1:
+    if len(_video_parts(fields)) > 1:
         raise RowError(_SEVERAL_CLIPS)
     for turn in raw_turns(fields):
-        if any(_video_parts({"conversation": [turn]})) and (role := _role(turn.get("role"))) != "user":
+        if _video_parts({"conversation": [turn]}) and (role := _role(turn.get("role"))) != "user":
             raise RowError(f"a video part is in the {role}'s turn; move it to a user turn")
     for part in _parts(fields):
         kind = _kind(part)
@@ -94,16 +97,18 @@ def _parts(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Those of the HF form, in a row of any shape."""
     conversation = _hf_conversation(fields)
     for turn in conversation if isinstance(conversation, list) else ():
-        if isinstance(turn, dict) and isinstance(turn.get("content"), list):
-            yield from (part for part in turn["content"] if isinstance(part, dict))
+        if isinstance(turn, dict) and isinstance(content := turn.get("content"), list):
+            for part in content:
+                if isinstance(part, dict):
+                    yield part
 
 
-def _video_parts(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    return (part for part in _parts(fields) if _kind(part) in _VIDEO_PART_TYPES)
+def _video_parts(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    return [part for part in _parts(fields) if _kind(part) in _VIDEO_PART_TYPES]
 
 
 def _part_path(part: dict[str, Any]) -> Any:
-    return next((part[key] for key in _PATH_KEYS if part.get(key)), None)
+    return part.get("path") or part.get("video") or part.get("video-sound") or None
 
 
 def _hf_turn(turn: dict[str, Any], as_written: bool) -> Turn:

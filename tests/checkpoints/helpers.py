@@ -27,8 +27,13 @@ class Loaded(NamedTuple):
     details: dict[str, str]
 
 
+def family_of(spec):
+    """A plug-in need not be installed."""
+    return find_family(spec, in_this_python=False)
+
+
 def find_sources(spec):
-    return find_family(spec).inspect(spec)
+    return family_of(spec).inspect(spec)
 
 
 def export_spec(spec, output):
@@ -40,7 +45,7 @@ def trained_settings(model_path, continues_format_1=False, **values):
     spec = make_spec(model_path=model_path, device="cpu", **values)
     spec = spec.with_format_1(continues_format_1)
     sources = find_sources(spec)
-    return find_family(spec).as_trained(spec, sources), sources
+    return family_of(spec).as_trained(spec, sources), sources
 
 
 def run_loader(model_path, **values):

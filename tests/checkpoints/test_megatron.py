@@ -20,7 +20,6 @@ from avlm.checkpoints.megatron.index import read_iteration
 from avlm.config.spec import KEYS
 from avlm.console import collect_warnings
 from avlm.errors import RefusedError
-from avlm.runs.info import RunInfo
 from tests.checkpoints.helpers import (
     assert_same_weights,
     edit_json,
@@ -31,7 +30,7 @@ from tests.checkpoints.helpers import (
     logit_gap,
     trained_settings,
 )
-from tests.support.inputs import hf_row, make_spec, read_rows, write_clip, write_rows
+from tests.support.inputs import hf_row, make_spec, read_rows, run_info, write_clip, write_rows
 from tests.support.tiny_omni import omni
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
@@ -156,12 +155,12 @@ def test_the_relu_projector_reaches_the_fast_engine(tiny, bridge, twin):
     answers = fast_answers(loaded)
     assert logit_gap(answers, oracle, loaded.processor) < 1e-4 < 1e-2 < logit_gap(answers, twin, loaded.processor)
     with pytest.raises(RefusedError, match="vision_projector_activation"):
-        make_spec(model_name="hf_vlm", vision_projector_activation="relu")
+        find_sources(make_spec(model_name="hf_vlm", vision_projector_activation="relu"))
 
 
 def test_a_run_from_before_the_projector_setting_resumes_only_with_its_default():
     def info(**values):
-        return RunInfo.describe(make_spec(**values), 1, 1, "float32", {})
+        return run_info(1, **values)
 
     earlier = info()
     del earlier.settings["vision_projector_activation"]

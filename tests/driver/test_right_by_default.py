@@ -144,6 +144,6 @@ def test_a_run_whose_folder_is_taken_stops_and_leaves_the_other_runs_files(job, 
 
 
 def test_a_full_temporary_folder_is_named(job, monkeypatch):
-    monkeypatch.setattr(tempfile, "TemporaryFile", lambda: open("/dev/full", "w+b"))  # noqa: PTH123, SIM115
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: open("/dev/full", "w+b"))  # noqa: PTH123, SIM115
     with pytest.raises(avlm.StoppedError, match=rf"Errno {errno.ENOSPC}.*{tempfile.gettempdir()} \(TMPDIR\)"):
         avlm.run(**job)

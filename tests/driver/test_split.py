@@ -196,11 +196,11 @@ def test_two_replicas_of_two_ranks_stop_survive_a_kill_and_finish(job, tmp_path)
 def test_sizes_that_do_not_divide_are_refused_with_those_that_do():
     text = json.loads((CHECKOUT_ROOT / "benchmarks/omni-full-config.json").read_text())["text_config"]
     config = type("Config", (), text)
-    assert choose_split(make_spec(**SPREAD), config, 8, 3) == Split(8, 8, 1, 3)
-    assert choose_split(make_spec(**SPREAD, **{TP: 2, ETP: 2}), config, 8, 0) == Split(2, 4, 2)
+    assert choose_split(make_spec(**SPREAD).execution, config, 8, 3) == Split(8, 8, 1, 3)
+    assert choose_split(make_spec(**SPREAD, **{TP: 2, ETP: 2}).execution, config, 8, 0) == Split(2, 4, 2)
     with pytest.raises(RefusedError, match=r"a node has 8\. Use a multiple of 3 ranks, .* from 1, 2, 4, 8\."):
-        replica_size(make_spec(**{EP: 3}), 8)
+        replica_size(make_spec(**{EP: 3}).execution, 8)
     with pytest.raises(RefusedError, match=r"tensor_model_parallel_size 16 .* it takes 1, 2, 4, 8$"):
-        choose_split(make_spec(**{TP: 16}), config, 16, 0)
+        choose_split(make_spec(**{TP: 16}).execution, config, 16, 0)
     with pytest.raises(RefusedError, match="over 6 ranks; it can over 1, 2, 4, 8"):
-        choose_split(make_spec(**SPREAD), config, 6, 0)
+        choose_split(make_spec(**SPREAD).execution, config, 6, 0)

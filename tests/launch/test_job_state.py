@@ -8,9 +8,9 @@ from avlm.errors import ExitStatus
 from avlm.launch.slurm import commands
 from avlm.launch.slurm.job_folder import JobFolder
 from avlm.launch.slurm.state import read_status_with_slurm
-from avlm.runs.info import Attempt, RunInfo, now
+from avlm.runs.info import Attempt, now
 from avlm.runs.submission import SubmittedJob, write_submitted
-from tests.support.inputs import make_spec
+from tests.support.inputs import run_info
 
 HOUR = timedelta(hours=1)
 
@@ -26,7 +26,7 @@ def status(job, *attempts, resumes=False):
     """The job was submitted two hours ago."""
     run_dir = job.path.parent / "run"
     (run_dir / "status").mkdir(parents=True)
-    info = RunInfo.describe(make_spec(), 7, 1, "bfloat16", {})
+    info = run_info(7)
     info.attempts += attempts
     info.write(run_dir)
     note = {"job_id": "41", "name": "mine", "account": None, "log": job.path / "log", "submitted": now() - 2 * HOUR}

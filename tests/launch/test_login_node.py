@@ -12,9 +12,9 @@ from avlm.config.spec import RunSpec
 from avlm.errors import RefusedError
 from avlm.launch.slurm.containers import mounts_for
 from avlm.runs.heartbeat import Heartbeat
-from avlm.runs.info import Attempt, RunInfo
+from avlm.runs.info import Attempt
 from tests.launch.site import AWKWARD, Site, script
-from tests.support.inputs import hf_row, make_spec, write_rows
+from tests.support.inputs import hf_row, run_info, write_rows
 
 WITHOUT_HEAVY_PACKAGES = """
 import sys
@@ -132,7 +132,7 @@ def test_rows_that_will_fail_are_a_warning_now(site):
 
 
 def test_resuming_another_run_is_refused_now(site):
-    earlier = RunInfo.describe(make_spec(video_fps=1), 1, 1, "bfloat16", {})
+    earlier = run_info(1, video_fps=1)
     earlier.attempts.append(Attempt())
     site.run_dir.mkdir(parents=True)
     earlier.write(site.run_dir)
@@ -142,7 +142,7 @@ def test_resuming_another_run_is_refused_now(site):
 
 
 def test_a_job_that_is_starting_is_not_mistaken_for_the_finished_run_before_it(site):
-    earlier = RunInfo.describe(make_spec(), 1, 1, "bfloat16", {})
+    earlier = run_info(1)
     earlier.attempts.append(Attempt(outcome="finished"))
     site.run_dir.mkdir(parents=True)
     earlier.write(site.run_dir)

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from avlm.runs.info import Attempt, RunInfo
+from avlm.runs.info import Attempt
 from tests.launch.site import AWKWARD, finish, install_version, script
 from tests.slurm.cluster import wait_until
-from tests.support.inputs import make_spec
+from tests.support.inputs import run_info
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def test_a_node_that_fails_ends_the_job_at_once(site):
 
 
 def test_a_job_whose_libraries_change_in_the_queue_is_refused_and_says_so(site, cluster, tmp_path):
-    earlier = RunInfo.describe(make_spec(), 5, 1, "bfloat16", {})
+    earlier = run_info(5)
     earlier.attempts.append(Attempt(outcome="finished"))
     site.run_dir.mkdir(parents=True)
     earlier.write(site.run_dir)

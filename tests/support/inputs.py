@@ -1,7 +1,10 @@
 """Clips, rows and settings for tests."""
 
 import json
+import tempfile
+from contextlib import closing
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
@@ -15,6 +18,7 @@ from avlm.demo.encoding import SAMPLING_RATE, write_video
 from avlm.media.clip import Clip
 from avlm.media.frame_rule import FrameRule
 from avlm.media.paths import MediaRef
+from avlm.runs.info import RunInfo
 
 NUMBER_BITS = 10
 
@@ -114,3 +118,11 @@ def open_dataset(spec):
 
 def frame_rule(fps, cap, preprocessing):
     return FrameRule.of(View(video_fps=fps, max_video_frames=cap, preprocessing=preprocessing))
+
+
+def run_info(rows=1, dtype="bfloat16", **values):
+    """The record of a run on so many rows of one clip."""
+    with tempfile.TemporaryDirectory() as folder:
+        spec = make_spec(data_path=write_rows(Path(folder, "rows.jsonl"), [hf_row("a.mp4", "?")] * rows), **values)
+        with closing(open_dataset(spec := spec.with_values(video_root=Path("/")))) as dataset:
+            return RunInfo.describe(spec, dataset, {}, dtype, 1)

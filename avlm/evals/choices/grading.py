@@ -12,7 +12,7 @@ from avlm.evals.predictions import Predictions
 from avlm.evals.record import Prediction
 
 
-class Mark(StrEnum):
+class Standing(StrEnum):
     """How a row counts."""
 
     RIGHT = "right"
@@ -27,7 +27,7 @@ class Grade(NamedTuple):
     """A row's outcome, and what was read to get it."""
 
     row: Prediction
-    outcome: Mark
+    outcome: Standing
     truth: Truth
     choice: str | None
     options: int  # 0 if they weren't found
@@ -42,11 +42,11 @@ def _grade(row: Prediction) -> Grade:
     truth = read_truth(row, options)
     choice = None if row.error or row.is_thinking else read_choice(row.answer, options, row.is_cut_off, row.question)
     if truth.problem:
-        outcome = Mark.UNSCORED
+        outcome = Standing.UNSCORED
     elif row.error:
-        outcome = Mark.FAILED
+        outcome = Standing.FAILED
     elif not truth.letter and same_words(row.answer, row.truth):
-        outcome = Mark.RIGHT
+        outcome = Standing.RIGHT
     else:
         outcome = _outcome(row, truth.letter, choice)
     return Grade(row, outcome, truth, choice, len(options))
@@ -56,22 +56,22 @@ def _grade_strictly(row: Prediction) -> Grade:
     """The earlier tool's order: a failed row counts whatever its ground truth."""
     letter, options = read_strictly(row.truth), len(read_options(row.question))
     if row.error:
-        return Grade(row, Mark.FAILED, Truth(letter), None, options)
+        return Grade(row, Standing.FAILED, Truth(letter), None, options)
     choice = read_strictly(str(row.record.get("prediction")))
     if not letter:
-        return Grade(row, Mark.UNSCORED, Truth(problem=NO_OPTION if row.truth else MISSING), choice, options)
+        return Grade(row, Standing.UNSCORED, Truth(problem=NO_OPTION if row.truth else MISSING), choice, options)
     return Grade(row, _outcome(row, letter, choice), Truth(letter), choice, options)
 
 
-def _outcome(row: Prediction, truth: str | None, choice: str | None) -> Mark:
+def _outcome(row: Prediction, truth: str | None, choice: str | None) -> Standing:
     if truth and choice:
-        return Mark.RIGHT if choice == truth else Mark.WRONG
-    return Mark.CUT_OFF if row.is_cut_off and not choice else Mark.UNREAD
+        return Standing.RIGHT if choice == truth else Standing.WRONG
+    return Standing.CUT_OFF if row.is_cut_off and not choice else Standing.UNREAD
 
 
 def counted(grades: list[Grade]) -> list[Grade]:
-    return [grade for grade in grades if grade.outcome != Mark.UNSCORED]
+    return [grade for grade in grades if grade.outcome != Standing.UNSCORED]
 
 
 def as_scores(grades: list[Grade]) -> list[Scored]:
-    return [Scored(grade.row, grade.outcome == Mark.RIGHT) for grade in counted(grades)]
+    return [Scored(grade.row, grade.outcome == Standing.RIGHT) for grade in counted(grades)]

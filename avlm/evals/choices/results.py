@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from avlm.errors import list_names
-from avlm.evals.choices.grading import Grade, Mark, counted
+from avlm.evals.choices.grading import Grade, Standing, counted
 from avlm.evals.intervals import estimate_mean
 from avlm.evals.predictions import Predictions
 from avlm.evals.record import GROUPINGS, split_by
@@ -64,7 +64,7 @@ def truth_caveats(grades: list[Grade]) -> list[str]:
 
 
 def _told_by_words(grades: list[Grade]) -> list[Grade]:
-    return [grade for grade in counted(grades) if not grade.truth.letter and grade.outcome != Mark.FAILED]
+    return [grade for grade in counted(grades) if not grade.truth.letter and grade.outcome != Standing.FAILED]
 
 
 def _tally(grades: list[Grade]) -> dict[str, Any]:
@@ -73,17 +73,17 @@ def _tally(grades: list[Grade]) -> dict[str, Any]:
     chances = [1 / grade.options for grade in kept if grade.options]
     return {
         "total_mcq_questions": len(kept),
-        "num_infer_failed": counts[Mark.FAILED],
-        "num_parse_failed": counts[Mark.UNREAD] + counts[Mark.CUT_OFF],  # so that the four counts add up
-        "num_correct": counts[Mark.RIGHT],
-        "num_incorrect": counts[Mark.WRONG],
+        "num_infer_failed": counts[Standing.FAILED],
+        "num_parse_failed": counts[Standing.UNREAD] + counts[Standing.CUT_OFF],  # so that the four counts add up
+        "num_correct": counts[Standing.RIGHT],
+        "num_incorrect": counts[Standing.WRONG],
         "pct_correct": accuracy.mean,
         "ci95": accuracy.interval,
         "chance": fmean(chances) if chances else None,
-        "num_cut_off": counts[Mark.CUT_OFF],
-        "num_unscored": counts[Mark.UNSCORED],
+        "num_cut_off": counts[Standing.CUT_OFF],
+        "num_unscored": counts[Standing.UNSCORED],
     }
 
 
 def _hits_and_clips(grades: list[Grade]) -> tuple[list[bool], list[str | None]]:
-    return [grade.outcome == Mark.RIGHT for grade in grades], [grade.row.clip for grade in grades]
+    return [grade.outcome == Standing.RIGHT for grade in grades], [grade.row.clip for grade in grades]

@@ -7,7 +7,7 @@ from typing import Any
 
 from avlm.config.part import DEFAULT_SOURCE, spell_value
 from avlm.data.evaluation_type import OPEN_ENDED
-from avlm.evals.choices.grading import Mark
+from avlm.evals.choices.grading import Standing
 from avlm.evals.judge.verdict import Failure, failure_without_asking
 from avlm.evals.record import Prediction
 from avlm.evals.report.rows import UNKNOWN_TYPE
@@ -33,11 +33,11 @@ def failures(runs: list[Run]) -> list[tuple[str, list[int]]]:
 def _causes(run: Run) -> Iterator[str]:
     yield from (f"Inference failed: {_without_clip(row)}" for row in run.predictions.rows if row.error)
     for grade in run.grades:
-        if grade.outcome == Mark.CUT_OFF:
+        if grade.outcome == Standing.CUT_OFF:
             yield _CUT_OFF
-        elif grade.outcome == Mark.UNREAD:
+        elif grade.outcome == Standing.UNREAD:
             yield "No choice could be read"
-        elif grade.outcome == Mark.UNSCORED:
+        elif grade.outcome == Standing.UNSCORED:
             yield f"Not scored: {grade.truth.problem}"
     yield from (UNKNOWN_TYPE for _ in run.predictions.of_no_known_kind())
     for row in run.predictions.of_kind(OPEN_ENDED):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from avlm.data.evaluation_type import MCQ, OPEN_ENDED
-from avlm.evals.choices.grading import Grade, Mark
+from avlm.evals.choices.grading import Grade, Standing
 from avlm.evals.judge.verdict import Failure, Verdict
 from avlm.evals.pairing import row_keys
 from avlm.evals.record import Prediction
@@ -37,11 +37,11 @@ class Case:
         """On the option that they chose or, for an open-ended row, on being right."""
         graded = [answer for answer in self.given if answer.outcome != UNGRADED]
         letters = {answer.reading for answer in graded if answer.row.kind != OPEN_ENDED}
-        return len(letters) > 1 or len({answer.outcome == Mark.RIGHT for answer in graded}) > 1
+        return len(letters) > 1 or len({answer.outcome == Standing.RIGHT for answer in graded}) > 1
 
     @property
     def interest(self) -> int:
-        return 3 * self.runs_disagree + any(answer.outcome == Mark.WRONG for answer in self.given)
+        return 3 * self.runs_disagree + any(answer.outcome == Standing.WRONG for answer in self.given)
 
     def as_json(self) -> dict[str, Any]:
         row = self.given[0].row
@@ -75,7 +75,7 @@ def _answers(run: Run) -> Iterator[RunAnswer]:
         if grade := grades.get(id(row)):
             yield _chosen(grade)
         elif row.error:
-            yield RunAnswer(row, Mark.FAILED, remark=row.error)
+            yield RunAnswer(row, Standing.FAILED, remark=row.error)
         elif row.kind != OPEN_ENDED:
             yield RunAnswer(row, UNGRADED, remark=f"{UNKNOWN_TYPE}.")
         else:
@@ -91,10 +91,10 @@ def _chosen(grade: Grade) -> RunAnswer:
 
 def _judged(row: Prediction, result: Verdict | Failure | None) -> RunAnswer:
     if isinstance(result, Verdict):
-        outcome = Mark.RIGHT if result.score >= PASS_MARK else Mark.WRONG
+        outcome = Standing.RIGHT if result.score >= PASS_MARK else Standing.WRONG
         return RunAnswer(row, outcome, f"{result.score}/10", result.reasoning and f"Judge: {result.reasoning}")
     if row.is_thinking or not row.answer:
-        return RunAnswer(row, Mark.CUT_OFF if row.is_cut_off else Mark.UNREAD)
+        return RunAnswer(row, Standing.CUT_OFF if row.is_cut_off else Standing.UNREAD)
     return RunAnswer(row, UNGRADED, remark=result.message if result else "")
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from avlm.evals.record import Prediction
 from avlm.evals.report.rows import Case
 from avlm.evals.report.runs import Run
-from avlm.evals.report.views import FRAMES_A_STRIP, ScoreView
+from avlm.evals.report.views import FRAMES_A_STRIP, FrameSet
 
 MAX_DECODE_SECONDS = 60
 _HAS_DECORD = find_spec("decord") is not None
@@ -44,7 +44,7 @@ def make_strips(cases: list[Case], runs: list[Run], video_root: Path | None, max
     return Strips(strips, of_cases, _note(dict(zip(wanted, strips, strict=True)), len(interest)))
 
 
-def _note(strips: dict[ScoreView, dict[str, Any]], clips: int) -> str:
+def _note(strips: dict[FrameSet, dict[str, Any]], clips: int) -> str:
     shown = {view.path for view, strip in strips.items() if "frames" in strip}
     errors = {view.path: strip["error"] for view, strip in strips.items() if "error" in strip}
     note = f"Frames are shown for {len(shown):,} of {clips:,} clips, at most {FRAMES_A_STRIP} of each."
@@ -62,22 +62,22 @@ def _roots(runs: list[Run], video_root: Path | None) -> list[Path]:
     return [Path(video_root or root or next(filter(None, recorded), ".")).absolute() for root in recorded]
 
 
-def _views(case: Case, runs: list[Run], roots: list[Path]) -> dict[ScoreView, list[int]]:
-    views: dict[ScoreView, list[int]] = {}
+def _views(case: Case, runs: list[Run], roots: list[Path]) -> dict[FrameSet, list[int]]:
+    views: dict[FrameSet, list[int]] = {}
     for number, answer in enumerate(case.answers):
         if answer and (view := _view(answer.row, runs[number], roots[number])):
             views.setdefault(view, []).append(number)
     return {view: seen_by for view, seen_by in views.items() if view.indices} or views
 
 
-def _view(row: Prediction, run: Run, root: Path) -> ScoreView | None:
+def _view(row: Prediction, run: Run, root: Path) -> FrameSet | None:
     if not row.clip:
         return None
     path = os.path.join(root, os.path.expanduser(row.clip))  # noqa: PTH111, PTH118 (quicker, and never raises)
     if "frame_indices" not in row.record:
-        return ScoreView(path, None)
+        return FrameSet(path, None)
     indices = row.record["frame_indices"]
     if not indices or not isinstance(indices, list) or not all(type(index) is int and index >= 0 for index in indices):
         return None
     decoder = "decord" if run.settings.get("video_decoder") == "decord" and _HAS_DECORD else "pyav"
-    return ScoreView(path, tuple(indices), decoder, bool(run.settings.get("resize")))
+    return FrameSet(path, tuple(indices), decoder, bool(run.settings.get("resize")))

@@ -10,7 +10,7 @@ from typing import Any
 from PIL import Image
 
 from avlm.errors import RowError
-from avlm.evals.report.views import FramesToShow, ScoreView
+from avlm.evals.report.views import FrameSet, FramesToShow
 from avlm.media.clip import Frames, MediaOptions
 from avlm.media.pool import DecodePool
 from avlm.processes import usable_cores
@@ -21,7 +21,7 @@ MAX_WORKERS = 8
 MINUTES_IN_ALL = 5  # a dead mount would make every clip wait for its timeout
 
 
-def draw_strips(views: list[ScoreView], timeout: float) -> list[dict[str, Any]]:
+def draw_strips(views: list[FrameSet], timeout: float) -> list[dict[str, Any]]:
     """For each view, either its `frames` as pairs of index and picture, or an `error`."""
     if not views:
         return []
@@ -38,7 +38,7 @@ def draw_strips(views: list[ScoreView], timeout: float) -> list[dict[str, Any]]:
     return strips
 
 
-def _draw(pool: DecodePool, view: ScoreView, deadline: float) -> dict[str, Any]:
+def _draw(pool: DecodePool, view: FrameSet, deadline: float) -> dict[str, Any]:
     if time.monotonic() > deadline:
         return {"error": f"{view.path}: not reached in the {MINUTES_IN_ALL} minutes that a report spends on clips"}
     try:

@@ -9,7 +9,7 @@ from avlm.media.frame_rule import FrameRule
 FRAMES_A_STRIP = 12
 
 
-class ScoreView(NamedTuple):
+class FrameSet(NamedTuple):
     path: str
     indices: tuple[int, ...] | None  # None if the run didn't record them
     decoder: str = "pyav"
