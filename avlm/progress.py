@@ -4,7 +4,7 @@ import time
 from datetime import timedelta
 from typing import Self
 
-import rich.progress
+from rich import progress
 
 from avlm.console import console, say
 
@@ -16,24 +16,9 @@ class Progress:
         self._action, self._total, self._unit = action, total, unit
         self._done = self._done_before = done
         self._started = self._logged = time.monotonic()
-        self._bar = rich.progress.Progress(
-            rich.progress.TextColumn(action),
-            rich.progress.BarColumn(),
-            self._Figures(self),
-            console=console,
-            transient=True,
-            refresh_per_second=2,
-            disable=not console.is_terminal,
-        )
-        self._task = self._bar.add_task(action, total=total, completed=done)
-
-    class _Figures(rich.progress.ProgressColumn):
-        def __init__(self, progress: "Progress") -> None:
-            super().__init__()
-            self._progress = progress
-
-        def render(self, task: rich.progress.Task) -> str:
-            return self._progress.figures()
+        columns = (progress.TextColumn(action), progress.BarColumn(), progress.TextColumn("{task.fields[figures]}"))
+        self._bar = progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+        self._task = self._bar.add_task(action, total=total, completed=done, figures=self._figures())
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -49,12 +34,12 @@ class Progress:
     def show(self, done: int) -> None:
         self._done = done
         if not self._bar.disable:
-            self._bar.update(self._task, completed=done)
+            self._bar.update(self._task, completed=done, figures=self._figures())
         elif time.monotonic() - self._logged >= LOG_INTERVAL_SECONDS:
             self._logged = time.monotonic()
-            say(f"{self._action}: {self.figures()}")
+            say(f"{self._action}: {self._figures()}")
 
-    def figures(self) -> str:
+    def _figures(self) -> str:
         text = f"{self._done:,}/{self._total:,} {self._unit}"
         if self._done == self._done_before:
             return text

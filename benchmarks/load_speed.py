@@ -37,10 +37,10 @@ from avlm.config.resolve import Override, resolve_spec
 from avlm.console import silence
 from avlm.families.export import export_model
 from avlm.families.loaded import Placement
+from avlm.families.omni import OMNI
 from avlm.families.omni import loader as omni_loader
 from avlm.families.omni import names as omni_names
 from avlm.families.omni import setup as omni_setup
-from avlm.families.omni.family import Omni
 from avlm.families.omni.model import empty_model
 
 FORMATS = ("safetensors", "torch_dist", "fsdp_dtensor")
@@ -186,7 +186,7 @@ def write_checkpoints(folder, experts):
     shapes = megatron_shapes(empty_model(config, 2, torch.bfloat16))
     write_megatron(folder / "torch_dist", shapes, config.text_config, as_torch_dist)
     write_megatron(folder / "fsdp_dtensor", shapes, config.text_config, as_fsdp_dtensor)
-    export_model(settings_for(folder, "torch_dist"), Omni(), folder / "safetensors")
+    export_model(settings_for(folder, "torch_dist"), OMNI, folder / "safetensors")
 
 
 def measure_load(folder, kind, device):
@@ -203,7 +203,7 @@ def measure_load(folder, kind, device):
 
     omni_setup.build_processor = timed_build_processor  # the same for every format, so it would flatter the ratio
     before, started = psutil.Process().memory_info().rss, time.perf_counter()
-    loaded = omni_loader.load(spec, Omni().inspect(spec), placement)
+    loaded = omni_loader.load(spec, OMNI.inspect(spec), placement)
     seconds = time.perf_counter() - started - sum(aside)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     tensors = loaded.start_engine()._model.state_dict().values()

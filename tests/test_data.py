@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from avlm.config.presets import PRESETS
 from avlm.data import jsonl
+from avlm.data.dataset import select_rows
 from avlm.data.rows import RowRules, parse_row
-from avlm.data.selection import select_rows
 from avlm.data.turns import Turn, clip_path
 from avlm.errors import RefusedError
 from avlm.media.paths import MediaRef

@@ -39,7 +39,7 @@ def match_tensors(
         parts = weights.cut(tensor, weights.places(name, tensor.shape))
         if not parts:
             strays.append(tensor.name)
-        for target in parts.keys() & matched.keys():
+        if target := min(parts.keys() & matched.keys(), default=None):
             raise RefusedError(f"the checkpoint holds {target} twice: as {matched[target].name} and {tensor.name}")
         matched |= parts
     unfilled = [target for target in weights.targets if target not in matched and not optional.search(target)]

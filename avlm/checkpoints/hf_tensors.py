@@ -1,4 +1,4 @@
-"""The tensors of safetensors files, by name."""
+"""The tensors of safetensors files, or of a file of `torch.save`, by name."""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from avlm.checkpoints.safetensors_header import read_header
-from avlm.checkpoints.stored import Block, Piece, StoredTensor, dense_strides, from_shards
+from avlm.checkpoints.stored import Block, Piece, StoredTensor, dense_strides, from_shards, in_memory
 from avlm.errors import RefusedError
 
 _DTYPES = {
@@ -39,3 +39,16 @@ def _extent(pieces: list[Piece]) -> tuple[int, ...]:
     """The files don't record a whole tensor's shape. If its last shard is missing, the model's config shows that."""
     regions = [piece.region for piece in pieces if all(piece.shape)] or [pieces[0].region]
     return tuple(max(cut.stop for cut in axis) for axis in zip(*regions, strict=False))
+
+
+def open_pickled_tensors(path: Path) -> dict[str, StoredTensor]:
+    """Reads the whole file, so it is for adapters. `weights_only` builds nothing but tensors and plain data."""
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise RefusedError(
+            f"{path} is damaged, or holds more than tensors ({type(error).__name__}); save its tensors as safetensors"
+        ) from None
+    if not isinstance(content, dict) or not all(isinstance(tensor, torch.Tensor) for tensor in content.values()):
+        raise RefusedError(f"{path} should hold tensors by name, as a state dict does")
+    return {str(name): in_memory(str(name), tensor.detach()) for name, tensor in content.items()}

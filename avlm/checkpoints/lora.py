@@ -1,4 +1,4 @@
-"""LoRA adapters written by PEFT or NeMo AutoModel, as edits to a model's weights."""
+"""Adapters written by PEFT or NeMo AutoModel, as edits to a model's weights: LoRA factors, and whole tensors."""
 
 import math
 import re
@@ -10,9 +10,11 @@ import torch
 
 from avlm.checkpoints.automodel import PEFT_CONFIG
 from avlm.checkpoints.edits import Edits, LowRank
+from avlm.checkpoints.hf_tensors import open_pickled_tensors, open_tensors
 from avlm.checkpoints.locate import ADAPTER_CONFIG, adapter_weights, read_json
+from avlm.checkpoints.stored import StoredTensor
+from avlm.checkpoints.vocabulary import MERGE_FIRST
 from avlm.checkpoints.weight_map import WeightMap
-from avlm.checkpoints.whole_weights import add_whole_weights, replacements, tensors_in
 from avlm.errors import RefusedError, list_names
 
 _PART = re.compile(r"(.+)\.lora_(?:(A|B)\.weight|(embedding_[AB])|(magnitude)(?:_vector)?(?:\.weight)?)")
@@ -27,6 +29,7 @@ _UNMERGEABLE_OPTIONS = (
 )  # fmt: skip
 # Other initialisations, such as PiSSA, alter the base model before training.
 _HARMLESS_INITIALISATIONS = (True, False, None, "gaussian", "eva", "orthogonal")
+_ROW_FOR_EACH_TOKEN = re.compile(r"(^|\.)(embeddings|embed_tokens|lm_head)\.weight$")
 
 
 def read_adapter(
@@ -40,18 +43,18 @@ def read_adapter(
     config["moe_rank_scaling"] = read_json(folder / PEFT_CONFIG).get("moe_rank_scaling")
     edits, strays = Edits(), []
     modules: dict[str, dict[str, torch.Tensor]] = {}
-    for name, stored in tensors_in(own := adapter_weights(folder), unused):
+    for name, stored in _tensors_in(own := adapter_weights(folder), unused):
         if match := _PART.fullmatch(name):
             modules.setdefault(match[1], {})[match[2] or match[3] or match[4]] = stored.read()
         elif (match := _STACKED_EXPERTS.fullmatch(name)) and len(stored.shape) == 3:
             for expert, factor in enumerate(stored.read()):
                 modules.setdefault(f"{match[1]}.{expert}.{_PROJECTIONS[match[2]]}", {})[match[3]] = factor.T
-        elif whole := replacements(own, name, stored, weights):  # modules_to_save, and biases
+        elif whole := _replacements(own, name, stored, weights):  # modules_to_save, and biases
             edits.replacements.update(whole)
         else:
             strays.append(stored.name)
     for path in beside:
-        add_whole_weights(edits, path, weights, unused)
+        _add_whole_weights(edits, path, weights, unused)
 
     for module, parts in modules.items():
         updates = dict(_module_updates(module, parts, config, weights))
@@ -99,7 +102,7 @@ def _module_updates(
 ) -> Iterator[tuple[str, LowRank]]:
     transposed = "embedding_A" in parts
     needed = ["embedding_A", "embedding_B"] if transposed else ["A", "B"]
-    if missing := [part for part in needed + ["magnitude"] * bool(config.get("use_dora")) if part not in parts]:
+    if missing := [part for part in (*needed, *(["magnitude"] if config.get("use_dora") else [])) if part not in parts]:
         raise RefusedError(f"the adapter lacks {module}.lora_{missing[0]}")
     a, b = (parts[part] for part in needed)
 
@@ -143,3 +146,43 @@ def _scale(config: dict[str, Any], module: str, a: torch.Tensor, b: torch.Tensor
 def _by_pattern(patterns: dict[str, float] | None, module: str, default: float) -> float:
     """PEFT's rule: the first key that, as a regular expression, matches the last parts of the module's name."""
     return next((value for key, value in (patterns or {}).items() if re.fullmatch(rf"(.*\.)?({key})", module)), default)
+
+
+def _tensors_in(path: Path, unused: re.Pattern[str] | None) -> Iterator[tuple[str, StoredTensor]]:
+    """Those of an adapter's file, by their names without PEFT's prefix."""
+    tensors = open_tensors([path]) if path.suffix == ".safetensors" else open_pickled_tensors(path)
+    for key, tensor in tensors.items():
+        name = key.removeprefix("base_model.model.")
+        if not (unused and unused.search(name)):
+            yield name, tensor
+
+
+def _replacements(path: Path, name: str, tensor: StoredTensor, weights: WeightMap) -> dict[str, StoredTensor]:
+    """By target. Empty if the model has no place for the tensor."""
+    name = name.replace(".base_layer", "")
+    target = weights.targets.get(weights.rename(name)[0])
+    needed = tuple(target.shape) if target is not None and _ROW_FOR_EACH_TOKEN.search(name) else tensor.shape
+    if needed != tensor.shape and needed[1:] == tensor.shape[1:]:
+        change = "grew" if tensor.shape > needed else "shrank"
+        raise RefusedError(
+            f"{path}: the adapter {change} the vocabulary from {needed[0]:,} to {tensor.shape[0]:,} tokens, in {name}. "
+            f"{MERGE_FIRST}"
+        )
+    try:
+        return weights.cut(tensor, weights.places(name, tensor.shape))
+    except RefusedError as error:
+        raise RefusedError(f"{path}: {error}") from None
+
+
+def _add_whole_weights(edits: Edits, path: Path, weights: WeightMap, unused: re.Pattern[str] | None) -> None:
+    """From a file that training saved beside the adapter."""
+    strays = []
+    for name, tensor in _tensors_in(path, unused):
+        if not (parts := _replacements(path, name, tensor, weights)):
+            strays.append(tensor.name)
+        for target, part in parts.items():
+            first = edits.replacements.setdefault(target, part)
+            if first is not part and not first.read().equal(part.read()):
+                raise RefusedError(f"{path} holds {name}, and another file of the adapter has other values for it")
+    if strays:
+        raise RefusedError(f"the model has no place for these tensors of {path}: {list_names(strays)}")

@@ -17,7 +17,7 @@ class Problem(NamedTuple):
     cause: str
 
     def __str__(self) -> str:
-        others = f" and {count(self.rows - 1, 'more row')}" * (self.rows > 1)
+        others = f" and {count(self.rows - 1, 'more row')}" if self.rows > 1 else ""
         return f"line {self.line}{others}" + (f": {self.clip}" if self.clip else "")
 
 
@@ -41,6 +41,6 @@ class Findings:
             figures_differ = len({problem.cause for problem in group}) > 1
             yield f"{count(rows, 'row')}: {general if figures_differ else group[0].cause}"
             for problem in sorted(group, key=lambda problem: problem.line)[:examples]:
-                yield f"  {problem}" + f" ({problem.cause})" * figures_differ
+                yield f"  {problem} ({problem.cause})" if figures_differ else f"  {problem}"
             if examples is not None and len(group) > examples:
                 yield f"  and {len(group) - examples:,} more"

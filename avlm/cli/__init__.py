@@ -2,7 +2,7 @@
 
 import errno
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -14,20 +14,10 @@ from avlm.console import say
 from avlm.errors import NO_ROOM, NOT_ALLOWED, ExitStatus, RefusedError, RunError
 from avlm.processes import interrupt_on_signals
 
-COMMANDS: dict[str, Callable[..., None]] = {
-    "demo": demo.demo,
-    "run": run.run,
-    "check": check.check,
-    "submit": submit.submit,
-    "shell": shell.shell,
-    "status": status.status,
-    "merge": merge.merge,
-    "score": score.score,
-    "judge": judge.judge,
-    "report": report.report,
-    "export": export.export,
-    "settings": settings.settings,
-}
+COMMANDS = (
+    demo.demo, run.run, check.check, submit.submit, shell.shell, status.status, merge.merge, score.score, judge.judge,
+    report.report, export.export, settings.settings,
+)  # fmt: skip
 
 
 class _Command(TyperCommand):
@@ -49,7 +39,7 @@ def main() -> NoReturn:
 
 def run_as_driver() -> NoReturn:
     """`avlm run` without the word `run`."""
-    _execute(_app({"run": run.run}))
+    _execute(_app([run.run]))
 
 
 def _show_version(wanted: bool) -> None:
@@ -66,15 +56,15 @@ def _own_flags(
     """Answers JSONL files of questions about video clips with an audio-video model."""
 
 
-def _app(commands: dict[str, Callable[..., None]]) -> typer.Typer:
+def _app(commands: Iterable[Callable[..., None]]) -> typer.Typer:
     app = typer.Typer(
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         context_settings={"token_normalize_func": lambda flag: flag.replace("_", "-")},
     )
-    for name, command in commands.items():
-        app.command(name, cls=_Command)(command)
+    for command in commands:
+        app.command(cls=_Command)(command)
     return app
 
 

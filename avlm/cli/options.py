@@ -1,4 +1,4 @@
-"""The flags of every command that takes a run's settings."""
+"""The flags of every command that takes a run's settings, or talks to Slurm."""
 
 import functools
 import inspect
@@ -7,10 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
+from avlm.config import environment
+from avlm.config.launch_file import resolve_launch
 from avlm.config.rank_environment import RankEnvironment
 from avlm.config.resolve import Override, resolve_spec
 from avlm.config.spec import KEYS, SETTINGS, ModelSpec
-from avlm.console import silence
+from avlm.console import collect_warnings, silence
 from avlm.errors import RefusedError
 
 # Every key has a flag. `--help` shows these, and `avlm settings` all.
@@ -64,10 +66,10 @@ def takes_spec(
         command(resolve(config, overrides), **arguments)
 
     own = list(inspect.signature(command).parameters.values())[1:]
-    return with_parameters(with_flags, [*_OPTIONS, *own])
+    return _with_parameters(with_flags, [*_OPTIONS, *own])
 
 
-def with_parameters(command: Callable[..., None], parameters: list[inspect.Parameter]) -> Callable[..., None]:
+def _with_parameters(command: Callable[..., None], parameters: list[inspect.Parameter]) -> Callable[..., None]:
     """typer reads a command's flags from its signature."""
     by_name = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
     command.__signature__ = inspect.Signature(by_name)  # type: ignore[attr-defined]
@@ -80,3 +82,36 @@ def _parse_assignment(text: str) -> Override:
     if not equals:
         raise RefusedError(f"--set takes KEY=VALUE, not {text!r}")
     return Override(key.strip(), value, "--set")
+
+
+def _flags(
+    *,
+    backend: Annotated[
+        str | None,
+        typer.Option(
+            help="Whose launch_local.yaml to read: automodel (the default) or megatron-bridge.", metavar="NAME"
+        ),
+    ] = None,
+    cluster_params: Annotated[
+        str | None, typer.Option(help="A launch file to read instead. CLUSTER_PARAMS stands for it.", metavar="FILE")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print what would run, and change nothing. DRY_RUN=1 stands for it.")
+    ] = False,
+) -> None:
+    """Only the signature counts."""
+
+
+def takes_launch(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command those flags and `launch`. It goes above `takes_spec`, as the file may name the config."""
+
+    @functools.wraps(command)
+    def with_flags(backend: str | None, cluster_params: str | None, dry_run: bool, **arguments: Any) -> None:
+        with collect_warnings() as warnings:
+            launch = resolve_launch(backend, cluster_params)
+        launch = launch.model_copy(update={"dry_run": dry_run or launch.dry_run, "warnings": warnings})
+        with environment.extended(launch.exported):
+            command(launch=launch, **arguments)
+
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "launch"]
+    return _with_parameters(with_flags, [*own, *inspect.signature(_flags).parameters.values()])

@@ -4,7 +4,7 @@ import shlex
 
 import typer
 
-from avlm.cli.launch_options import takes_launch
+from avlm.cli.options import takes_launch
 from avlm.config.launch import Launch
 from avlm.errors import RefusedError
 

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from avlm.cli.launch_options import takes_launch
-from avlm.cli.options import takes_spec
+from avlm.cli.options import takes_launch, takes_spec
 from avlm.config.launch import Launch
 from avlm.config.spec import RunSpec
 from avlm.console import collect_warnings, say

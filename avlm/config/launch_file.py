@@ -1,23 +1,29 @@
 """Merges the environment, launch_local.yaml and defaults, in that order of precedence, into `Launch`."""
 
 import re
+from collections.abc import Iterable
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
-from avlm.config.environment import explicit_names, extended, slurm_job_id, variables
+from avlm.config.environment import SETTING_VARIABLES, explicit_names, extended, slurm_job_id, variables
+from avlm.config.keys import key_for, suggest
 from avlm.config.launch import FIELDS, Backend, Launch, key_of
-from avlm.config.launch_keys import NAME, find_mistaken_keys, require_variable_name
 from avlm.config.resolve import locate
+from avlm.config.spec import KEYS
 from avlm.config.validation import validating
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import say, warn
 from avlm.errors import RefusedError
 
 _BACKENDS: dict[str, Backend] = {"automodel": "automodel", "megatron-bridge": "megatron_bridge"}  # by folder
+NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _REFERENCE = re.compile(rf"\$\{{({NAME})\}}")
 _BOOLEANS = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
 _PLACEHOLDER = "/path/to/"
 _LOGIN_IN_URL = re.compile(r"https?://[^/\s]+@|://[^/\s]+:[^/\s]*@(?!sha256:)")
+_READ_BY_AVLM = (*FIELDS, *SETTING_VARIABLES, "INFERENCE_CONFIG")
+_TYPO_LIKENESS = 0.85  # MODULEPATH and MODEL_PATH are 0.8 alike
 
 
 def resolve_launch(backend: str | None = None, cluster_params: str | None = None) -> Launch:
@@ -35,7 +41,7 @@ def resolve_launch(backend: str | None = None, cluster_params: str | None = None
     exported = {}
     written = _read(path) if path else {}
     referred_to = _REFERENCE.findall(str(list(written.values())))
-    mistakes = find_mistaken_keys([key for key in written if key not in referred_to], str(path))
+    mistakes = _find_mistaken_keys([key for key in written if key not in referred_to], str(path))
     for key, value in _evaluate(written, given, path).items():
         if key not in FIELDS:
             exported[key] = _as_text(value)
@@ -70,7 +76,7 @@ def _read(path: Path) -> dict[str, str | list[str]]:
     for key, written in read_yaml_mapping(path).items():
         if written is None or key.startswith("_"):
             continue
-        require_variable_name(key, str(path))
+        _require_variable_name(key, str(path))
         items = written if isinstance(written, list) else [written]
         if not all(isinstance(item, str) for item in items):
             raise RefusedError(f"{path}: {key} should be a value or a list of values")
@@ -123,3 +129,47 @@ def _expand(text: str, known: dict[str, str], cited: str) -> str:
 
 def _as_text(value: str | list[str]) -> str:
     return value if isinstance(value, str) else " ".join(value)
+
+
+def _require_variable_name(key: str, where: str) -> None:
+    """Also refuses a launch key in another case, or with dashes."""
+    meant = None if key in FIELDS else suggest(key, FIELDS)
+    if meant and meant.lower() == key.lower().replace("-", "_"):
+        raise RefusedError(f"{where}: {key} is not a launch key; did you mean {meant}?")
+    if not re.fullmatch(NAME, key):
+        raise RefusedError(f"{where}: {key} can't be the name of an environment variable")
+
+
+def _find_mistaken_keys(keys: Iterable[str], where: str) -> list[str]:
+    """What is wrong with those keys that can only have been meant for avlm. A doubtful one just gets a warning."""
+    mistakes = []
+    for key in keys:
+        if key in _READ_BY_AVLM:
+            continue
+        meant = suggest(key, _READ_BY_AVLM) or _key_that_holds(key)
+        if key.lower() in KEYS and key.upper() not in SETTING_VARIABLES:
+            advice, is_certain = f"the setting {key.lower()} goes in the run's config", key.islower()
+        elif meant:
+            advice, is_certain = f"did you mean {meant}?", key.islower() or _is_typo(key.upper(), meant.upper())
+        elif (setting := key_for(key)) in ("model_path", "adapter_path", "data_path"):
+            # A job's own code may read CHECKPOINT, but with LORA_PATH passed over, the base model would be scored.
+            advice, is_certain = f"did you mean {setting.upper()}?", key.islower() or setting == "adapter_path"
+        else:
+            continue
+        if is_certain:
+            mistakes.append(f"{where}: {key} is not a launch key; {advice}")
+        else:  # upper case, as other programs' variables are
+            warn(f"{where}: {key} is only exported to the job; {advice}", affects_scores=key.lower() in KEYS)
+    return mistakes
+
+
+def _key_that_holds(key: str) -> str | None:
+    """As num_nodes holds `nodes`."""
+    return next((known for known in FIELDS if re.search(rf"(^|_){key}s?($|_)", known, re.IGNORECASE)), None)
+
+
+def _is_typo(key: str, meant: str) -> bool:
+    """A longer name, such as UV_CACHE_DIR or SLURM_MEM_BIND, is another program's."""
+    if key != meant and (key.endswith(meant) or key.startswith(f"{meant}_")):
+        return False
+    return SequenceMatcher(None, key, meant).ratio() >= _TYPO_LIKENESS

@@ -8,6 +8,7 @@ from avlm.config.environment import variables
 
 LAUNCH_ID = "AVLM_LAUNCH_ID"
 STOP_FILE = "AVLM_STOP_FILE"
+_NUMBERS = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 
 
 @dataclass(frozen=True)
@@ -26,17 +27,9 @@ class RankEnvironment:
     @classmethod
     def read(cls) -> Self:
         # Some cluster images export RANK and WORLD_SIZE to every process, but only torchrun sets all of these.
-        if not all(
-            name in variables for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_PORT")
-        ):
+        if not variables.keys() >= {*_NUMBERS, "MASTER_PORT"}:
             return cls()
-        return cls(
-            under_torchrun=True,
-            rank=int(variables["RANK"]),
-            ranks=int(variables["WORLD_SIZE"]),
-            local_rank=int(variables["LOCAL_RANK"]),
-            local_ranks=int(variables["LOCAL_WORLD_SIZE"]),
-            restarts=int(variables.get("TORCHELASTIC_RESTART_COUNT", 0)),
-            launch_id=variables.get(LAUNCH_ID),
-            stop_file=Path(variables[STOP_FILE]) if STOP_FILE in variables else None,
-        )
+        rank, ranks, local_rank, local_ranks = (int(variables[name]) for name in _NUMBERS)
+        restarts = int(variables.get("TORCHELASTIC_RESTART_COUNT", 0))
+        stop_file = Path(variables[STOP_FILE]) if STOP_FILE in variables else None
+        return cls(True, rank, ranks, local_rank, local_ranks, restarts, variables.get(LAUNCH_ID), stop_file)

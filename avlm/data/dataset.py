@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import random
 import tempfile
 from array import array
 from collections import defaultdict
@@ -17,7 +18,6 @@ from avlm.config.parts import Data
 from avlm.config.presets import Preset
 from avlm.data.jsonl import read_json_rows
 from avlm.data.rows import Row, RowRules, parse_row
-from avlm.data.selection import select_rows
 from avlm.data.turns import clip_path
 from avlm.errors import RefusedError, naming
 from avlm.media.paths import MediaRef, as_spelt_on_disk, is_url
@@ -115,3 +115,10 @@ class Dataset:
 
     def close(self) -> None:
         self._spool.close()
+
+
+def select_rows(count: int, limit: int | None, seed: int) -> Sequence[int]:
+    """Row numbers in file order: the first `limit` for a negative seed, else a seeded sample."""
+    if limit is None or not 0 < limit < count:
+        return range(count)
+    return range(limit) if seed < 0 else sorted(random.Random(seed).sample(range(count), limit))

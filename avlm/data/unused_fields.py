@@ -7,7 +7,6 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
-from avlm.data.listed_options import are_listed, option_texts
 from avlm.errors import RowError
 
 # By a key's name. One of no kind counts as a medium if its value names a media file.
@@ -36,6 +35,11 @@ _MENDS = {
 }
 _CLIP_NAME = re.compile(r"clips?(_?(path|file)s?)?|media|video_urls?", re.IGNORECASE)
 _MEDIA_FILE = re.compile(r"\.(mp4|m4v|mov|mkv|webm|avi|m?ts|mpe?g|gif|jpe?g|png|webp|wav|mp3|flac)\Z", re.IGNORECASE)
+_WORD = re.compile(r"\w+")
+_LABEL = r"(?<!\w)(?:[a-z][).:\]、]|[a-z] -|\d[).](?!\d))"
+_OWN_LABEL = re.compile(rf"\A\W*{_LABEL}")
+_ITEM_START = re.compile(rf"^|{_LABEL}", re.MULTILINE)
+_BETWEEN_OPTIONS = re.compile(r"""\n|['"],? ['"]""")  # a list that a CSV file turned into text
 
 
 def require_no_hidden_clip(fields: dict[str, Any]) -> None:
@@ -63,8 +67,8 @@ def _is_used(kind: str, value: Any, clip: str | None, prompt: str) -> bool:
     if kind == "text":
         return all(_folded(text) in _folded(prompt) for text in _texts(value))
     if kind == "options":
-        return are_listed(option_texts(value), prompt)
-    return kind == "option" and are_listed([str(value)], prompt)
+        return _are_listed(_option_texts(value), prompt)
+    return kind == "option" and _are_listed([str(value)], prompt)
 
 
 @lru_cache(maxsize=1024)
@@ -97,3 +101,27 @@ def _names_only(clip: str, value: Any) -> bool:
 
 def _folded(text: str) -> str:
     return " ".join(text.casefold().split())
+
+
+def _option_texts(value: Any) -> list[str]:
+    """From a list, an object by letter, or one text. A lone number only counts them."""
+    if isinstance(value, str):
+        return _BETWEEN_OPTIONS.split(value)
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
+    return [str(item.get("text", item) if isinstance(item, dict) else item) for item in items if item is not None]
+
+
+def _are_listed(options: list[str], prompt: str) -> bool:
+    """In their order, each after a label or at a line's start. Within a sentence, the model can't tell its letter."""
+    prompt = prompt.casefold()
+    starts = (start.end() for start in _ITEM_START.finditer(prompt))  # each option goes on where the last was found
+    for option in options:
+        words = _WORD.findall(_OWN_LABEL.sub("", option.casefold()))
+        if words and not any(_begins_with(prompt, start, words) for start in starts):
+            return False
+    return True
+
+
+def _begins_with(text: str, start: int, words: list[str]) -> bool:
+    found = _WORD.finditer(text, start)
+    return all((match := next(found, None)) and match[0] == word for word in words)

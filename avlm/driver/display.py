@@ -73,7 +73,7 @@ class RowLog:
             self._answers += 1
             if self._answers <= ANSWERS_SHOWN:
                 text = " ".join(record["prediction"].split())
-                say(f"{self._label(record)}: {text[:80]}{'...' * (len(text) > 80)}")
+                say(f"{self._label(record)}: {text if len(text) <= 80 else text[:80] + '...'}")
         elif record["error"] not in self._causes and len(self._causes) < FAILURES_SHOWN:
             self._causes.add(record["error"])
             say(f"{self._label(record)} failed: {record['error']}", style="red")

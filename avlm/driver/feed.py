@@ -17,7 +17,7 @@ from avlm.media.pool import DecodePool
 from avlm.runs.claims import Claim, Claims
 from avlm.runs.crash_log import MAX_CRASHES, CrashLog
 from avlm.runs.records import Answer, Shown, make_record
-from avlm.runs.timing import Phases
+from avlm.runs.summary import Phases
 
 Record = dict[str, Any]
 

@@ -21,8 +21,7 @@ from avlm.runs.info import Attempt, RunInfo, now
 from avlm.runs.journal import JournalIndex, RowState
 from avlm.runs.lock import LockedFolder
 from avlm.runs.merge import publish_predictions
-from avlm.runs.summary import Summary
-from avlm.runs.timing import Phases
+from avlm.runs.summary import Phases, Summary
 
 JOURNAL_DELAY_SECONDS = 90  # NFS may hide another node's new file for a minute
 LOOK_SECONDS = 2
@@ -105,7 +104,7 @@ class Leader:
         rows = self._info.rows
         with self._phases.measure("merge"):
             self._locked.require_in_place()
-            deadline = time.monotonic() + JOURNAL_DELAY_SECONDS * patient
+            deadline = time.monotonic() + (JOURNAL_DELAY_SECONDS if patient else 0)
             while (counts := (index := JournalIndex(self._run_dir, rows)).counts())[RowState.LEFT]:
                 if time.monotonic() >= deadline:
                     raise StoppedError(

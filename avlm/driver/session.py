@@ -24,8 +24,7 @@ from avlm.runs.crash_log import CrashLog
 from avlm.runs.heartbeat import HeartbeatFile
 from avlm.runs.info import RunInfo
 from avlm.runs.journal import Journal
-from avlm.runs.summary import Summary
-from avlm.runs.timing import Phases
+from avlm.runs.summary import Phases, Summary
 
 
 class Session:

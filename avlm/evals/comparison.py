@@ -1,11 +1,12 @@
 """The difference between two runs, row by row. Pairing cancels what the rows' own difficulty adds to the noise."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from avlm.evals.earlier_tool import comparable_question
 from avlm.evals.intervals import estimate_mean
-from avlm.evals.pairing import row_keys
 from avlm.evals.record import Prediction, split_by
 
 
@@ -66,3 +67,33 @@ def different_rows(comparison: dict[str, Any], name: object, baseline_name: obje
         f"{comparison['num_only_in_baseline']:,} only in {baseline_name}. "
         f"The difference is on the {comparison['num_paired']:,} that they share"
     )
+
+
+def row_keys(runs: Sequence[Sequence[Prediction]]) -> list[list[Hashable]]:
+    """Neither a row's place nor its id is enough: samples differ, and ids may repeat, lack, or outlive an edit."""
+    depth = max(map(_telling_depth, runs))
+    return [_keys(rows, depth) for rows in runs]
+
+
+def _telling_depth(rows: Sequence[Prediction]) -> int:
+    """How many of a path's last parts it takes to tell apart the clips of rows with one id."""
+    clips, depth = {(str(row.id), row.clip) for row in rows if row.id is not None and row.clip}, 1
+    while len({(name, _tail(clip, depth)) for name, clip in clips}) < len(clips):
+        depth += 1
+    return depth
+
+
+def _tail(path: str, depth: int) -> str:
+    return "/".join(path.split("/")[-depth:])
+
+
+def _keys(rows: Sequence[Prediction], depth: int) -> list[Hashable]:
+    seen: Counter[Hashable] = Counter()
+    keys: list[Hashable] = []
+    for row in rows:
+        # With an id, the clips may have moved to another folder.
+        clip = row.clip if row.id is None or row.clip is None else _tail(row.clip, depth)
+        content = (str(row.id), row.kind, clip, comparable_question(row), "".join(row.truth.split()))
+        seen[content] += 1
+        keys.append((content, seen[content]))
+    return keys

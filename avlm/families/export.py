@@ -1,6 +1,7 @@
 """Writes a base and its adapter as one folder that stock transformers loads."""
 
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -15,6 +16,8 @@ from avlm.whole_folders import build_aside
 
 def export_model(spec: ModelSpec, family: Family, output: Path) -> dict[str, str]:
     """The folder appears whole or not at all. Returns what was learnt from the checkpoint."""
+    if family.exporter is None:
+        raise RefusedError(f"{spec.cite('model_name')} is a plug-in, and only it knows how to save its model")
     if spec.weights.trust_remote_code:
         raise RefusedError(f"{spec.cite('trust_remote_code')}, but an export runs on transformers' own code")
     output = output.resolve()
@@ -26,7 +29,7 @@ def export_model(spec: ModelSpec, family: Family, output: Path) -> dict[str, str
     dtype = None if spec.execution.dtype == "auto" else getattr(torch, spec.execution.dtype)
     try:
         with build_aside(output) as draft:
-            details = family.export(spec, sources, dtype, draft)
+            details = import_module(family.exporter).write(spec, sources, dtype, draft)
             write_frames(frames, draft / "config.json")
             for file in draft.glob("*.safetensors"):  # the library may write them for their owner alone
                 shutil.copymode(draft / "config.json", file)

@@ -1,7 +1,7 @@
-"""What avlm asks of a family of models. Needs no torch, so a family imports its loader only when it loads."""
+"""What avlm asks of a family of models. Needs no torch, so a family's loader is imported only when it loads."""
 
-from abc import ABC, abstractmethod
-from pathlib import Path
+from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from avlm.config.parallelism import wants_split
@@ -11,16 +11,17 @@ from avlm.families.sources import ModelSources, find_sources
 from avlm.families.trained_frames import with_trained_frames
 
 if TYPE_CHECKING:
-    import torch
-
     from avlm.families.loaded import LoadedModel, Placement
 
 
-class Family(ABC):
-    """Models that load and are prompted alike. The defaults suit one that transformers reads and runs on one rank."""
+@dataclass(frozen=True)
+class Family:
+    """Models that load and are prompted alike. The methods suit one that transformers reads, and that one rank runs."""
 
     names: tuple[str, ...]  # as `model_name`
-    loads_dry = True  # whether `load` can check a checkpoint without reading its weights
+    loader: str  # the module whose `load(spec, sources, placement)` gives a LoadedModel
+    exporter: str | None  # the module whose `write(spec, sources, dtype, folder)` saves one
+    loads_dry: bool = True  # whether `load` can check a checkpoint without reading its weights
 
     def require_supported(self, spec: ModelSpec) -> None:
         """Refuses the settings that this family would ignore."""
@@ -30,10 +31,8 @@ class Family(ABC):
             raise RefusedError(f"{spec.cite(key)}: only Nemotron Omni on engine fast or megatron can be split")
         if spec.weights.vision_projector_activation != "relu2":
             raise RefusedError(f"{spec.cite('vision_projector_activation')} is for Nemotron Omni without remote code")
-        if spec.weights.audio_scale_input is not None:
-            raise RefusedError(
-                f"{spec.cite('audio_scale_input')} is for Nemotron Omni's audio tower, which this model lacks"
-            )
+        if spec.value(key := "audio_scale_input") is not None:
+            raise RefusedError(f"{spec.cite(key)} is for Nemotron Omni's audio tower, which this model lacks")
 
     def inspect(self, spec: ModelSpec) -> ModelSources:
         """Finds the model's files, and reads none of its weights."""
@@ -43,11 +42,5 @@ class Family(ABC):
         """The settings, with training's value for each key that is unset, and the file that records it as source."""
         return with_trained_frames(spec, sources)
 
-    @abstractmethod
-    def load(self, spec: ModelSpec, sources: ModelSources, placement: "Placement") -> "LoadedModel": ...
-
-    @abstractmethod
-    def export(
-        self, spec: ModelSpec, sources: ModelSources, dtype: "torch.dtype | None", folder: Path
-    ) -> dict[str, str]:
-        """Writes the model with its adapter merged, and returns what was learnt from the checkpoint."""
+    def load(self, spec: ModelSpec, sources: ModelSources, placement: "Placement") -> "LoadedModel":
+        return import_module(self.loader).load(spec, sources, placement)

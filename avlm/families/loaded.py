@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
 from avlm.config.parallelism import wants_split
 from avlm.config.spec import ModelSpec
 from avlm.console import warn
-from avlm.engine.jobs import Engine, LogitsObserver
+from avlm.engine.jobs import Engine
 from avlm.engine.plain import PlainEngine
 from avlm.engine.replica import Replica
 from avlm.errors import RefusedError
@@ -44,14 +44,10 @@ class Placement:
         return self.device.type == "meta"
 
 
-class EngineStarter(Protocol):
-    def __call__(self, observer: LogitsObserver | None = None) -> Engine: ...
-
-
 @dataclass(frozen=True)
 class LoadedModel:
     prompter: Prompter
-    start_engine: EngineStarter  # allocates state and compiles kernels, so it is timed apart from loading
+    start_engine: Callable[..., Engine]  # takes a LogitsObserver or nothing; allocates state and compiles kernels
     details: dict[str, str] = field(default_factory=dict)  # what was learnt from the checkpoint, to show and record
     follow: Callable[[], None] | None = None  # what a replica's other ranks run, if the model is split
     weight_bytes: int = 0

@@ -45,7 +45,8 @@ def load_pretrained(
         ignore_mismatched_sizes=True,  # so that they are reported, and refused below by name
         **({"use_kernels": False} if placement.is_dry else {}),  # there are none for the meta device
     )
-    for name, stored, needed in report["mismatched_keys"]:
+    if report["mismatched_keys"]:
+        name, stored, needed = min(report["mismatched_keys"])
         raise RefusedError(f"{name} has the shape {list(stored)}, but the model's config needs {list(needed)}")
     strays, unfilled = (
         sorted(name for name in report[kind] if not (harmless and harmless.search(name)))

@@ -60,10 +60,7 @@ def run_ranks(
     }
     if stop_file:
         own[STOP_FILE] = str(stop_file)
-    with (
-        _scratch_with(with_latest_pinned(spec)) as scratch,
-        _lent_to_torchrun(child_environment(**own)),
-    ):
+    with _scratch_with(with_latest_pinned(spec)) as scratch, _lent_to_torchrun(child_environment(**own)):
         arguments = [
             f"--nnodes={meeting.nodes}",
             f"--nproc-per-node={ranks}",

@@ -16,7 +16,7 @@ from avlm.media.video import choose_with_decord, open_with_decord
 def was_shown_otherwise(path: str, options: MediaOptions) -> bool:
     """Format 1 took the sound track that FFmpeg's library thinks best, and true times for any error over a frame.
 
-    Only a clip's opening picture is decoded. One that can't be read today raises a `RowError`.
+    Only a clip's first picture is decoded. One that can't be read today raises a `RowError`.
     """
     if is_still(path):
         return False

@@ -12,8 +12,7 @@ from av.video.reformatter import VideoReformatter
 
 from avlm.errors import RowError
 from avlm.media.clip import UNKNOWN_FPS, require_frames_fit
-from avlm.media.colour import as_rgb
-from avlm.media.orientation import Orientation
+from avlm.media.pictures import Orientation, as_rgb
 from avlm.media.timeline import Timeline
 
 Integers = npt.NDArray[np.int64]
@@ -24,7 +23,7 @@ _NO_TIME = np.iinfo(np.int64).min
 HEAD_FRAMES = 64  # a decoder holds back, or reorders, fewer than these
 
 
-class _Opening(NamedTuple):
+class _FirstPicture(NamedTuple):
     """The first picture that the decoder gave."""
 
     time: int | None
@@ -73,8 +72,8 @@ def list_packets(container: av.container.InputContainer) -> Packets:
         raise RowError(f"the file is truncated: it holds {len(clock)} of its {stream.frames} frames")
     if not shown:
         raise RowError("the video is damaged: it has no key frame" if clock else "the video has no frames")
-    opening = _decode_opening(stream, head[:1]) or _decode_opening(stream, head)
-    if opening is None:
+    picture = _decode_first(stream, head[:1]) or _decode_first(stream, head)
+    if picture is None:
         raise RowError("the video is damaged: its first frames can't be decoded")
 
     times, key_numbers, frames = np.array(clock), np.array(keys), np.array(shown)
@@ -82,14 +81,14 @@ def list_packets(container: av.container.InputContainer) -> Packets:
     if has_clock and is_timed:
         frames = frames[times[frames].argsort(kind="stable")]
         # Frames that are shown before the first key frame may depend on what was cut away.
-        if times[frames[0]] < times[keys[0]] and (first := _decode_opening(stream, head)) and first.time is not None:
+        if times[frames[0]] < times[keys[0]] and (first := _decode_first(stream, head)) and first.time is not None:
             frames = frames[times[frames] >= min(first.time, times[keys[0]])]
     average_rate = None if form == "dv" else stream.average_rate  # for raw DV, FFmpeg gives its clock's rate
     fps = float(average_rate or stream.guessed_rate or UNKNOWN_FPS)
     seconds = times[frames] * float(stream.time_base or 0) if has_clock else None
     can_seek = has_clock and is_timed and len(np.unique(times)) == len(times)
     timeline = Timeline.of(len(frames), fps, seconds, form)
-    return Packets(opening.size, timeline, times if can_seek else None, frames, key_numbers)
+    return Packets(picture.size, timeline, times if can_seek else None, frames, key_numbers)
 
 
 def _is_one_clock(times: Integers, keys: Integers) -> bool:
@@ -111,14 +110,14 @@ def video_stream(container: av.container.InputContainer) -> av.VideoStream:
     return stream
 
 
-def _decode_opening(stream: av.VideoStream, packets: list[av.Packet]) -> _Opening | None:
+def _decode_first(stream: av.VideoStream, packets: list[av.Packet]) -> _FirstPicture | None:
     stream.codec_context.flush_buffers()
     for packet in (*packets, None):
         with suppress(av.InvalidDataError):
             for frame in stream.codec_context.decode(packet):
                 as_rgb(frame, (16, 16), VideoReformatter())  # so that a check meets unsupported colours too
                 size = (frame.width, frame.height) if Orientation.of(frame).transposed else (frame.height, frame.width)
-                return _Opening(frame.pts, size)
+                return _FirstPicture(frame.pts, size)
     return None
 
 

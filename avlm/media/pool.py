@@ -14,9 +14,9 @@ import psutil
 
 from avlm.config.parts import Execution
 from avlm.errors import RowError
-from avlm.media import wire
 from avlm.media.clip import Clip, MediaOptions
 from avlm.media.reader import read_clip
+from avlm.media.worker import receive, send
 from avlm.processes import child_environment, usable_cores
 
 Result = TypeVar("Result")
@@ -46,12 +46,12 @@ class _Worker:
             )
 
     def ask(self, request: object, timeout: float) -> Any:
-        wire.send(self.connection, request)
+        send(self.connection, request)
         with selectors.PollSelector() as selector:  # epoll would sleep on when another thread closes the socket
             selector.register(self.connection, selectors.EVENT_READ)
             if not selector.select(timeout):
                 raise TimeoutError
-        return wire.receive(self.connection)
+        return receive(self.connection)
 
     def end(self) -> int:
         self.process.kill()

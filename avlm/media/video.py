@@ -10,11 +10,10 @@ from av.video.reformatter import VideoReformatter
 
 from avlm.errors import RowError
 from avlm.media.clip import UNKNOWN_FPS, Clip, Frames, require_frames_fit
-from avlm.media.colour import as_rgb
 from avlm.media.containers import open_container
 from avlm.media.frame_rule import FrameRule
-from avlm.media.orientation import Orientation
 from avlm.media.packets import Integers, Packets, list_packets, video_stream
+from avlm.media.pictures import Orientation, as_rgb
 from avlm.media.timeline import Choice, Timeline
 
 SEEK_PAST_PACKETS = 300  # fewer are quicker read than sought past

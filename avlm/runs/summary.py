@@ -1,7 +1,27 @@
-"""How a run ended."""
+"""How a run ended, and where its time went."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+
+class Phases:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    def add(self, phase: str, seconds: float) -> None:
+        self.seconds[phase] = self.seconds.get(phase, 0) + seconds
+
+    @contextmanager
+    def measure(self, phase: str) -> Iterator[None]:
+        self.add(phase, 0)  # phases are listed in the order in which they begin
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self.add(phase, time.monotonic() - started)
 
 
 @dataclass(frozen=True, kw_only=True)

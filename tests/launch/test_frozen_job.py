@@ -16,8 +16,7 @@ from avlm.launch.slurm import node
 from avlm.launch.slurm.enter import PACKAGE
 from avlm.launch.slurm.job import BatchJob
 from avlm.launch.slurm.job_folder import JobFolder
-from avlm.launch.slurm.libraries import require_same_libraries
-from avlm.launch.slurm.snapshot import source_files
+from avlm.launch.slurm.libraries import require_same_libraries, source_files
 from avlm.runs.result import Result
 from tests.launch.site import Site, install_version
 from tests.support.inputs import make_spec

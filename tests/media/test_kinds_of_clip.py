@@ -16,14 +16,7 @@ from avlm.media.clip import MediaOptions
 from avlm.media.frame_rule import FrameRule
 from avlm.media.reader import decode_outline, read_clip, skim_outline
 from tests.media.test_reader import TWO_FPS, remux
-from tests.support.inputs import (
-    frame_number,
-    frame_rule,
-    numbered_frame,
-    tone,
-    write_clip,
-    write_timed_clip,
-)
+from tests.support.inputs import frame_number, frame_rule, numbered_frame, tone, write_clip, write_timed_clip
 
 
 def read(path, options=TWO_FPS):

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from avlm.launch.slurm.snapshot import take_snapshot
+from avlm.launch.slurm.libraries import take_snapshot
 from avlm.runs.heartbeat import read_heartbeats
 from avlm.runs.info import RunInfo
 from avlm.runs.status import read_status

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import yaml
 
 from avlm.checkpoints.megatron import inert_pickle
+from avlm.config.yaml_file import require_within_limits
 from avlm.errors import RefusedError, list_names
-from avlm.yaml_limits import require_within_limits
 
 METADATA = ".metadata"
 RUN_CONFIG = "run_config.yaml"

@@ -1,20 +1,48 @@
 """The judge's settings, and its key."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
-from urllib.parse import parse_qsl, urlsplit
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+from urllib.parse import parse_qsl, quote, quote_plus, urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, StringConstraints, field_validator
 
 from avlm.config.environment import variables
 from avlm.errors import RefusedError
-from avlm.evals.judge.address import Address
 
 KEY_VARIABLE = "CLIENT_API_KEY"
 ResultField = Literal[
     "index", "id", "score", "pred", "gt", "conversation", "reasoning", "strengths", "weaknesses", "class", "metadata",
     "metadata_alignment", "model_used", "metadata_mode_used", "raw_response_text",
 ]  # fmt: skip
+_PUBLIC_PARAMETER = "api-version"
+
+
+class Address(NamedTuple):
+    """base_url in the two parts that the client takes. Its query goes with every request, and may hold a secret."""
+
+    base: str
+    query: dict[str, str]
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        parts = urlsplit(url)
+        # A provider's console shows the whole URL of a request.
+        base = parts._replace(query="").geturl().rstrip("/").removesuffix("/chat/completions")
+        return cls(base, dict(parse_qsl(parts.query, keep_blank_values=True)))
+
+    @property
+    def shown(self) -> str:
+        """For messages and files: `...` stands for all of the query but the API's version."""
+        parts = [f"{name}={value}" for name, value in self.query.items() if name == _PUBLIC_PARAMETER]
+        if len(parts) < len(self.query):
+            parts.append("...")
+        return f"{self.base}?{'&'.join(parts)}" if parts else self.base
+
+    @property
+    def secrets(self) -> set[str]:
+        """The rest of the query, in the spellings in which a server might quote it."""
+        values = [value or name for name, value in self.query.items() if name != _PUBLIC_PARAMETER]
+        return {spelt for value in values for spelt in (value, quote_plus(value), quote(value, safe=""))}
 
 
 class JudgeConfig(BaseModel):
@@ -24,7 +52,7 @@ class JudgeConfig(BaseModel):
 
     # Who is asked
     base_url: str = Field(repr=False)  # its query may hold a secret, so messages and files get `address.shown`
-    model: str
+    model: Annotated[str, StringConstraints(strip_whitespace=True)]
     temperature: float | None = Field(0, ge=0)  # None is left out: some reasoning models refuse any
     reasoning_effort: str | None = None  # each endpoint has its own levels
     max_tokens: PositiveInt = 1000
@@ -63,11 +91,6 @@ class JudgeConfig(BaseModel):
     @classmethod
     def _in_lower_case(cls, value: Any) -> Any:
         return value.strip().lower() if isinstance(value, str) else value
-
-    @field_validator("model")
-    @classmethod
-    def _without_spaces(cls, name: str) -> str:
-        return name.strip()
 
     @field_validator("base_url")
     @classmethod

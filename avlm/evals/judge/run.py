@@ -8,7 +8,6 @@ from avlm.console import say, warn
 from avlm.data.evaluation_type import OPEN_ENDED
 from avlm.errors import StoppedError
 from avlm.evals import earlier_tool, figures
-from avlm.evals.caveats import caveats_of
 from avlm.evals.judge.config import JudgeConfig
 from avlm.evals.judge.ledger import Ledger, request_key
 from avlm.evals.judge.prompt import JudgePrompt
@@ -16,7 +15,7 @@ from avlm.evals.judge.results import DETAILS, SUMMARY, detail, judging_caveats, 
 from avlm.evals.judge.round import Round
 from avlm.evals.judge.verdict import Cause, Failure, Judged, failure_without_asking
 from avlm.evals.outputs import about_to_write, write_json
-from avlm.evals.predictions import Predictions
+from avlm.evals.predictions import Predictions, caveats_of
 from avlm.evals.tables import print_table
 from avlm.runs.folder import set_aside
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from avlm.data.evaluation_type import MCQ, OPEN_ENDED
 from avlm.evals.choices.grading import Grade, Standing
+from avlm.evals.comparison import row_keys
 from avlm.evals.judge.verdict import Failure, Verdict
-from avlm.evals.pairing import row_keys
 from avlm.evals.record import Prediction
 from avlm.evals.report.runs import Run
 

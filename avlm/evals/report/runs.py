@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from avlm.errors import RefusedError
-from avlm.evals.caveats import caveats_of
 from avlm.evals.choices.grading import Grade, grade_all
 from avlm.evals.choices.results import summarise, truth_caveats
 from avlm.evals.judge.saved import SavedVerdicts, read_saved
-from avlm.evals.predictions import Predictions
+from avlm.evals.predictions import Predictions, caveats_of
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,27 @@
-"""Nemotron Omni."""
+"""Nemotron Omni. This module needs no torch."""
+
+from avlm.config.parallelism import wants_split
+from avlm.config.spec import AnySpec, ModelSpec
+from avlm.errors import RefusedError
+from avlm.families.family import Family
+from avlm.families.omni.audio_scale import with_trained_audio_scale
+from avlm.families.omni.projector import with_trained_projector
+from avlm.families.sources import ModelSources, find_sources
+
+
+class _Omni(Family):
+    def require_supported(self, spec: ModelSpec) -> None:
+        if (key := wants_split(spec.execution)) and spec.execution.engine == "plain":
+            raise RefusedError(f"{spec.cite(key)}: only Nemotron Omni on engine fast or megatron can be split")
+        if spec.weights.vision_projector_activation != "relu2" and spec.weights.trust_remote_code:
+            raise RefusedError(f"{spec.cite('vision_projector_activation')} is for Nemotron Omni without remote code")
+
+    def inspect(self, spec: ModelSpec) -> ModelSources:
+        return find_sources(spec, through_transformers=spec.weights.trust_remote_code)
+
+    def as_trained(self, spec: AnySpec, sources: ModelSources) -> AnySpec:
+        return with_trained_projector(with_trained_audio_scale(super().as_trained(spec, sources), sources), sources)
+
+
+# The two names are the earlier tool's. Either loads the files of either training stack.
+OMNI = _Omni(("nemotron_omni_hf", "nemotron_omni_mbridge"), f"{__name__}.loader", f"{__name__}.export")

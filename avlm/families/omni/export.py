@@ -15,9 +15,7 @@ from avlm.checkpoints.locate import INDEX
 from avlm.checkpoints.weight_map import WeightMap
 from avlm.config.spec import ModelSpec
 from avlm.errors import RefusedError
-from avlm.families.omni import names as omni_names
-from avlm.families.omni import positions
-from avlm.families.omni import setup as omni_setup
+from avlm.families.omni import names, positions, setup
 from avlm.families.omni.audio_scale import audio_details
 from avlm.families.omni.model import ROUTER_WEIGHTS, empty_model
 from avlm.families.omni.weights import plan_weights, require_exact_merge
@@ -35,29 +33,27 @@ def write(spec: ModelSpec, sources: ModelSources, dtype: torch.dtype | None, fol
     if recipe := positions.stretched_by(spec, sources):
         raise RefusedError(f"{recipe} sets {positions.KEY}, which can't be exported: transformers has no such setting")
     require_exact_merge(spec, sources)
-    video = omni_setup.read_video_settings(sources)
-    config = omni_setup.config_for(spec, sources)
-    processor = omni_setup.build_processor(sources, config, video)
+    video = setup.read_video_settings(sources)
+    config = setup.config_for(spec, sources)
+    processor = setup.build_processor(sources, config, video)
     if not processor.chat_template:
         raise RefusedError(f"{spec.cite('model_path')} has no chat template, so its export could answer nothing")
     model = empty_model(config, video.temporal_size, torch.float32)
-    weights, details = plan_weights(sources, config, WeightMap(model, omni_names.model_names))
+    weights, details = plan_weights(sources, config, WeightMap(model, names.model_names))
     main_dtype = dtype or weights["language_model.model.embeddings.weight"].base.dtype
 
     tensors: dict[str, list[Weight]] = {}  # the hub joins the vision tower's q, k and v
     for name, weight in weights.items():
         if name.endswith("lambda1") and isinstance(weight.base, torch.Tensor):
             weight = Weight(weight.base.to(main_dtype))  # from the config, so stored in no dtype
-        tensors.setdefault(omni_names.hub_name(name), []).append(weight)
+        tensors.setdefault(names.hub_name(name), []).append(weight)
     if video.temporal_size == 1:
         _embed_frames_as_images(tensors, config)
     else:
         config.video_temporal_patch_size = config.vision_config.video_temporal_patch_size = video.temporal_size
     _write_shards(tensors, dtype, folder)
     _write_config(config, type(model).__name__, main_dtype, folder)
-    omni_setup.build_generation_config(sources, config, processor.tokenizer).to_json_file(
-        folder / "generation_config.json"
-    )
+    setup.build_generation_config(sources, config, processor.tokenizer).to_json_file(folder / "generation_config.json")
     processor.save_pretrained(folder)
     details |= audio_details(spec, sources)
     return video.details | details | {"dtype": str(main_dtype).removeprefix("torch.")}
@@ -65,19 +61,19 @@ def write(spec: ModelSpec, sources: ModelSources, dtype: torch.dtype | None, fol
 
 def _embed_frames_as_images(tensors: dict[str, list[Weight]], config: Any) -> None:
     """transformers has no temporal size 1: it takes a lone frame for an image, and wants a video embedder for two."""
-    tensors[omni_names.IMAGE_EMBEDDER] = (embedder,) = tensors[omni_names.VIDEO_EMBEDDER]
+    tensors[names.IMAGE_EMBEDDER] = (embedder,) = tensors[names.VIDEO_EMBEDDER]
     values = torch.empty(embedder.base.shape)
     embedder.copy_to(values)
-    tensors[omni_names.VIDEO_EMBEDDER] = [Weight((values.repeat(1, 2) / 2).to(embedder.base.dtype))]
+    tensors[names.VIDEO_EMBEDDER] = [Weight((values.repeat(1, 2) / 2).to(embedder.base.dtype))]
     config.vision_config.video_patch_dim = 2 * config.vision_config.patch_dim
-    setattr(config, omni_names.FRAMES_AS_IMAGES, True)
+    setattr(config, names.FRAMES_AS_IMAGES, True)
 
 
 def _write_shards(tensors: dict[str, list[Weight]], dtype: torch.dtype | None, folder: Path) -> None:
     outlines = {name: _outline(name, parts, dtype) for name, parts in tensors.items()}
     split = split_torch_state_dict_into_shards(outlines, max_shard_size=SHARD_BYTES)
-    for file, names in split.filename_to_tensors.items():
-        shard = {name: torch.empty(outlines[name].shape, dtype=outlines[name].dtype) for name in names}
+    for file, held in split.filename_to_tensors.items():
+        shard = {name: torch.empty(outlines[name].shape, dtype=outlines[name].dtype) for name in held}
         copies: list[Copy] = []
         for name, tensor in shard.items():
             parts = tensors[name]
@@ -103,5 +99,5 @@ def _outline(name: str, parts: list[Weight], dtype: torch.dtype | None) -> torch
 
 def _write_config(config: Any, architecture: str, dtype: torch.dtype, folder: Path) -> None:
     config.architectures = [architecture]
-    omni_setup.set_dtype(config, dtype)
+    setup.set_dtype(config, dtype)
     config.save_pretrained(folder)

@@ -14,17 +14,10 @@ from avlm.engine.packed.scheduler import Scheduler
 from avlm.engine.packed.sharding import shards_of
 from avlm.engine.packed.sizing import Sizing
 from avlm.engine.packed.stack import LayerStack, state_bytes, why_unsupported, wrap_layers
-from avlm.families.loaded import (
-    LoadedModel,
-    Placement,
-    bytes_of,
-    on_plain_engine,
-    runs_plain,
-)
-from avlm.families.omni import names as omni_names
-from avlm.families.omni import remote_code as omni_remote_code
-from avlm.families.omni import setup as omni_setup
+from avlm.families.loaded import LoadedModel, Placement, bytes_of, on_plain_engine, runs_plain
+from avlm.families.omni import names, remote_code, setup
 from avlm.families.omni.audio_scale import audio_details
+from avlm.families.omni.bridge import loader as bridge
 from avlm.families.omni.model import allocate_model, empty_model, use_video_embedder
 from avlm.families.omni.positions import position_details, stretch_positions, stretched_by
 from avlm.families.omni.prompts import OmniPrompter
@@ -36,20 +29,22 @@ REPRODUCIBLE_ROWS = 32  # free memory must not decide which rows share a pass
 
 
 def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> LoadedModel:
-    video = omni_setup.read_video_settings(sources)
+    if spec.execution.engine == "megatron":
+        return bridge.load(spec, sources, placement)
+    video = setup.read_video_settings(sources)
     details = video.details | audio_details(spec, sources)
     if spec.weights.trust_remote_code:
-        return omni_remote_code.load(spec, sources, placement, video, details)
+        return remote_code.load(spec, sources, placement, video, details)
 
     require_exact_merge(spec, sources)
     details |= position_details(stretches := stretched_by(spec, sources))
-    config = omni_setup.config_for(spec, sources)
-    processor = omni_setup.build_processor(sources, config, video)
+    config = setup.config_for(spec, sources)
+    processor = setup.build_processor(sources, config, video)
     split = choose_split(spec.execution, config.text_config, placement.replica.size, placement.replica.rank)
-    whole = WeightMap(empty_model(config, video.temporal_size, placement.dtype), omni_names.model_names)
+    whole = WeightMap(empty_model(config, video.temporal_size, placement.dtype), names.model_names)
     plan = plan_weights(sources, config, whole)
     model = allocate_model(config, video.temporal_size, placement, split)
-    model.generation_config = omni_setup.build_generation_config(sources, config, processor.tokenizer)
+    model.generation_config = setup.build_generation_config(sources, config, processor.tokenizer)
     details |= plan.details | ({"split": str(split)} if wants_split(spec.execution) else {})
     loaded = assemble(spec, model, processor, details, placement, split)  # it may refuse, so before the long read
     if placement.is_dry:

@@ -11,14 +11,14 @@ from avlm.config.parallelism import WHOLE, Split
 from avlm.engine.packed.sharding import local_config
 from avlm.errors import RefusedError
 from avlm.families.loaded import Placement
-from avlm.families.omni import setup as omni_setup
+from avlm.families.omni import setup
 
 ROUTER_WEIGHTS = ("mixer.gate.weight", "e_score_correction_bias")  # float32 in any dtype, as in transformers
 
 
 def empty_model(config: Any, temporal_size: int, dtype: torch.dtype) -> Any:
     """transformers' own model, with its parameters on the meta device."""
-    omni_setup.set_dtype(config, dtype)
+    setup.set_dtype(config, dtype)
     config.text_config.use_mamba_kernels = True  # false does nothing but print a warning
     config.vision_config.video_patch_dim = temporal_size * config.vision_config.patch_dim
     with init_empty_weights(include_buffers=False):

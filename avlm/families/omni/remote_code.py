@@ -14,7 +14,7 @@ from avlm.data.rows import Row
 from avlm.errors import RefusedError, RowError
 from avlm.families.adapter_settings import use_processor_settings
 from avlm.families.loaded import LoadedModel, Placement, on_plain_engine
-from avlm.families.omni import names as omni_names
+from avlm.families.omni import names
 from avlm.families.omni.audio_scale import choose_audio_scale
 from avlm.families.omni.conv_biases import CONV_BIASES, has_biases_in_effect
 from avlm.families.omni.setup import VideoSettings, scale_audio_input
@@ -23,7 +23,7 @@ from avlm.families.prompter import Prompt, Prompter, opens_thought
 from avlm.families.sources import ModelSources
 from avlm.media.clip import Clip
 
-_HARMLESS = re.compile(f"{omni_names.UNUSED.pattern}|{omni_names.OPTIONAL.pattern}")
+_HARMLESS = re.compile(f"{names.UNUSED.pattern}|{names.OPTIONAL.pattern}")
 
 
 def load(
@@ -69,11 +69,11 @@ def _scale_audio_input(spec: ModelSpec, sources: ModelSources, model: Any) -> No
 
 def _renamer(model: Any) -> Callable[[str], list[str]]:
     """Matches an adapter's names with the model's through transformers' spelling of both."""
-    own = {tuple(omni_names.model_names(name)): name for name in model.state_dict()}
+    own = {tuple(names.model_names(name)): name for name in model.state_dict()}
 
     def rename(name: str) -> list[str]:
-        names = omni_names.model_names(name)
-        return [own[tuple(names)]] if tuple(names) in own else names
+        parts = names.model_names(name)
+        return [own[tuple(parts)]] if tuple(parts) in own else parts
 
     return rename
 

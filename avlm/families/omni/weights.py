@@ -11,7 +11,7 @@ from avlm.checkpoints.lora import read_adapter
 from avlm.checkpoints.megatron.chunks import open_chunks
 from avlm.checkpoints.weight_map import WeightMap
 from avlm.config.spec import ModelSpec
-from avlm.families.omni import names as omni_names
+from avlm.families.omni import names
 from avlm.families.omni.conv_biases import CONV_BIASES
 from avlm.families.omni.megatron_files.adapter import read_bridge_adapter, why_merging_is_inexact
 from avlm.families.omni.megatron_files.layout import open_base
@@ -47,19 +47,19 @@ def plan_weights(sources: ModelSources, config: Any, model: WeightMap) -> Weight
         else:
             details["convolution biases"] = f"{len(biases)} left out: they are zero, or the adapter was trained without"
             stored = {name: tensor for name, tensor in stored.items() if name not in biases}
-    frames_as_images = getattr(config, omni_names.FRAMES_AS_IMAGES, False)
-    if checkpoint.megatron and omni_names.VIDEO_EMBEDDER not in stored:  # Megatron builds none at temporal size 1
+    frames_as_images = getattr(config, names.FRAMES_AS_IMAGES, False)
+    if checkpoint.megatron and names.VIDEO_EMBEDDER not in stored:  # Megatron builds none at temporal size 1
         frames_as_images = config.vision_config.video_patch_dim == config.vision_config.patch_dim
-    if frames_as_images and omni_names.IMAGE_EMBEDDER in stored:
-        stored[omni_names.VIDEO_EMBEDDER] = stored[omni_names.IMAGE_EMBEDDER]
-    matched = match_tensors(model, stored, omni_names.UNUSED, omni_names.OPTIONAL)
+    if frames_as_images and names.IMAGE_EMBEDDER in stored:
+        stored[names.VIDEO_EMBEDDER] = stored[names.IMAGE_EMBEDDER]
+    matched = match_tensors(model, stored, names.UNUSED, names.OPTIONAL)
 
     edits = Edits()
     if sources.megatron_adapter:
         edits = read_bridge_adapter(sources.megatron_adapter, config, model)
         details["adapter format"] = f"Megatron {sources.megatron_adapter.format}"
     elif sources.adapter:
-        edits = read_adapter(sources.adapter, model, omni_names.UNUSED, sources.extras.weights)
+        edits = read_adapter(sources.adapter, model, names.UNUSED, sources.extras.weights)
     if sources.adapter:
         details |= sources.extras.details
         details["adapter"] = f"merged into {len(edits.targets)} tensors"
@@ -68,7 +68,7 @@ def plan_weights(sources: ModelSources, config: Any, model: WeightMap) -> Weight
         if name.endswith("lambda1"):
             default = torch.full(default.shape, config.vision_config.layerscale_value)
         weights[name] = edits.applied_to(name, matched.get(name, default))
-    (image,), (video,) = map(omni_names.model_names, (omni_names.IMAGE_EMBEDDER, omni_names.VIDEO_EMBEDDER))
+    (image,), (video,) = map(names.model_names, (names.IMAGE_EMBEDDER, names.VIDEO_EMBEDDER))
     if frames_as_images and video not in edits.targets:  # the adapter saw frames through the image embedder
         weights[video] = weights[image]
     return WeightPlan(weights, details)

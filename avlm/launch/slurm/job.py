@@ -20,8 +20,7 @@ from avlm.errors import ExitStatus, RefusedError
 from avlm.launch.folders import make_folder, require_writable, write_private, writing_to
 from avlm.launch.slurm import job_folder
 from avlm.launch.slurm.environment import NodeEnvironment
-from avlm.launch.slurm.libraries import HOW_TO_GO_ON
-from avlm.launch.slurm.snapshot import take_snapshot
+from avlm.launch.slurm.libraries import HOW_TO_GO_ON, take_snapshot
 from avlm.processes import child_environment
 from avlm.runs.heartbeat import STATUS
 
@@ -67,7 +66,7 @@ class BatchJob:
             "--ntasks-per-node=1",
             *([f"--gpus-per-node={launch.gpus_per_node}"] if launch.gpus_per_node else []),
             f"--cpus-per-task={launch.cpus_per_node}" if launch.cpus_per_node else "--overcommit",
-            *["--exclusive"] * launch.use_exclusive,
+            *(["--exclusive"] if launch.use_exclusive else []),
             f"--mem={launch.slurm_mem}",
             f"--time={launch.slurm_time_limit}",
             f"--signal=B:USR1@{launch.warning_seconds}",
@@ -85,11 +84,11 @@ class BatchJob:
             *(f"--nodes={launch.num_nodes}", f"--ntasks={launch.num_nodes}", "--ntasks-per-node=1"),
             *([f"--cpus-per-task={launch.cpus_per_node}"] if launch.cpus_per_node else []),
             *("--cpu-bind=none", "--kill-on-bad-exit=1", "--export=ALL", "--label"),
-            *["--wait=0"] * self.score,  # a site's WaitTime would kill the first node soon after the others end
+            *(["--wait=0"] if self.score else []),  # a site's WaitTime would kill the first node once the others end
             *self.nodes.srun_arguments(self.folder.environment),
             *("python", "-P", "-m", "avlm.launch.slurm.node"),
             *(f"--ranks={self.ranks_per_node}", f"--port={launch.master_port}", f"--scratch={self.nodes.scratch}"),
-            *["--score"] * self.score,
+            *(["--score"] if self.score else []),
         ]
         commands = [
             " \\\n  ".join(map(shlex.quote, ["sbatch", *self.sbatch_options(account), str(self.folder.script)]))
@@ -99,20 +98,12 @@ class BatchJob:
         templates.filters["quote"] = lambda value: shlex.quote(str(value))
         return templates.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
             submitted_with="\n".join(commands).splitlines(),
-            logs_dir=self.logs_dir,
-            folder=self.folder,
-            workdir=self.nodes.workdir,
-            container=self.nodes.container,
-            HOW_TO_GO_ON=HOW_TO_GO_ON,
-            variables=self.nodes.variables,
-            master_addr=launch.master_addr,
             srun_arguments=srun_arguments,
-            patience_seconds=launch.warning_seconds // 2,
-            max_requeues=launch.max_requeues,
-            STOP=job_folder.STOP,
-            AGREED_STATUS=job_folder.AGREED_STATUS,
-            STOPPED=int(ExitStatus.STOPPED),
-            REFUSED=int(ExitStatus.REFUSED),
+            job=self,
+            launch=launch,
+            names=job_folder,
+            HOW_TO_GO_ON=HOW_TO_GO_ON,
+            **{status.name: int(status) for status in ExitStatus},
         )
 
     def write(self) -> None:
@@ -140,13 +131,8 @@ class BatchJob:
 
     def _record_libraries(self) -> None:
         """In a new process, since the launch file may change where Python looks."""
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", "avlm.launch.slurm.libraries", self.folder.path],
-            env=child_environment(),
-            cwd=self.nodes.workdir,
-            capture_output=True,
-            text=True,
-        )
+        command = [sys.executable, "-P", "-m", "avlm.launch.slurm.libraries", str(self.folder.path)]
+        done = subprocess.run(command, env=child_environment(), cwd=self.nodes.workdir, capture_output=True, text=True)
         if done.returncode:
             raise RefusedError(f"{sys.executable} fails in the job's environment:\n{done.stderr.strip()}")
 

@@ -1,7 +1,6 @@
 """The files through which a submission, its job script and its nodes talk. They lie in the log folder."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,53 +13,20 @@ PORT = "port"
 AGREED_STATUS = "status"
 
 
-@dataclass(frozen=True)
 class JobFolder:
-    path: Path
+    """The names of those files, and what they tell."""
 
-    @property
-    def launch_id(self) -> str:
-        return self.path.name
-
-    @property
-    def script(self) -> Path:
-        return self.path / "job.sh"
-
-    @property
-    def settings(self) -> Path:
-        return self.path / "settings.json"
-
-    @property
-    def environment(self) -> Path:
-        return self.path / "environment.json"
-
-    @property
-    def code(self) -> Path:
-        """Holds the job's own copy of avlm."""
-        return self.path / "code"
-
-    @property
-    def libraries(self) -> Path:
-        return self.path / "libraries.json"
-
-    @property
-    def refusal(self) -> Path:
-        """Why the job was refused. Any node may leave it, and it makes the job's status 2."""
-        return self.path / "refusal"
-
-    @property
-    def failure(self) -> Path:
-        """Why the job ended early, if it wasn't refused."""
-        return self.path / "failure"
-
-    @property
-    def winner_link(self) -> Path:
-        """Points at the id of the job that started first. Making a link is atomic on network file systems too."""
-        return self.path / "winner"
-
-    @property
-    def exit_status_file(self) -> Path:
-        return self.path / "exit_status"
+    def __init__(self, path: Path) -> None:
+        self.path, self.launch_id = path, path.name
+        self.script = path / "job.sh"
+        self.settings = path / "settings.json"
+        self.environment = path / "environment.json"
+        self.code = path / "code"  # holds the job's own copy of avlm
+        self.libraries = path / "libraries.json"
+        self.refusal = path / "refusal"  # why the job was refused. Any node may leave it, and it makes the status 2
+        self.failure = path / "failure"  # why the job ended early, if it wasn't refused
+        self.winner_link = path / "winner"  # to the id of the job that started first; linking is atomic on NFS too
+        self.exit_status_file = path / "exit_status"
 
     def winner(self) -> str | None:
         return str(self.winner_link.readlink()) if has_appeared(self.winner_link) else None

@@ -1,13 +1,14 @@
-"""The libraries behind a job's answers. They can't be copied, so the job records them once and refuses any others.
+"""The code behind a job's answers. It runs its own copy of avlm. Libraries can't be copied, so it refuses others.
 
-As a program, it does that for the job folder that it is given.
+As a program, it records or compares those of the job folder that it is given.
 """
 
 import hashlib
 import json
+import shutil
 import sys
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib import metadata
 from importlib.util import find_spec
@@ -18,8 +19,8 @@ from avlm.config.spec import RunSpec
 from avlm.errors import RefusedError
 from avlm.inference.common.models import ENTRY_POINT_GROUP
 from avlm.launch.folders import writing_to
+from avlm.launch.slurm.enter import PACKAGE
 from avlm.launch.slurm.job_folder import JobFolder
-from avlm.launch.slurm.snapshot import source_files
 
 HOW_TO_GO_ON = "Undo that and submit again with RESUME=1, or submit again without RESUME=1 to answer every row afresh."
 # Those that decode a clip, build a prompt or compute the model.
@@ -29,6 +30,7 @@ _PACKAGES = (
 )  # fmt: skip
 _MEGATRON_PACKAGES = ("megatron-bridge", "megatron-core", "transformer-engine")
 _ABSENT = "not installed"
+_SOURCE_SUFFIXES = (".py", ".jinja", ".js", ".css", ".txt")
 
 
 def require_same_libraries(job: JobFolder, spec: RunSpec) -> None:
@@ -89,6 +91,32 @@ def _digest(files: Iterable[Path]) -> str:
     for file in files:
         digest.update(hashlib.sha256(file.read_bytes()).digest())
     return digest.hexdigest()[:12]
+
+
+def source_files(package: Path = PACKAGE) -> Iterator[Path]:
+    """Code and its templates. Users' outputs, logs and launch files lie under avlm/inference too, and are neither."""
+    for path in sorted(package.iterdir()):
+        if path.name.startswith("."):
+            continue
+        if path.name.isidentifier() and _is_package(path):
+            yield from source_files(path)
+        elif path.suffix in _SOURCE_SUFFIXES and path.is_file():
+            yield path
+
+
+def _is_package(path: Path) -> bool:
+    try:
+        return (path / "__init__.py").is_file()
+    except PermissionError:  # another user's logs
+        return False
+
+
+def take_snapshot(folder: Path) -> None:
+    """Makes `folder` one from which Python can import avlm."""
+    for file in source_files():
+        copy = folder / "avlm" / file.relative_to(PACKAGE)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
 
 
 if __name__ == "__main__":

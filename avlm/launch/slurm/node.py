@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from avlm.config.environment import variables
 from avlm.config.spec import RunSpec
-from avlm.console import collect_warnings, say, warn
+from avlm.console import say, warn
 from avlm.driver import display
 from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError
 from avlm.launch.slurm.job_folder import AGREED_STATUS, PORT, STOP, JobFolder
@@ -34,10 +34,6 @@ def run_node(start: Path, ranks: int, address: str, port: int, score: bool) -> N
 
     if node == 0:
         display.show_settings(spec)
-        if not job.code.is_dir():
-            with collect_warnings() as warnings:
-                warn("an earlier avlm submitted this job and kept no copy of its code, so it runs the present code")
-            spec = spec.model_copy(update={"warnings": [*spec.warnings, *warnings]})
     with meet(start / PORT, address, port, node, nodes) as rendezvous:
         try:
             result = Result(summary=run_ranks(spec, ranks, rendezvous, job, start / STOP))

@@ -8,8 +8,7 @@ import uuid
 from avlm.config.launch import Launch
 from avlm.errors import RefusedError
 from avlm.launch.folders import writing_to
-from avlm.launch.slurm.environment import NodeEnvironment
-from avlm.launch.slurm.variables import inherited_environment
+from avlm.launch.slurm.environment import NodeEnvironment, inherited_environment
 
 _JOB_NAMES = {"automodel": "avlm_infer_automodel_interactive", "megatron_bridge": "avlm_infer_mbridge_interactive"}
 
@@ -38,9 +37,9 @@ class Shell:
             *([f"--gpus={launch.gpus_per_node}"] if launch.gpus_per_node else []),
             *([f"--cpus-per-task={launch.cpus_per_node}"] if launch.cpus_per_node else []),
             *([f"--mem={launch.slurm_mem}"] if launch.is_set("slurm_mem") else []),
-            *["--exclusive"] * (launch.use_exclusive and launch.is_set("use_exclusive")),
+            *(["--exclusive"] if launch.use_exclusive and launch.is_set("use_exclusive") else []),
             *(f"--chdir={self._node.workdir}", "--export=ALL"),
-            *["--pty"] * (sys.stdin.isatty() and sys.stdout.isatty()),
+            *(["--pty"] if sys.stdin.isatty() and sys.stdout.isatty() else []),
             *self._node.srun_arguments(self._file, container_name=name),
             "bash",
         ]

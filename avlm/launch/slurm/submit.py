@@ -12,9 +12,9 @@ from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError
 from avlm.inference.common.models import find_family
 from avlm.launch.folders import writing_to
 from avlm.launch.slurm import commands
+from avlm.launch.slurm.environment import inherited_environment
 from avlm.launch.slurm.job import BatchJob
 from avlm.launch.slurm.state import unfinished
-from avlm.launch.slurm.variables import inherited_environment
 from avlm.runs.files import publish
 from avlm.runs.submission import SubmittedJob, read_submitted, write_submitted
 

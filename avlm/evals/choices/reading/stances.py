@@ -1,13 +1,14 @@
 """What a reply says of each option that it mentions."""
 
+import re
 from collections.abc import Mapping
 
 from avlm.evals.choices.reading import cues
 from avlm.evals.choices.reading.mentions import Mention
-from avlm.evals.choices.reading.odd_one import odd_one_stance
 from avlm.evals.choices.reading.remarks import Topic
 from avlm.evals.choices.reading.reply import Reply, Stance
 from avlm.evals.choices.reading.reviews import review_stances
+from avlm.evals.choices.reading.words import stem
 
 
 def find_stances(reply: Reply, options: Mapping[str, str], question: str) -> list[Stance]:
@@ -17,7 +18,7 @@ def find_stances(reply: Reply, options: Mapping[str, str], question: str) -> lis
         for number in range(len(reply.mentions))
     ]
     if asked := cues.ASKS_FOR_THE_ODD_ONE.match(question):
-        stances = [odd_one_stance(reply, number, stance, asked) for number, stance in enumerate(stances)]
+        stances = [_odd_one_stance(reply, number, stance, asked) for number, stance in enumerate(stances)]
     if asserted := [number for number, stance in enumerate(stances) if stance == Stance.ASSERTED]:
         for number in Topic(reply, options, question).remarks_among(asserted):
             stances[number] = Stance.DISCUSSED
@@ -37,7 +38,7 @@ def _in_its_sentence(reply: Reply, number: int) -> Stance:
         return Stance.POSSIBLE if cues.HALF_HEARTED.match(after) else Stance.PICKED
     if mention.is_subject or (mention.has_letter and cues.VERB.match(after)):
         return Stance.DISCUSSED
-    if reply.places[number] == 0 and (stance := _as_an_opening(reply)) is not None:
+    if reply.places[number] == 0 and (stance := _as_first_words(reply)) is not None:
         return stance
     if not mention.has_letter and cues.TAKEN_BACK.search(after):
         return Stance.DISCUSSED
@@ -64,7 +65,7 @@ def _against(before: str, after: str) -> Stance | None:
     return None
 
 
-def _as_an_opening(reply: Reply) -> Stance | None:
+def _as_first_words(reply: Reply) -> Stance | None:
     mention, first_word, after = reply.mentions[0], reply.quoted[0][0], reply.after(0)
     if not mention.has_letter:
         return Stance.PICKED if cues.PAUSE.match(after) and not cues.REFUSAL.search(after) else None
@@ -95,3 +96,20 @@ def _in_passing(before: str, after: str, mention: Mention) -> Stance:
     if mention.is_faint and (after or not cues.LEADS_TO_A_LETTER.search(before)):
         return Stance.DISCUSSED
     return Stance.ASSERTED
+
+
+def _odd_one_stance(reply: Reply, number: int, stance: Stance, asked: re.Match[str]) -> Stance:
+    """To "Which is NOT shown?", a denial is a choice and an assertion is none. `stance` is under another question."""
+    before, after, has_letter = reply.before(number), reply.after(number), reply.mentions[number].has_letter
+    echo = asked["word"] or rf"(?:not|never)(?: be)? {stem(asked['verb'])}\w*"
+    lack = next((cue.pattern for cue in (cues.UNSEEN, cues.UNTRUE) if cue.search(asked[0])), echo)
+    follows = re.match(rf"(?: (?:[:-]|is|are|was|were|does|do|did|can|only|one|that))* (?:{lack})", after)
+    leads = re.search(rf" (?:{lack})(?:(?: \w+){{0,6}} (?:is|was)(?: :)?| any)?$", before)
+    rest = after[follows.end() :] if follows else after
+    is_whole = cues.WHOLLY.match(rest) or set(rest.split()[:3]) <= {"in", "on", *asked.string.split()}
+    if (follows or leads) and is_whole and not (cues.QUALIFIED.search(before + after) or reply.is_cut_off):
+        return Stance.STATED if cues.STATED_BEFORE.search(before) else Stance.PICKED
+    is_affirmed = cues.SEEN_AFTER.match(after) or (lack == cues.UNTRUE.pattern and cues.TRUE_AFTER.match(after))
+    is_pointed = stance == Stance.PICKED or re.search(r"(?<!which) (?:is|:)$", before)
+    is_a_choice = stance == Stance.STATED or (is_pointed and has_letter) or (stance == Stance.PICKED and not after)
+    return stance if stance < Stance.ASSERTED or (is_a_choice and not is_affirmed) else Stance.DISCUSSED

@@ -49,10 +49,7 @@ _REWRITES = [
         (r"\b((?i:it|that|there|answer))'s\b", r"\1 is"),
         (r"\bI'(?:d|ll|m)\b", "I"),
         # Turns of speech that only look like conditions or denials
-        (
-            r"\b[Ii]f\ (?:I\ (?:had|have|must|were\ to|am|not|see)\b|forced|you\ look)[\w\ ]{0,24}(?=[,.]|$)",
-            "",
-        ),
+        (r"\b[Ii]f\ (?:I\ (?:had|have|must|were\ to|am|not|see)\b|forced|you\ look)[\w\ ]{0,24}(?=[,.]|$)", ""),
         (r"(?i:\b(?:(?:without|beyond)\ (?:a\ |any\ )?|no\ )doubt|\bnone\ other\ than|\bone\ (?:by|after)\ \w+)\b", ""),
         (r"\b(?:can|could)\ only\ be\b", "must be"),
         (r"\b(?i:e\.g\.)", "for example"),

@@ -1,7 +1,7 @@
 """One row at a time. A replica's first rank names each call, and all its ranks make it, so they stay in step."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -11,18 +11,8 @@ from avlm.engine.replica import Replica
 from avlm.engine.sampler import Sampler
 from avlm.errors import RowError
 
-
-class Runner(Protocol):
-    """The three calls that every rank of a replica makes."""
-
-    def encode(self, media: Mapping[str, torch.Tensor]) -> dict[int, int]:
-        """Keeps a clip's embeddings for the prompts that follow. Returns their number for each placeholder token."""
-
-    def prefill(self, prompt: torch.Tensor, max_new_tokens: int) -> torch.Tensor:
-        """Begins a row, and returns the logits of its first token."""
-
-    def step(self, token: int) -> torch.Tensor:
-        """The logits of the token after this one."""
+if TYPE_CHECKING:  # it imports Megatron
+    from avlm.families.omni.bridge.runner import OmniRunner
 
 
 class MegatronEngine:
@@ -30,7 +20,7 @@ class MegatronEngine:
 
     description = "megatron: one row at a time, with cached decoding"
 
-    def __init__(self, runner: Runner, replica: Replica, observer: LogitsObserver | None = None) -> None:
+    def __init__(self, runner: "OmniRunner", replica: Replica, observer: LogitsObserver | None = None) -> None:
         self._runner, self._replica, self._observer = runner, replica, observer
         self._encoded: ClipJob | None = None  # the clip whose embeddings the runner holds
 
@@ -63,7 +53,7 @@ class MegatronEngine:
 
 
 @inference()
-def follow(runner: Runner, replica: Replica) -> None:
+def follow(runner: "OmniRunner", replica: Replica) -> None:
     """Makes the calls of the replica's first rank, until that has no more."""
     with replica.in_pass():
         for method, arguments in replica.messages():

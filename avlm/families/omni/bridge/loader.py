@@ -19,8 +19,7 @@ from avlm.console import warn
 from avlm.engine.jobs import Engine, LogitsObserver
 from avlm.errors import ExitStatus, RefusedError
 from avlm.families.loaded import LoadedModel, Placement, bytes_of, generate_only_option
-from avlm.families.omni import names as omni_names
-from avlm.families.omni import setup as omni_setup
+from avlm.families.omni import names, setup
 from avlm.families.omni.audio_scale import audio_details
 from avlm.families.omni.bridge.adapter import check_adapter
 from avlm.families.omni.bridge.engine import MegatronEngine, follow
@@ -39,14 +38,14 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
             f"{spec.cite('reproducible')}, but Megatron adds up its experts' outputs in an order that changes "
             "from run to run; unset it, or use engine fast"
         )
-    video = omni_setup.read_video_settings(sources)
+    video = setup.read_video_settings(sources)
     if video.temporal_size == 1:
         raise RefusedError(f"{spec.cite('engine')} doesn't run models of temporal size 1; use engine fast")
-    config = omni_setup.config_for(spec, sources)
-    processor = omni_setup.build_processor(sources, config, video)
+    config = setup.config_for(spec, sources)
+    processor = setup.build_processor(sources, config, video)
     split = choose_split(spec.execution, config.text_config, replica.size, replica.rank)
     twin = empty_model(config, video.temporal_size, placement.dtype)  # it has no weights, and only describes the model
-    twin.generation_config = omni_setup.build_generation_config(sources, config, processor.tokenizer)
+    twin.generation_config = setup.build_generation_config(sources, config, processor.tokenizer)
     if option := generate_only_option(twin):
         raise RefusedError(f"the model's generation config sets {option}, which only engine plain knows")
     prompter = OmniPrompter(spec, twin, processor, raw_frames=placement.is_dry)
@@ -67,7 +66,7 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
     # An untrained base from Bridge 0.5 has true, and an adapter may differ from its base.
     model.vision_model.interpolate_only_cpe = bool(stretches)
     if config.audio_config:
-        omni_setup.scale_audio_input(model, config.audio_config.scale_input)
+        setup.scale_audio_input(model, config.audio_config.scale_input)
     runner = OmniRunner(model, config.text_config.vocab_size, placement.device)
 
     def start_engine(observer: LogitsObserver | None = None) -> Engine:
@@ -91,7 +90,7 @@ def _base_of(spec: ModelSpec, sources: ModelSources) -> Iteration:
 def _check_files(sources: ModelSources, config: Any, twin: Any, split: Split) -> dict[str, str]:
     """Bridge would notice neither a config that describes another model, nor a tensor with a part missing."""
     base = replace(sources, adapter=None, megatron_adapter=None)
-    details = plan_weights(base, config, WeightMap(twin, omni_names.model_names)).details
+    details = plan_weights(base, config, WeightMap(twin, names.model_names)).details
     if adapter := sources.megatron_adapter:
         check_adapter(adapter, config, split)
         details |= {"adapter format": f"Megatron {adapter.format}", "adapter": "live, not merged"}

@@ -9,12 +9,15 @@ from megatron.core.inference.utils import InferenceMode
 
 
 class OmniRunner:
+    """The three calls that every rank of a replica makes."""
+
     def __init__(self, model: Any, vocabulary: int, device: torch.device) -> None:
         self._model, self._vocabulary, self._device = model, vocabulary, device
         self._media: dict[int, torch.Tensor] = {}  # by the placeholder token that they replace
         self._context: Any = None
 
     def encode(self, media: Mapping[str, torch.Tensor]) -> dict[int, int]:
+        """Keeps a clip's embeddings for the prompts that follow. Returns their number for each placeholder token."""
         model, device = self._model, self._device
         self._media, self._context = {}, None
         if "pixel_values_videos" in media:

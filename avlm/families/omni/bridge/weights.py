@@ -53,7 +53,7 @@ def _require_exact_fit(iteration: Iteration, own: Shapes) -> None:
         raise RefusedError(f"{iteration.folder} lacks {list_names(missing)}, which Megatron's model has")
     if strays := sorted(stored.keys() - needed.keys()):
         raise RefusedError(f"Megatron's model has no place for {list_names(strays)} of {iteration.folder}")
-    for key in sorted(key for key in needed if needed[key] != stored[key]):
+    if key := min((key for key in needed if needed[key] != stored[key]), default=None):
         raise RefusedError(
             f"{key} in {iteration.folder} has the shape {list(stored[key])}, "
             f"but Megatron's model needs {list(needed[key])}"

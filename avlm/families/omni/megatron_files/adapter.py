@@ -10,7 +10,7 @@ from avlm.checkpoints.megatron.index import RUN_CONFIG, Iteration
 from avlm.checkpoints.stored import StoredTensor
 from avlm.checkpoints.weight_map import WeightMap
 from avlm.errors import RefusedError, list_names
-from avlm.families.omni import names as omni_names
+from avlm.families.omni import names
 from avlm.families.omni.megatron_files.layout import ROUTED_EXPERTS, MegatronLayout, Named
 from avlm.families.omni.megatron_files.names import IN_ROUTED_EXPERTS, hub_name, without_wrappers
 
@@ -27,7 +27,7 @@ def read_bridge_adapter(iteration: Iteration, config: Any, weights: WeightMap) -
     tensors = {without_wrappers(key): tensor for key, tensor in open_chunks(iteration).items()}
     require_listed_tensors(iteration, set(tensors))
     for key, tensor in tensors.items():
-        if omni_names.UNUSED.search(key):
+        if names.UNUSED.search(key):
             continue
         if factor := _FACTOR.fullmatch(key):
             factors[factor[2]] += _for_each_expert(factor[1] + factor[3], tensor, config.text_config.n_routed_experts)
@@ -40,8 +40,8 @@ def read_bridge_adapter(iteration: Iteration, config: Any, weights: WeightMap) -
         edits.replacements.update(weights.cut(tensor, places))
         strays += [] if places else [tensor.name]
     inputs, outputs = layout.inputs_to_hub(factors["in"]), layout.to_hub(factors["out"])
-    for name in sorted(inputs.keys() ^ outputs.keys()):
-        raise RefusedError(f"{iteration.folder} holds {(inputs | outputs)[name].name}, but not its other factor")
+    if lone := min(inputs.keys() ^ outputs.keys(), default=None):
+        raise RefusedError(f"{iteration.folder} holds {(inputs | outputs)[lone].name}, but not its other factor")
     for name, b in outputs.items():
         a = inputs[name]
         if not len(a.shape) == len(b.shape) == 2 or not 0 < a.shape[0] == b.shape[1]:
@@ -90,7 +90,7 @@ def require_listed_tensors(iteration: Iteration, keys: set[str]) -> None:
     lost = []
     for listed in sorted(iteration.section("peft").get("params_to_save") or ()):
         key = without_wrappers(listed).replace(".to_wrap.", ".")  # LoRA's wrapper is not part of a saved name
-        if key.endswith(_BATCH_NORM_STATISTICS) or omni_names.UNUSED.search(key):
+        if key.endswith(_BATCH_NORM_STATISTICS) or names.UNUSED.search(key):
             continue
         if not stored & {hub_name(key), hub_name(_stacked_name(key))}:
             lost.append(listed)

@@ -9,7 +9,7 @@ from avlm.checkpoints.megatron.chunks import open_chunks
 from avlm.checkpoints.megatron.index import RUN_CONFIG, Iteration
 from avlm.checkpoints.stored import StoredTensor, concatenate
 from avlm.errors import RefusedError
-from avlm.families.omni import names as omni_names
+from avlm.families.omni import names
 from avlm.families.omni.megatron_files.names import hub_name, without_wrappers
 
 Named = tuple[str, StoredTensor]
@@ -35,7 +35,7 @@ def open_base(iteration: Iteration, config: Any) -> dict[str, StoredTensor]:
     """The tensors that the hub's checkpoint of these weights would hold."""
     layout = MegatronLayout(iteration, config)
     tensors = ((without_wrappers(key), tensor) for key, tensor in open_chunks(iteration).items())
-    return layout.to_hub(named for named in tensors if not omni_names.UNUSED.search(named[0]))
+    return layout.to_hub(named for named in tensors if not names.UNUSED.search(named[0]))
 
 
 class MegatronLayout:
@@ -141,7 +141,8 @@ class MegatronLayout:
 
     def _require_same_model(self, image_token_id: int) -> None:
         path, saved = self._iteration.folder / RUN_CONFIG, self._iteration.section("model")
-        for key, ours in self._differences(image_token_id):
+        if difference := next(self._differences(image_token_id), None):
+            key, ours = difference
             raise RefusedError(
                 f"{path} has {key} {saved[key]}, but the model's config has {ours}: they describe different models. "
                 "Give the config that it was trained with, through hf_model_path or the adapter's base"

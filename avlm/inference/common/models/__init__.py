@@ -7,22 +7,21 @@ from avlm.config.spec import ModelSpec
 from avlm.console import warn
 from avlm.errors import RefusedError
 from avlm.families.family import Family
-from avlm.families.omni.family import Omni
-from avlm.families.stock.family import PlugIn, Stock
+from avlm.families.omni import OMNI
+from avlm.families.stock import ENTRY_POINT_GROUP, PLUG_IN, STOCK
 
-FAMILIES: tuple[Family, ...] = (Omni(), Stock())
-ENTRY_POINT_GROUP = "avlm.loaders"
+FAMILIES = (OMNI, STOCK)
 
 
 def find_family(spec: ModelSpec, in_this_python: bool = True) -> Family:
     """Also refuses the settings that it can't follow. Another Python may have plug-ins that this one lacks."""
     table = {name: family for family in FAMILIES for name in family.names}
     if (name := spec.weights.model_name) not in table:
-        table |= {plug_in.name: PlugIn(plug_in) for plug_in in entry_points(group=ENTRY_POINT_GROUP)}
+        table |= {known: PLUG_IN for known in entry_points(group=ENTRY_POINT_GROUP).names if known not in table}
     if name not in table:
         if in_this_python or suggest(name, table):
             raise RefusedError(f"{spec.cite('model_name')} is not a loader; use {', '.join(table)}")
         warn(f"{spec.cite('model_name')} is not a loader here, so the job's Python must have it as a plug-in")
-    family = table.get(name) or PlugIn(None)
+    family = table.get(name, PLUG_IN)
     family.require_supported(spec)
     return family
