@@ -10,7 +10,7 @@ from rich.console import Console
 
 
 class PlainConsole(Console):
-    """Prints text as it is. If its reader goes away, as `head` does, the command goes on with its work."""
+    """A console that prints text as it is. If its reader goes away, as `head` does, the command goes on."""
 
     def __init__(self, stderr: bool = False) -> None:
         super().__init__(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -18,7 +18,7 @@ class ExitStatus(IntEnum):
 
 
 class RunError(Exception):
-    """Ends a command with a message and an exit status, and no traceback."""
+    """An error that ends a command with a message and an exit status, and no traceback."""
 
     status = ExitStatus.CRASHED
 

@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from avlm.demo.example import write_example
+from avlm.demo import write_example
 from avlm.processes import child_environment
 
 CLASSES = 16

@@ -14,7 +14,7 @@ from hatchling.builders.wheel import WheelBuilder
 
 import avlm
 from avlm.config.resolve import CHECKOUT_ROOT
-from avlm.demo.example import write_example
+from avlm.demo import write_example
 from avlm.media.clip import MediaOptions
 from avlm.media.frame_rule import FrameRule
 from avlm.media.reader import read_clip

@@ -6,7 +6,7 @@ from avlm.checkpoints.locate import Checkpoint, read_json
 from avlm.checkpoints.recipe import Recipe
 
 PEFT_CONFIG = "automodel_peft_config.json"
-_HEADER_OPENING_BYTES = 1024
+_HEADER_START_BYTES = 1024
 
 
 def mark_on_adapter(folder: Path) -> Path | None:
@@ -32,7 +32,7 @@ def mark_on_checkpoint(checkpoint: Checkpoint) -> Path | None:
 def _was_consolidated(weights: Path) -> bool:
     """AutoModel writes the header itself, with spaces and the shape first. The safetensors library does neither."""
     with weights.open("rb") as file:
-        return b'": {"shape": [' in file.read(_HEADER_OPENING_BYTES)
+        return b'": {"shape": [' in file.read(_HEADER_START_BYTES)
 
 
 def is_its_recipe(recipe: Recipe) -> bool:

@@ -13,6 +13,8 @@ Values = torch.Tensor | StoredTensor
 
 @dataclass(frozen=True)
 class LowRank:
+    """A LoRA update: `scale` times `b` @ `a`."""
+
     a: Values
     b: Values
     scale: float
@@ -76,7 +78,7 @@ class Weight:
 
 @dataclass
 class Edits:
-    """By target name."""
+    """An adapter's changes to a model's weights, by target name."""
 
     replacements: dict[str, StoredTensor] = field(default_factory=dict)
     updates: dict[str, LowRank] = field(default_factory=dict)

@@ -28,6 +28,8 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A whole model's weights on disk, in any format."""
+
     folder: Path  # holds the config and the processor
     weight_files: tuple[Path, ...]
     is_sft: bool = False  # saved by a training run

@@ -65,12 +65,8 @@ def _recipe(folder: Path, iteration: Iteration | None, in_a_step: bool) -> Recip
     # AutoModel's lies in the step's folder, above model/ and model/consolidated/.
     steps = [inner.parent for inner in (folder, folder.parent) if in_a_step and inner.name == "model"]
     for path in (folder / RUN_CONFIG, *(step / AUTOMODEL_RECIPE for step in (*steps, folder))):
-        if path.is_file() and not _is_a_runs_config(values := read_yaml_mapping(path)):
+        # People call ours config.yaml too, and its frame settings are no record of training.
+        if path.is_file() and (values := read_yaml_mapping(path)).keys() - set(KEYS):
             return Recipe(path, values)
     exported = read_json(folder / "config.json").get(EXPORTED_KEY)
     return Recipe(folder / "config.json", exported) if isinstance(exported, dict) else None
-
-
-def _is_a_runs_config(values: dict[str, Any]) -> bool:
-    """People call ours config.yaml too, and its frame settings are no record of training."""
-    return values.keys() <= set(KEYS)

@@ -19,7 +19,7 @@ READ_BYTES = 16 << 20  # larger pieces are read in parts
 
 
 class _Scratch(threading.local):
-    """Each thread reuses one buffer: fresh memory for every read costs page faults, and the allocator hoards it."""
+    """A buffer for each thread. Fresh memory for every read costs page faults, and the allocator hoards it."""
 
     buffer = torch.empty(0, dtype=torch.uint8)
 
@@ -70,6 +70,8 @@ class _Held(NamedTuple):
 
 
 class Piece(NamedTuple):
+    """A box of a tensor's values that lies in one array on disk."""
+
     offsets: Shape  # where it lies in its tensor
     shape: Shape
     block: Callable[[], Block | _Held]  # finding it may take a read
@@ -105,6 +107,8 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class StoredTensor:
+    """A tensor that has not been read yet."""
+
     name: str  # as the checkpoint has it, for messages
     shape: Shape
     dtype: torch.dtype

@@ -25,10 +25,8 @@ def require_same_tokenizer(adapter: Path, tokenizer: Any, base_folders: list[Pat
     if ours.is_file() and theirs.is_file() and ours.read_bytes() != theirs.read_bytes():
         raise RefusedError(f"{ours} is not the base's tokenizer. {MERGE_FIRST}")
     end = _end_token(adapter)
-    if end not in (None, tokenizer.eos_token) and known.get(end) not in (
-        *_stop_ids(base_folders),
-        *_stop_ids([adapter]),
-    ):
+    stop_ids = _stop_ids(base_folders) + _stop_ids([adapter])
+    if end not in (None, tokenizer.eos_token) and known.get(end) not in stop_ids:
         raise RefusedError(
             f"{adapter / 'tokenizer_config.json'} ends an answer with {end}, at which the base doesn't stop. "
             "Give its id as eos_token_id in a generation_config.json beside the adapter"
@@ -59,5 +57,9 @@ def _end_token(folder: Path) -> Any:
 
 def _stop_ids(folders: list[Path]) -> list[Any]:
     configs = (read_json(folder / name) for name in ("generation_config.json", "config.json") for folder in folders)
-    ids: Any = next((config["eos_token_id"] for config in configs if config.get("eos_token_id") is not None), [])
-    return ids if isinstance(ids, list) else [ids]
+    return as_token_ids(next((each["eos_token_id"] for each in configs if each.get("eos_token_id") is not None), None))
+
+
+def as_token_ids(value: Any) -> list[int]:
+    """A config's `eos_token_id` may be one id, several or none."""
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

@@ -22,7 +22,7 @@ class _Stamp(NamedTuple):
 
 
 class Watch:
-    """Begins before the fingerprint is taken, so that it can vouch that the load read the same files."""
+    """A watch over a model's files. Begun before the fingerprint, it can vouch that the load read the same ones."""
 
     def __init__(self, models: Sequence[ModelFiles]) -> None:
         self._models = models

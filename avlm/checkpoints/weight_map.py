@@ -16,6 +16,8 @@ def same_name(name: str) -> list[str]:
 
 
 class Place(NamedTuple):
+    """A weight of the model that a stored tensor, or a part of it, fills."""
+
     target: str
     rows: slice | None = None  # the rows of the stored tensor that go there; None for all of them
     expert: int | None = None  # or its index in a stack of experts

@@ -19,6 +19,8 @@ USELESS_LIMIT = 0.3  # a wrong engine might pass it
 
 
 class Trace(NamedTuple):
+    """One engine's answer to one row, with the logits of every step."""
+
     prompt: Tokens
     tokens: Sequence[int]
     text: str
@@ -46,6 +48,8 @@ class RowComparison(NamedTuple):
 
 @dataclass(frozen=True)
 class Agreement:
+    """The comparison of two engines over a few clips, with its limits."""
+
     clips: list[list[RowComparison]]
     clips_with_sound: int
     dtype: torch.dtype

@@ -10,7 +10,7 @@ from avlm.data.dataset import ClipRows, Dataset
 from avlm.errors import RowError, describe
 from avlm.families.prompter import Prompter
 from avlm.media.clip import MediaOptions, Outline
-from avlm.media.pool import read_each
+from avlm.media.pool import sweep
 from avlm.media.reader import decode_outline, skim_outline
 from avlm.progress import Progress
 
@@ -31,8 +31,9 @@ def open_clips(
     decode: bool,
 ) -> list[Opened]:
     """Those that open. The others go to `findings`."""
-    opened, paths = [], [group.path for group in groups]
-    outlines = read_each(decode_outline if decode else skim_outline, paths, options, execution)
+    opened, read = [], decode_outline if decode else skim_outline
+    limits = execution.decode_workers, execution.decode_timeout_seconds
+    outlines = sweep(lambda pool, group: pool.call(read, group.path, options) if group.path else None, groups, *limits)
     with Progress("opening", len(groups), "clips") as progress:
         for group, outline in zip(groups, outlines, strict=True):
             if isinstance(outline, RowError):

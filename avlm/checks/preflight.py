@@ -38,12 +38,12 @@ def preflight(
 ) -> Inputs:
     """Opens a run's inputs and shows them. The first refusal ends this, unless `attempt` catches it."""
     dataset = sources = watch = None
-    if "output" not in leave_out:
-        with attempt():
-            _require_writable_output(spec)
-    if "decoder" not in leave_out:
-        with attempt():
-            _require_decoder(spec)
+    with attempt():
+        if "output" not in leave_out and (nearest := obstacle_to_writing(spec.run_dir)):
+            raise RefusedError(f"{spec.cite('base_output_dir')}: {nearest} is not a folder that can be written to")
+    with attempt():
+        if "decoder" not in leave_out and spec.view.video_decoder == "decord" and find_spec("decord") is None:
+            raise RefusedError(f"{spec.cite('video_decoder')}, but it isn't installed; install avlm's decord extra")
     with attempt():
         opened = resources.enter_context(closing(Dataset(spec.data, spec.view.preset, on_malformed)))
         opened.require_some_clip()
@@ -62,16 +62,6 @@ def preflight(
         with attempt():
             _require_resumable(spec, dataset, sources)
     return Inputs(spec, dataset, sources, watch)
-
-
-def _require_decoder(spec: RunSpec) -> None:
-    if spec.view.video_decoder == "decord" and find_spec("decord") is None:
-        raise RefusedError(f"{spec.cite('video_decoder')}, but it isn't installed; install avlm's decord extra")
-
-
-def _require_writable_output(spec: RunSpec) -> None:
-    if nearest := obstacle_to_writing(spec.run_dir):
-        raise RefusedError(f"{spec.cite('base_output_dir')}: {nearest} is not a folder that can be written to")
 
 
 def _require_resumable(spec: RunSpec, dataset: Dataset, sources: ModelSources) -> None:

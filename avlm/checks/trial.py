@@ -13,8 +13,8 @@ import torch
 
 from avlm.checks.agreement import Agreement, RowComparison, Trace, logit_distances, rounding_step
 from avlm.checks.preflight import preflight
+from avlm.config.environment import RankEnvironment
 from avlm.config.parallelism import wants_split
-from avlm.config.rank_environment import RankEnvironment
 from avlm.config.spec import RunSpec
 from avlm.console import say, warn
 from avlm.data.dataset import Dataset

@@ -1,5 +1,3 @@
-"""avlm check"""
-
 from enum import StrEnum
 from statistics import median
 from typing import TYPE_CHECKING, Annotated
@@ -63,7 +61,9 @@ def _show_report(report: "Survey", decoded: bool) -> bool:
         verdict = (
             "no row would fail" if decoded else "no row would fail, unless a frame is damaged, which --decode finds"
         )
-    _print_table(report.figures | {"verdict": verdict}, gap=bool(report.refusals or failing))
+    if report.refusals or failing:
+        _print("")
+    _print_table(report.figures | {"verdict": verdict})
     return not report.refusals and not failing
 
 
@@ -95,13 +95,12 @@ def _show_agreement(agreement: "Agreement", reference: str) -> bool:
     }
     if agreement.noise is not None:
         figures["rounding alone"] = f"{agreement.noise:.2g}"
+    _print("")
     _print_table(figures | {"verdict": verdict})
     return agreement.is_conclusive and agreement.is_within_limits
 
 
-def _print_table(figures: dict[str, str], gap: bool = True) -> None:
-    if gap:
-        _print("")
+def _print_table(figures: dict[str, str]) -> None:
     _print(*(f"{label:<24} {value}" for label, value in figures.items()))
 
 

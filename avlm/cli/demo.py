@@ -1,5 +1,3 @@
-"""avlm demo"""
-
 import json
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +13,7 @@ from avlm.errors import ExitStatus
 
 def demo(folder: Annotated[Path, typer.Option(help="Where the clips, config and run go.")] = Path("avlm-demo")) -> None:
     """Run a small real model on a few drawn clips, on a CPU or GPU, and score it. The first run downloads 1 GB."""
-    from avlm.demo.example import write_example
+    from avlm.demo import write_example
     from avlm.evals.choices.score import score_folder
     from avlm.evals.report.page import write_report
 

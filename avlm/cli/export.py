@@ -1,5 +1,3 @@
-"""avlm export"""
-
 from functools import partial
 from pathlib import Path
 from typing import Annotated

@@ -1,5 +1,3 @@
-"""avlm judge"""
-
 from typing import Annotated
 
 import typer

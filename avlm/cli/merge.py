@@ -1,5 +1,3 @@
-"""avlm merge"""
-
 from pathlib import Path
 from typing import Annotated
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from avlm.config import environment
+from avlm.config.environment import RankEnvironment
 from avlm.config.launch_file import resolve_launch
-from avlm.config.rank_environment import RankEnvironment
 from avlm.config.resolve import Override, resolve_spec
 from avlm.config.spec import KEYS, SETTINGS, ModelSpec
 from avlm.console import collect_warnings, silence
@@ -84,22 +84,13 @@ def _parse_assignment(text: str) -> Override:
     return Override(key.strip(), value, "--set")
 
 
-def _flags(
-    *,
-    backend: Annotated[
-        str | None,
-        typer.Option(
-            help="Whose launch_local.yaml to read: automodel (the default) or megatron-bridge.", metavar="NAME"
-        ),
-    ] = None,
-    cluster_params: Annotated[
-        str | None, typer.Option(help="A launch file to read instead. CLUSTER_PARAMS stands for it.", metavar="FILE")
-    ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print what would run, and change nothing. DRY_RUN=1 stands for it.")
-    ] = False,
-) -> None:
-    """Only the signature counts."""
+_BACKEND_HELP = "Whose launch_local.yaml to read: automodel (the default) or megatron-bridge."
+_PARAMS_HELP = "A launch file to read instead. CLUSTER_PARAMS stands for it."
+_LAUNCH_OPTIONS = [
+    _option("backend", str | None, None, "--backend", help=_BACKEND_HELP, metavar="NAME"),
+    _option("cluster_params", str | None, None, "--cluster-params", help=_PARAMS_HELP, metavar="FILE"),
+    _option("dry_run", bool, False, "--dry-run", help="Print what would run, and change nothing. DRY_RUN=1 does too."),
+]
 
 
 def takes_launch(command: Callable[..., None]) -> Callable[..., None]:
@@ -114,4 +105,4 @@ def takes_launch(command: Callable[..., None]) -> Callable[..., None]:
             command(launch=launch, **arguments)
 
     own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "launch"]
-    return _with_parameters(with_flags, [*own, *inspect.signature(_flags).parameters.values()])
+    return _with_parameters(with_flags, [*own, *_LAUNCH_OPTIONS])

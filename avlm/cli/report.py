@@ -1,5 +1,3 @@
-"""avlm report"""
-
 from pathlib import Path
 from typing import Annotated
 

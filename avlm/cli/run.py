@@ -1,5 +1,3 @@
-"""avlm run"""
-
 import typer
 
 from avlm.cli.options import takes_spec

@@ -1,5 +1,3 @@
-"""avlm score"""
-
 from pathlib import Path
 from typing import Annotated
 

@@ -1,5 +1,3 @@
-"""avlm settings"""
-
 import typer
 
 from avlm.config.part import choices_of, spell_value

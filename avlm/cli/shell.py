@@ -1,5 +1,3 @@
-"""avlm shell"""
-
 import shlex
 
 import typer

@@ -1,5 +1,3 @@
-"""avlm status"""
-
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated

@@ -1,5 +1,3 @@
-"""avlm submit"""
-
 import shlex
 from typing import Annotated
 

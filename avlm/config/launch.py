@@ -5,16 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    field_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, field_validator
 
 from avlm.config.resolve import locate
 from avlm.console import RunWarning
@@ -43,7 +34,7 @@ class Launch(BaseModel):
 
     # The allocation
     num_nodes: PositiveInt = 1
-    gpus_per_node: NonNegativeInt = 8
+    gpus_per_node: int = Field(8, ge=0)
     nproc_per_node: PositiveInt | None = None
     cpus_per_node: PositiveInt | None = None
     slurm_time_limit: str = "4:00:00"
@@ -60,7 +51,7 @@ class Launch(BaseModel):
     slurm_account_race: bool = False
     slurm_accounts_race: Names = ()
     race_poll_interval: float = Field(5, gt=0)
-    max_requeues: NonNegativeInt = 10
+    max_requeues: int = Field(10, ge=0)
     requeue_warning_seconds: Annotated[int, Field(gt=0, le=65535)] | None = None
 
     # Folders

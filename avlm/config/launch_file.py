@@ -86,12 +86,12 @@ def _read(path: Path) -> dict[str, str | list[str]]:
 
 def _evaluate(keys: dict[str, str | list[str]], given: dict[str, str], path: Path | None) -> dict[str, str | list[str]]:
     """The file's keys, with the environment's value where that wins. ${NAME} may refer to a key above."""
-    known = dict(variables)
+    known, listed = dict(variables), explicit_names()
     values: dict[str, str | list[str]] = {}
     for key, written in keys.items():
         inherited = given.get(key) if key in FIELDS else variables.get(key)
         extends_it = f"${{{key}}}" in str(written)
-        if inherited and not extends_it and _may_override(key):
+        if inherited and not extends_it and (listed is None or key in listed):
             if key not in FIELDS and inherited != written:
                 say(f"note: {key} is set in the environment, which beats {path}")
             values[key] = inherited
@@ -115,10 +115,6 @@ def _time_limit(number: int, path: Path | None) -> str:
         f"{path}: SLURM_TIME_LIMIT {number} is read as seconds, so '{limit}'. For minutes, write '{number // 60}:00:00'"
     )
     return limit
-
-
-def _may_override(key: str) -> bool:
-    return (listed := explicit_names()) is None or key in listed
 
 
 def _expand(text: str, known: dict[str, str], cited: str) -> str:
@@ -146,7 +142,8 @@ def _find_mistaken_keys(keys: Iterable[str], where: str) -> list[str]:
     for key in keys:
         if key in _READ_BY_AVLM:
             continue
-        meant = suggest(key, _READ_BY_AVLM) or _key_that_holds(key)
+        holders = (known for known in FIELDS if re.search(rf"(^|_){key}s?($|_)", known, re.IGNORECASE))
+        meant = suggest(key, _READ_BY_AVLM) or next(holders, None)  # as num_nodes holds `nodes`
         if key.lower() in KEYS and key.upper() not in SETTING_VARIABLES:
             advice, is_certain = f"the setting {key.lower()} goes in the run's config", key.islower()
         elif meant:
@@ -161,11 +158,6 @@ def _find_mistaken_keys(keys: Iterable[str], where: str) -> list[str]:
         else:  # upper case, as other programs' variables are
             warn(f"{where}: {key} is only exported to the job; {advice}", affects_scores=key.lower() in KEYS)
     return mistakes
-
-
-def _key_that_holds(key: str) -> str | None:
-    """As num_nodes holds `nodes`."""
-    return next((known for known in FIELDS if re.search(rf"(^|_){key}s?($|_)", known, re.IGNORECASE)), None)
 
 
 def _is_typo(key: str, meant: str) -> bool:

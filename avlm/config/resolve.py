@@ -1,15 +1,15 @@
 """Merges flags, environment, YAML and defaults, in that order of precedence, into `RunSpec`."""
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from avlm.config import environment
-from avlm.config.format_1 import continue_format_1
 from avlm.config.keys import as_key, explain_unknown
 from avlm.config.parts import DEFAULT_OUTPUT_DIR
-from avlm.config.spec import KEYS, AnySpec, ModelSpec, RunSpec
+from avlm.config.spec import KEYS, RUN_INFO, AnySpec, ModelSpec, RunSpec
 from avlm.config.validation import validating
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import collect_warnings, warn
@@ -18,6 +18,7 @@ from avlm.errors import RefusedError
 CHECKOUT_ROOT = Path(__file__).resolve().parents[2]
 _LIMITS = {"max_video_frames": "0 is no limit", "max_new_tokens": "give a number"}
 _INPUT_PATHS = ("data_path", "video_root", "model_path", "adapter_path", "hf_model_path")
+_NEW_DEFAULTS = ("video_fps", "max_video_frames", "resize", "vision_projector_activation")
 
 
 class Override(NamedTuple):
@@ -41,7 +42,8 @@ def resolve(kind: type[AnySpec], config: str | os.PathLike[str] | None, override
 
 def _resolve(kind: type[AnySpec], config: str | os.PathLike[str] | None, overrides: Sequence[Override]) -> AnySpec:
     environment.mention_bootstrap_variables()
-    in_file = _from_yaml(locate(config)) if config else []
+    written = read_yaml_mapping(path := locate(config)) if config else {}
+    in_file = [Override(as_key(key), value, str(path)) for key, value in written.items()]
     variables = [Override(name.lower(), value, f"${name}") for name, value in environment.setting_variables().items()]
     overrides = [Override(as_key(key), value, source) for key, value, source in overrides]
     if unknown := _unknown_keys(overrides):
@@ -71,10 +73,6 @@ def locate(path: str | os.PathLike[str]) -> Path:
     # Installed from a wheel, the root is site-packages, where only paths into avlm itself mean anything.
     is_ours = (CHECKOUT_ROOT / "pyproject.toml").exists() or expanded.parts[:1] == ("avlm",)
     return in_checkout if is_ours and not os.path.exists(near) and os.path.exists(in_checkout) else near  # noqa: PTH110
-
-
-def _from_yaml(path: Path) -> list[Override]:
-    return [Override(as_key(key), value, str(path)) for key, value in read_yaml_mapping(path).items()]
 
 
 def _unknown_keys(layers: Sequence[Override]) -> list[str]:
@@ -147,3 +145,22 @@ def _check_combination(spec: ModelSpec) -> None:
         warn(f"{spec.cite('batch_size')} has no effect: engine {spec.execution.engine} answers one row at a time")
     if isinstance(spec, RunSpec) and spec.data.max_inference_samples_seed >= 0 and not spec.data.max_inference_samples:
         warn(f"{spec.cite('max_inference_samples_seed')} has no effect without max_inference_samples")
+
+
+def continue_format_1(spec: RunSpec) -> RunSpec:
+    """If the folder's run began in format 1, before training's choices were the defaults, fills in what it recorded."""
+    recorded = _recorded_settings(spec)
+    if recorded is None:
+        return spec.with_format_1(False)
+    for key in _NEW_DEFAULTS:
+        if key in recorded and not spec.is_set(key):
+            spec = spec.with_value(key, recorded[key], str(spec.run_dir / RUN_INFO))
+    return spec.with_format_1(True)
+
+
+def _recorded_settings(spec: RunSpec) -> dict[str, Any] | None:
+    try:
+        info = json.loads((spec.run_dir / RUN_INFO).read_bytes())
+        return dict(info["settings"]) if info.get("begun_in_format", 1) == 1 else None
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):  # no run, or one that a resume will refuse
+        return None

@@ -11,7 +11,7 @@ from avlm.text_files import open_text
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML's guesses would turn the name 1.10 into 1.1 and the time 4:00:00 into 14400, so settings do the typing."""
+    """A loader that leaves scalars as text. YAML would turn the name 1.10 into 1.1, and 4:00:00 into 14400."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

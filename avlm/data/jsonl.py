@@ -30,7 +30,7 @@ class JsonRow(NamedTuple):
 
 
 class _MalformedError(Exception):
-    """Its arguments are the line and the cause."""
+    """A fault that refuses the whole file. Its arguments are the line and the cause."""
 
 
 def read_json_rows(path: Path, on_malformed: Callable[[int, str], None] | None = None) -> Iterator[JsonRow]:

@@ -5,17 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from avlm.config.presets import Preset
-from avlm.data.markers import without_markers
-from avlm.data.turns import (
-    CLIPS_PLACE,
-    Turn,
-    clip_path,
-    final_answer,
-    make_turn,
-    raw_turns,
-    read_turns,
-    require_plain_parts,
-)
+from avlm.data.turns import Turn, clip_path, final_answer, raw_turns, read_turns, require_plain_parts, with_clip
 from avlm.data.unused_fields import require_all_used, require_no_hidden_clip
 from avlm.errors import RowError
 from avlm.media.paths import MediaRef, is_url
@@ -70,7 +60,7 @@ def parse_row(index: int, fields: dict[str, Any], rules: RowRules) -> Row:
             if not continues_format_1 or (clip is None and not _was_asked_as_text(fields, turns[end - 1])):
                 raise
             passed_over = str(error)
-        prompt = _prompt(
+        prompt = with_clip(
             turns[0 if preset.keeps_earlier_turns else end - 1 : end], None if shown is None else locate(shown)
         )
         return Row(index, fields, prompt, ground_truth, clip, passed_over=passed_over)
@@ -108,18 +98,3 @@ def _require_nothing_dropped(fields: dict[str, Any], turns: list[Turn], end: int
 def _was_asked_as_text(fields: dict[str, Any], question: Turn) -> bool:
     """By format 1, for a row without a clip."""
     return bool(question.content()) and not question.has_clip and not any(map(fields.get, _MEDIA_KEYS_OF_FORMAT_1))
-
-
-def _prompt(turns: list[Turn], clip: MediaRef | None) -> tuple[Turn, ...]:
-    """The clip is shown in the first user turn that gives its place, or else in the first user turn."""
-    questions = [turn for turn in turns if turn.role == "user"]
-    after_text = [turn for turn in questions if CLIPS_PLACE in turn.parts[1:]]
-    showing = (after_text or [turn for turn in questions if turn.has_clip] or questions)[0]
-    prompt = []
-    for turn in turns:
-        if clip and turn is showing:
-            parts = turn.parts if turn.has_clip else (CLIPS_PLACE, *turn.parts)
-            prompt.append(make_turn(turn.role, *(clip if part is CLIPS_PLACE else part for part in parts)))
-        else:
-            prompt.append(make_turn(turn.role, without_markers(turn.content())))
-    return tuple(prompt)

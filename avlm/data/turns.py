@@ -1,18 +1,24 @@
 """A row's turns, from the HF form (`conversation`) or the ShareGPT form (`conversations`)."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from avlm.data.markers import without_markers
 from avlm.errors import RowError
 from avlm.media.paths import MediaRef
 
-CLIPS_PLACE = MediaRef("")  # in a turn as it is read, before the row's clip is known to belong there
+_CLIPS_PLACE = MediaRef("")  # in a turn as it is read, before the row's clip is known to belong there
 _VIDEO_PART_TYPES = ("video", "video-sound", "video_sound")
 _PATH_KEYS = ("path", "video", "video-sound")
 _SEVERAL_CLIPS = "the row has several clips among its content parts, and only one can be shown"
 _ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "assistant", "system": "system"}
+_MEDIUM = r"(?:video(?:[-_]sound)?|image|img|audio|sound|speech|vision)"
+_NAME = rf"(?:(?:start|end)_of_)?{_MEDIUM}(?:[ _]?\d+|_start|_end|_pad|_bos|_eos)?|so_embedding"
+_MARKER = rf"(?:</?(?:{_NAME})>|<\|(?:{_NAME})\|>)"
+_OWN_LINE = re.compile(rf"^[^\S\n]*+(?:{_MARKER}[^\S\n]*+)++(?:\n|\Z)", re.IGNORECASE | re.MULTILINE)
+_AT_THE_START = re.compile(rf"\A(?:\s*+{_MARKER})++", re.IGNORECASE)
+_SERIES = re.compile(rf"(?:{_MARKER}\s*+)++", re.IGNORECASE)
 
 
 class Turn(NamedTuple):
@@ -122,10 +128,10 @@ def _hf_turn(turn: dict[str, Any], as_written: bool) -> Turn:
             raise RowError(f"a content part has the type {kind!r}; only text and video parts can be shown")
         elif clip_at is None:
             clip_at = len(texts) if as_written else 0
-    unmarked = texts if role == "assistant" else [without_markers(text) for text in texts]
+    unmarked = texts if role == "assistant" else [_without_markers(text) for text in texts]
     joiner, first = "" if as_written else "\n", clip_at or 0
     before, after = (joiner.join(filter(None, side)) for side in (unmarked[:first], unmarked[first:]))
-    place = CLIPS_PLACE if clip_at is not None or unmarked != texts else None
+    place = _CLIPS_PLACE if clip_at is not None or unmarked != texts else None
     return make_turn(role, before.lstrip(), place, after.rstrip() if before.strip() else after.strip())
 
 
@@ -133,8 +139,8 @@ def _sharegpt_turn(turn: dict[str, Any]) -> Turn:
     role, text = _role(turn.get("from")), _text(_required(turn, "value"))
     if role == "assistant":
         return make_turn(role, text)
-    unmarked = without_markers(text.replace("<video-sound>", ""))  # this form's own marker counts anywhere
-    return make_turn(role, CLIPS_PLACE if unmarked != text else None, unmarked.strip())
+    unmarked = _without_markers(text.replace("<video-sound>", ""))  # this form's own marker counts anywhere
+    return make_turn(role, _CLIPS_PLACE if unmarked != text else None, unmarked.strip())
 
 
 def _objects(value: Any, name: str) -> list[dict[str, Any]]:
@@ -165,3 +171,26 @@ def _text(value: Any) -> str:
         raise RowError(f"a turn's text should be a string, not a {type(value).__name__}")
     is_empty_cell = value is None or (isinstance(value, float) and math.isnan(value))  # as pandas writes one
     return "" if is_empty_cell else str(value)
+
+
+def _without_markers(text: str) -> str:
+    """Trainers mark a clip's place by a tag such as <video>. Within a sentence, though, a tag is just text."""
+    if "<" not in text:
+        return text
+    text = _AT_THE_START.sub("", _OWN_LINE.sub("", text))
+    return _SERIES.sub(lambda series: "" if series.end() == len(text) else series[0], text)
+
+
+def with_clip(turns: list[Turn], clip: MediaRef | None) -> tuple[Turn, ...]:
+    """The clip is shown in the first user turn that gives its place, or else in the first user turn."""
+    questions = [turn for turn in turns if turn.role == "user"]
+    after_text = [turn for turn in questions if _CLIPS_PLACE in turn.parts[1:]]
+    showing = (after_text or [turn for turn in questions if turn.has_clip] or questions)[0]
+    prompt = []
+    for turn in turns:
+        if clip and turn is showing:
+            parts = turn.parts if turn.has_clip else (_CLIPS_PLACE, *turn.parts)
+            prompt.append(make_turn(turn.role, *(clip if part is _CLIPS_PLACE else part for part in parts)))
+        else:
+            prompt.append(make_turn(turn.role, _without_markers(turn.content())))
+    return tuple(prompt)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
@@ -117,11 +118,7 @@ def _are_listed(options: list[str], prompt: str) -> bool:
     starts = (start.end() for start in _ITEM_START.finditer(prompt))  # each option goes on where the last was found
     for option in options:
         words = _WORD.findall(_OWN_LABEL.sub("", option.casefold()))
-        if words and not any(_begins_with(prompt, start, words) for start in starts):
+        following = ([word[0] for word in islice(_WORD.finditer(prompt, start), len(words))] for start in starts)
+        if words and words not in following:
             return False
     return True
-
-
-def _begins_with(text: str, start: int, words: list[str]) -> bool:
-    found = _WORD.finditer(text, start)
-    return all((match := next(found, None)) and match[0] == word for word in words)

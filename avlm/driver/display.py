@@ -61,7 +61,7 @@ def show_inputs(spec: RunSpec, sources: ModelSources, dataset: Dataset) -> None:
 
 
 class RowLog:
-    """Prints the first answers and the first failures, each cause once."""
+    """The log of the first answers and the first failures, each cause once."""
 
     def __init__(self, rows: int) -> None:
         self._rows = rows
@@ -84,16 +84,12 @@ class RowLog:
 
 def show_summary(summary: Summary) -> None:
     say("")
-    show_details(
-        {
-            "rows": f"{summary.rows:,}: {summary.answered:,} answered, {summary.failed:,} failed",
-            "cut at max_new_tokens": f"{summary.truncated:,}",
-            "rows a second": f"{summary.rows_per_second:,.2f}",
-            "seconds": ", ".join(
-                f"{phase.replace('_', ' ')} {seconds:.1f}" for phase, seconds in summary.seconds.items()
-            ),
-            "predictions": summary.predictions,
-        }
-    )
+    details = {
+        "rows": f"{summary.rows:,}: {summary.answered:,} answered, {summary.failed:,} failed",
+        "cut at max_new_tokens": f"{summary.truncated:,}",
+        "rows a second": f"{summary.rows_per_second:,.2f}",
+        "seconds": ", ".join(f"{phase.replace('_', ' ')} {seconds:.1f}" for phase, seconds in summary.seconds.items()),
+    }
+    show_details(details | {"predictions": summary.predictions})
     if summary.failed:
         say("Each failed row's `error` gives its cause. Mend that and run again with --resume.", style="red")

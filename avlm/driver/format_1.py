@@ -13,7 +13,7 @@ from avlm.data.rows import Row
 from avlm.errors import count
 from avlm.media.clip import MediaOptions
 from avlm.media.format_1 import was_shown_otherwise
-from avlm.media.pool import read_each
+from avlm.media.pool import sweep
 from avlm.runs.journal import JournalIndex
 from avlm.runs.records import SUCCESS
 
@@ -60,10 +60,9 @@ def _was_asked_as(row: Row, record: dict[str, Any]) -> bool:
 
 def _rows_with_other_media(spec: RunSpec, dataset: Dataset, rows: set[int], heard: bool) -> set[int]:
     clips = [clip for clip in dataset.clips if not rows.isdisjoint(clip.indices)]
-    if not clips:
-        return set()
     options = MediaOptions.of(spec.view, spec.view.audio_sampling_rate if heard else None)
-    verdicts = read_each(was_shown_otherwise, [clip.path for clip in clips], options, spec.execution)
+    limits = spec.execution.decode_workers, spec.execution.decode_timeout_seconds
+    verdicts = sweep(lambda pool, clip: pool.call(was_shown_otherwise, str(clip.path), options), clips, *limits)
     # Of a clip that has gone since, nothing can be said.
     return {
         index for clip, other in zip(clips, verdicts, strict=True) if other is True for index in clip.indices

@@ -6,14 +6,13 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from avlm.config.format_1 import continue_format_1
-from avlm.config.rank_environment import RankEnvironment
+from avlm.config.environment import RankEnvironment
+from avlm.config.resolve import continue_format_1
 from avlm.config.spec import RunSpec
 from avlm.console import RunWarning, say, warn
-from avlm.data.dataset import Dataset
 from avlm.driver.format_1 import warn_of_finished_rows
+from avlm.driver.inputs import Inputs
 from avlm.errors import RefusedError, StoppedError
-from avlm.families.sources import ModelSources
 from avlm.runs import folder
 from avlm.runs.claims import WorkList
 from avlm.runs.crash_log import MAX_CRASHES, clear_crash_logs, clips_in_crashes
@@ -31,18 +30,12 @@ class Leader:
     """Rank 0's hold on the run folder. Planning changes nothing there, so a refused model leaves an earlier run be."""
 
     def __init__(
-        self,
-        spec: RunSpec,
-        place: RankEnvironment,
-        locked: LockedFolder,
-        dataset: Dataset,
-        sources: ModelSources,
-        info: RunInfo,
-        phases: Phases,
-        warnings: list[RunWarning],
+        self, inputs: Inputs, place: RankEnvironment, locked: LockedFolder, info: RunInfo, warnings: list[RunWarning]
     ) -> None:
         """`warnings` grows as the run goes on."""
-        self._locked, self._run_dir, self._info, self._phases = locked, locked.pinned, info, phases
+        spec, dataset, sources, _ = inputs
+        assert dataset and sources
+        self._locked, self._run_dir, self._info = locked, locked.pinned, info
         self._warnings, self._next_look = warnings, 0.0
         self._earlier = None
         if _goes_on(spec, place):
@@ -64,7 +57,7 @@ class Leader:
                 _warn_of_other_versions(self._earlier.attempts[-1], self._attempt)
 
     @contextlib.contextmanager
-    def attempt(self, details: dict[str, str]) -> Iterator[None]:
+    def attempt(self, details: dict[str, str], phases: Phases) -> Iterator[None]:
         self._locked.require_in_place()
         if not self._earlier and (moved := folder.move_aside(self._run_dir)):
             say(f"an earlier run of this name was moved to {moved}")
@@ -72,7 +65,7 @@ class Leader:
         self._attempt.details = details
         self._info.attempts = [*(self._earlier.attempts if self._earlier else []), self._attempt]
         self._write_info()
-        self._started = time.monotonic()
+        self._started, self._phases = time.monotonic(), phases
         try:
             yield
         except BaseException as error:

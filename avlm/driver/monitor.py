@@ -49,7 +49,7 @@ class Monitor:
 
     def _watch(self) -> None:
         store, rank = self._store, self._place.rank
-        if store.add(f"joined/{rank}") > 1:
+        if store.keys.add(f"joined/{rank}", 1) > 1:
             store.stop(f"rank {rank} was restarted, but not the others, as they are with --rdzv-backend=c10d")
         # A static torchrun doesn't learn of a death on another node, whose clips would wait for ever.
         watched = range(1, self._place.ranks) if rank == 0 else ()
@@ -67,7 +67,7 @@ class Monitor:
                     store.stop(f"rank {dead[0]} has given no sign of life for {heartbeat.DEAD_SECONDS} s")
             if rank == 0 and self._place.stop_file and self._place.stop_file.exists():
                 store.stop("the job was asked to stop")
-            self.has_ended = store.has("result")
+            self.has_ended = store.keys.check(["result"])
             if self.has_ended:
                 self._on_end()
             if stall.seconds() > STALL_SECONDS:
@@ -79,7 +79,7 @@ class Monitor:
         new_rows = self.rows_saved - self._rows_reported
         self._rows_reported += new_rows
         if new_rows or self._place.rank == 0:
-            total = self._store.add("rows", new_rows)
+            total = self._store.keys.add("rows", new_rows)
             if report := self.on_progress:
                 with suppress(OSError):  # a log on a full disk must not end this thread
                     report(total)

@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 
-from avlm.config.environment import allocated_gpus
+from avlm.config.environment import RankEnvironment, allocated_gpus
 from avlm.config.parallelism import replica_size
 from avlm.config.parts import Execution
-from avlm.config.rank_environment import RankEnvironment
 from avlm.engine.replica import Replica
 from avlm.errors import RefusedError
 from avlm.families.loaded import Placement

@@ -40,10 +40,10 @@ class Session:
         with self._phases.measure("plan"):
             self._placement = choose_placement(spec.execution, team.place, team.meet)
             self._keep(closing(self._placement.replica))
-            self._spec, dataset, sources, watch = preflight(with_recorded_settings(spec, team.place))
+            self._spec, dataset, sources, watch = inputs = preflight(with_recorded_settings(spec, team.place))
             assert dataset and sources and watch
             self._dataset, self._sources, self._watch = dataset, sources, watch
-            self._leader, self._work = self._agree_on_the_work()
+            self._leader, self._work = self._agree_on_the_work(inputs)
 
     def run(self) -> Summary | None:
         team, leader = self._team, self._leader
@@ -52,23 +52,23 @@ class Session:
             return None
         details = self._start_model() if self._work.clips else {}
         if leader:
-            self._keep(leader.attempt(details))
-            team.store.post("open")
+            self._keep(leader.attempt(details, self._phases))
+            team.store.keys.set("open", "")
             progress = Progress("answering", len(self._dataset), "rows", done=leader.rows_before)
             team.monitor.on_progress = lambda rows: progress.show(leader.rows_before + rows)
         team.receive("open")
 
         with progress if leader else ExitStack(), self._phases.measure("answer"):
-            team.store.add("finished clips", self._answer() if self._work.clips else 0)
+            team.add("finished clips", self._answer() if self._work.clips else 0)
             self._heartbeat.announce("waiting")
             if not leader:
                 return None
-            team.wait_until(lambda: team.store.add("finished clips", 0) == len(self._work.clips))
+            team.wait_until(lambda: team.add("finished clips", 0) == len(self._work.clips))
             team.monitor.on_progress = None
         self._heartbeat.announce("merging")
         return leader.merge(patient=team.size > team.place.local_ranks)
 
-    def _agree_on_the_work(self) -> tuple[Leader | None, WorkList]:
+    def _agree_on_the_work(self, inputs: Inputs) -> tuple[Leader | None, WorkList]:
         spec, team, dataset = self._spec, self._team, self._dataset
         dtype, replica_size = self._placement.dtype_name, self._placement.replica.size
         info = RunInfo.describe(spec, dataset, self._sources.fingerprints(), dtype, replica_size)
@@ -79,9 +79,9 @@ class Session:
             return None, WorkList.unpack(team.receive("work"))
         locked = self._keep(lock.hold(spec.run_dir))
         self._enter_folder(locked.pinned)
-        leader = Leader(spec, team.place, locked, dataset, self._sources, info, self._phases, self._warnings)
-        team.store.post("info", info.model_dump_json().encode())
-        team.store.post("work", leader.work.pack())
+        leader = Leader(inputs, team.place, locked, info, self._warnings)
+        team.store.keys.set("info", info.model_dump_json().encode())
+        team.store.keys.set("work", leader.work.pack())
         return leader, leader.work
 
     def _enter_folder(self, pinned: Path) -> None:
@@ -125,10 +125,10 @@ class Session:
         spec, team = self._spec, self._team
         replicas = team.size // self._placement.replica.size
         claims = Claims(
-            self._work, self._dataset.groups, partial(team.store.add, "ticket"), replicas, spec.execution.reproducible
+            self._work, self._dataset.groups, partial(team.add, "ticket"), replicas, spec.execution.reproducible
         )
         log = display.RowLog(len(self._dataset))
-        false_start = FalseStart(self._work, self._dataset.groups, partial(team.store.add, "failed first rows"))
+        false_start = FalseStart(self._work, self._dataset.groups, partial(team.add, "failed first rows"))
 
         def save(record: Record) -> None:
             if not self._work.answered[record["index"]]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from avlm.config.rank_environment import RankEnvironment
+from avlm.config.environment import RankEnvironment
 from avlm.errors import StoppedError
 from avlm.runs.heartbeat import Silence
 from avlm.runs.result import Result
@@ -30,7 +30,7 @@ class AttemptStore:
         else:  # the heartbeat that is there now may be a dead rank 0's
             Silence(lambda: self._last_beat(0)).ends_within(math.inf)
             self._attempt = self._last_beat(0).split()[0]
-        self._keys: Any = dist.PrefixStore(f"avlm/{self._attempt}", self._whole)
+        self.keys: Any = dist.PrefixStore(f"avlm/{self._attempt}", self._whole)
 
     def beat(self) -> None:
         self._whole.set(f"avlm/heartbeat/{self.place.rank}", f"{self._attempt} {time.monotonic()}")
@@ -43,30 +43,11 @@ class AttemptStore:
         key = f"avlm/heartbeat/{rank}"
         return self._whole.get(key).decode() if self._whole.check([key]) else ""
 
-    def add(self, counter: str, amount: int = 1) -> int:
-        return self._keys.add(counter, amount)
-
-    def post(self, key: str, value: bytes = b"") -> None:
-        self._keys.set(key, value)
-
-    def has(self, key: str) -> bool:
-        return self._keys.check([key])
-
-    def get(self, key: str) -> bytes:
-        return self._keys.get(key)
-
-    def settle(self, key: str, value: str) -> bytes:
-        """The first rank to settle a key decides it. Returns what was decided."""
-        return self._keys.compare_set(key, "", value)
-
-    def part(self, name: str) -> Any:
-        return dist.PrefixStore(name, self._keys)
-
     def end(self, result: Result) -> None:
         """Ends the attempt for all ranks, unless it has ended."""
         if result.summary is None and self.place.rank > 0:
             result.message = f"rank {self.place.rank}: {result.message}"
-        self.settle("result", result.model_dump_json())
+        self.keys.compare_set("result", "", result.model_dump_json())
 
     def stop(self, why: str) -> None:
         message = f"stopped early: {why}. The rows so far are saved, and --resume goes on."

@@ -10,7 +10,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from avlm.config.rank_environment import RankEnvironment
+from torch.distributed import PrefixStore
+
+from avlm.config.environment import RankEnvironment
 from avlm.driver.monitor import Monitor
 from avlm.driver.store import AttemptStore
 from avlm.errors import NO_ROOM, RunError
@@ -43,15 +45,18 @@ class Team:
         with self.monitor:
             self._work_until_ended(work)
             result = Result.model_validate_json(self.receive("result"))
-            self.store.add("left")
+            self.add("left")
             if self.leads:  # it may host the store, so it leaves last
                 deadline = time.monotonic() + LEAVE_SECONDS
-                self.wait_until(lambda: self.store.add("left", 0) >= self.size or time.monotonic() > deadline)
+                self.wait_until(lambda: self.add("left", 0) >= self.size or time.monotonic() > deadline)
         return result.unwrap()
 
+    def add(self, counter: str, amount: int = 1) -> int:
+        return self.store.keys.add(counter, amount)
+
     def receive(self, key: str) -> bytes:
-        self.wait_until(lambda: self.store.has(key))
-        return self.store.get(key)
+        self.wait_until(lambda: self.store.keys.check([key]))
+        return self.store.keys.get(key)
 
     def wait_until(self, condition: Callable[[], bool]) -> None:
         """Polls, because a blocking call to the store would have a time limit and would shut out signals."""
@@ -62,11 +67,13 @@ class Team:
     def gather(self, name: str, members: int) -> None:
         """Waits until that many ranks have come here. Either all of them go on, or none does."""
         verdict = f"{name}/verdict"
-        if self.store.add(f"{name}/present") == members:
-            self.store.settle(verdict, "go")
-        while not self.monitor.has_ended and not self.store.has(verdict):  # `wait_until` could leave without one
+        if self.add(f"{name}/present") == members:
+            self.store.keys.compare_set(verdict, "", "go")
+        while not self.monitor.has_ended and not self.store.keys.check(
+            [verdict]
+        ):  # `wait_until` could leave without one
             time.sleep(POLL_SECONDS)
-        if self.store.settle(verdict, "off") != b"go":
+        if self.store.keys.compare_set(verdict, "", "off") != b"go":
             raise _AttemptEnded
 
     def meet(self, name: str, members: int) -> Any:
@@ -78,7 +85,7 @@ class Team:
         self._interruptible = False
         self.gather(name, members)
         self._is_in_replica = True
-        return self.store.part(name)
+        return PrefixStore(name, self.store.keys)
 
     def leave_if_ended(self) -> None:
         if self._is_in_replica and self.monitor.has_ended:

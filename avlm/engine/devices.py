@@ -36,39 +36,28 @@ def free_bytes(device: torch.device) -> int:
 def inference() -> Iterator[None]:
     """No autograd, and no cuDNN attention, which plans for about 37 ms on every sequence length that it hasn't seen."""
     backends = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    with torch.no_grad(), sdpa_kernel(backends), _whole_float32_convolutions(), _whole_float32_products():
+    with torch.no_grad(), sdpa_kernel(backends), _whole_float32():
         yield
 
 
 @contextmanager
-def _whole_float32_convolutions() -> Iterator[None]:
-    """By default, cuDNN rounds their inputs to 10 bits. Reading `allow_tf32` raises unless all three flags agree."""
+def _whole_float32() -> Iterator[None]:
+    """By default, cuDNN rounds a convolution's inputs to 10 bits. cuBLAS does if the program or a variable says so."""
     cudnn: Any = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
 
-    def choose(convolutions: str, rnns: str) -> None:
-        cudnn.allow_tf32 = convolutions == "tf32"
+    def choose(convolutions: str, rnns: str, rounds_products: bool) -> None:
+        cudnn.allow_tf32 = convolutions == "tf32"  # reading this raises unless all three flags agree
         cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = convolutions, rnns
+        if rounds_products != (matmul.fp32_precision == "tf32"):
+            matmul.allow_tf32 = rounds_products
 
-    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
-    choose("ieee", "ieee")
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision, matmul.fp32_precision == "tf32"
+    choose("ieee", "ieee", False)
     try:
         yield
     finally:
         choose(*before)
-
-
-@contextmanager
-def _whole_float32_products() -> Iterator[None]:
-    """cuBLAS rounds likewise if the calling program or TORCH_ALLOW_TF32_CUBLAS_OVERRIDE has told it to."""
-    matmul = torch.backends.cuda.matmul
-    if matmul.fp32_precision != "tf32":
-        yield
-        return
-    matmul.allow_tf32 = False
-    try:
-        yield
-    finally:
-        matmul.allow_tf32 = True
 
 
 class Download:

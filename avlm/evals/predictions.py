@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from avlm.data.evaluation_type import MCQ, OPEN_ENDED
 from avlm.data.jsonl import read_json_rows
 from avlm.errors import RefusedError, list_names
 from avlm.evals import earlier_tool
@@ -14,7 +13,7 @@ from avlm.evals.earlier_tool import doubt_about_thoughts
 from avlm.evals.record import Prediction, read_record
 from avlm.runs.info import RUN_INFO, RunInfo
 from avlm.runs.merge import PARTIAL_PREDICTIONS, PREDICTIONS
-from avlm.runs.records import FAILED, SUCCESS
+from avlm.runs.records import FAILED, MCQ, OPEN_ENDED, SUCCESS
 
 _NEEDED_KEYS = {"ground_truth", "prediction", "inference_status"}
 

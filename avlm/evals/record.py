@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from avlm.data.evaluation_type import clean_evaluation_type
-from avlm.runs.records import SUCCESS
+from avlm.runs.records import SUCCESS, clean_evaluation_type
 
 GROUPINGS = ("class", "super_category", "fine_category")
 _CLIP_PLACEHOLDERS = re.compile(r"<video>(?:\n?<so_embedding>\n?)?|<\|video\w*\|>")

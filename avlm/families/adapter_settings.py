@@ -6,6 +6,7 @@ from typing import Any
 import transformers
 
 from avlm.checkpoints.locate import read_json
+from avlm.checkpoints.vocabulary import as_token_ids
 from avlm.errors import RefusedError
 from avlm.families.sources import ModelSources
 
@@ -69,17 +70,13 @@ def generation_config_for(base: Any, sources: ModelSources) -> Any:
         if not sources.extras.are_left_out:
             raise RefusedError(f"can't read {folder / _GENERATION_CONFIG}: {error}") from None
         return base
-    added = [token for token in _end_tokens(trained) if token not in _end_tokens(base)]
-    trained.eos_token_id = [*_end_tokens(base), *added] if added else base.eos_token_id
+    ends = as_token_ids(base.eos_token_id)
+    added = [token for token in as_token_ids(trained.eos_token_id) if token not in ends]
+    trained.eos_token_id = [*ends, *added] if added else base.eos_token_id
     trained.bos_token_id, trained.pad_token_id = base.bos_token_id, base.pad_token_id
     if _essence(trained.to_diff_dict()) == _essence(base.to_diff_dict()):
         return base
     return trained if sources.extras.accepts("generation config", folder / _GENERATION_CONFIG) else base
-
-
-def _end_tokens(config: Any) -> list[int]:
-    ids = config.eos_token_id
-    return [ids] if isinstance(ids, int) else list(ids or ())
 
 
 def _essence(values: dict[str, Any]) -> dict[str, Any]:

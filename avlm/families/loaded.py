@@ -29,6 +29,8 @@ _GENERATE_ONLY_FACTORS = ("encoder_repetition_penalty", "guidance_scale")  # off
 
 @dataclass(frozen=True)
 class Placement:
+    """Where a rank's model goes: its device, its dtype and its replica."""
+
     device: torch.device
     dtype: torch.dtype
     replica: Replica = field(default_factory=Replica)
@@ -46,6 +48,8 @@ class Placement:
 
 @dataclass(frozen=True)
 class LoadedModel:
+    """What a family's loader gives the driver."""
+
     prompter: Prompter
     start_engine: Callable[..., Engine]  # takes a LogitsObserver or nothing; allocates state and compiles kernels
     details: dict[str, str] = field(default_factory=dict)  # what was learnt from the checkpoint, to show and record

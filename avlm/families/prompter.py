@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from transformers.utils.chat_template_utils import mark_control_tokens
 
+from avlm.checkpoints.vocabulary import as_token_ids
 from avlm.config.parts import SamplingSpec
 from avlm.config.spec import ModelSpec
 from avlm.console import warn
@@ -34,7 +35,7 @@ def opens_thought(rendered: str) -> bool:
 
 
 class ClipPrompts(Protocol):
-    """Builds the prompts of one clip, doing the clip's share of the work once."""
+    """The prompts of one clip, for which the clip's share of the work is done once."""
 
     media: dict[str, torch.Tensor]  # complete once a prompt has been built
 
@@ -64,9 +65,7 @@ class Prompter(ABC):
         control |= {str(getattr(processor, f"{kind}_token", None) or "") for kind in ("image", "video", "audio")}
         self.control_tokens = sorted(control - {""}, key=len, reverse=True)
         self._control_pattern = re.compile("|".join(map(re.escape, self.control_tokens)) or "(?!)")
-        stop_ids = model.generation_config.eos_token_id
-        stop_ids = self.tokenizer.eos_token_id if stop_ids is None else stop_ids
-        self.stop_ids = frozenset(stop_ids if isinstance(stop_ids, list | tuple) else [stop_ids])
+        self.stop_ids = frozenset(as_token_ids(model.generation_config.eos_token_id) or [self.tokenizer.eos_token_id])
         stop_strings = getattr(model.generation_config, "stop_strings", None) or []
         if stop_strings and spec.continues_format_1 and spec.execution.engine != "plain":
             warn("this run goes on as it began, without the generation config's stop_strings", affects_scores=True)
@@ -75,11 +74,8 @@ class Prompter(ABC):
         # A token holds a byte or more, and decoding may drop the first token's leading space.
         self._stop_window = 1 + max((len(text.encode()) for text in self._stop_strings), default=0)
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        ids = (
-            getattr(owner, f"{kind}_token_id", None)
-            for owner in (model.config, processor)
-            for kind in ("image", "video")
-        )
+        owners = (model.config, processor)
+        ids = (getattr(owner, f"{kind}_token_id", None) for owner in owners for kind in ("image", "video"))
         self.placeholder_ids = [token for token in ids if isinstance(token, int)]
 
     @abstractmethod

@@ -5,17 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from avlm.checkpoints import locate
 from avlm.checkpoints.fingerprint import fingerprint, matches_format_1
-from avlm.checkpoints.locate import (
-    ADAPTER_CONFIG,
-    SMALL_FILES,
-    Checkpoint,
-    adapter_weights,
-    fetch,
-    find_adapter,
-    find_checkpoint,
-    read_json,
-)
+from avlm.checkpoints.locate import ADAPTER_CONFIG, SMALL_FILES, Checkpoint, read_json
 from avlm.checkpoints.megatron.index import Iteration
 from avlm.checkpoints.model_files import ModelFiles, Reader
 from avlm.checkpoints.vocabulary import require_same_tokenizer
@@ -58,7 +50,7 @@ class ModelSources:
 
     @property
     def adapter_weight_files(self) -> tuple[Path, ...]:
-        return (adapter_weights(self.adapter), *self.extras.weights) if self.adapter else ()
+        return (locate.adapter_weights(self.adapter), *self.extras.weights) if self.adapter else ()
 
     @property
     def last_bridge_training(self) -> Iteration | None:
@@ -101,7 +93,7 @@ class ModelSources:
 def find_sources(spec: ModelSpec, through_transformers: bool) -> ModelSources:
     """`through_transformers` says that `from_pretrained` will read the files, and so knows only its own format."""
     adapter, megatron_adapter = _find_adapter(spec)
-    checkpoint = find_checkpoint(spec.weights.model_path, spec.cite("model_path"))
+    checkpoint = locate.find_checkpoint(spec.weights.model_path, spec.cite("model_path"))
     _check_megatron_settings(spec, [checkpoint.megatron, megatron_adapter], through_transformers)
     _check_adapter_beside(spec, checkpoint, through_transformers)
     if checkpoint.torch_save and through_transformers:
@@ -120,7 +112,7 @@ def find_sources(spec: ModelSpec, through_transformers: bool) -> ModelSources:
     fallback = None
     if spec.weights.hf_model_path and (lacking or spec.weights.trust_remote_code):
         patterns = (*SMALL_FILES, "*.py") if spec.weights.trust_remote_code else SMALL_FILES
-        fallback = fetch(spec.weights.hf_model_path, spec.cite("hf_model_path"), patterns)
+        fallback = locate.fetch(spec.weights.hf_model_path, spec.cite("hf_model_path"), patterns)
         lacking = [names for names in lacking if not _holds_any(fallback, names)]
     if lacking:
         raise RefusedError(f"{checkpoint.folder} has no {lacking[0][0]}; set hf_model_path to a model that has one")
@@ -136,7 +128,7 @@ def find_foreign_sources(spec: ModelSpec, run_dir: Path | None) -> ModelSources:
     if place.is_file():
         files = [place]
     else:
-        place = fetch(spec.weights.model_path, spec.cite("model_path"), ("*",))
+        place = locate.fetch(spec.weights.model_path, spec.cite("model_path"), ("*",))
         files = [file for file in place.rglob("*") if "__pycache__" not in file.parts]
         if run_dir:
             outputs = (
@@ -148,7 +140,7 @@ def find_foreign_sources(spec: ModelSpec, run_dir: Path | None) -> ModelSources:
 
 def _find_adapter(spec: ModelSpec) -> tuple[Path | None, Iteration | None]:
     path = spec.weights.adapter_path
-    return find_adapter(path, spec.cite("adapter_path")) if path else (None, None)
+    return locate.find_adapter(path, spec.cite("adapter_path")) if path else (None, None)
 
 
 def _with_extras(spec: ModelSpec, sources: ModelSources) -> ModelSources:

@@ -1,8 +1,7 @@
 """A run on this machine: in this process, or with a rank for each GPU."""
 
-from avlm.config.environment import variables
+from avlm.config.environment import RankEnvironment, variables
 from avlm.config.parallelism import asked_split, replica_size
-from avlm.config.rank_environment import RankEnvironment
 from avlm.config.spec import RunSpec
 from avlm.console import silence
 from avlm.driver import display

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from avlm.config.rank_environment import RankEnvironment
+from avlm.config.environment import RankEnvironment
 from avlm.config.spec import RunSpec
 from avlm.console import say, silence
 from avlm.errors import ExitStatus, RunError

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from avlm.checkpoints.locate import pin_latest
-from avlm.config.environment import lent_to_library, variables
-from avlm.config.rank_environment import LAUNCH_ID, STOP_FILE
+from avlm.config.environment import LAUNCH_ID, STOP_FILE, lent_to_library, variables
 from avlm.config.spec import RunSpec
 from avlm.errors import RunError
 from avlm.launch.folders import writing_to
@@ -120,9 +119,8 @@ def with_latest_pinned(spec: RunSpec) -> RunSpec:
 @contextmanager
 def _lent_to_torchrun(environment: dict[str, str]) -> Iterator[None]:
     """torchrun runs inside this process, so that no kill can part the two. It leaves the process as it found it."""
-    handlers = {
-        number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
-    }
+    numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+    handlers = {number: signal.getsignal(number) for number in numbers}
     try:
         with lent_to_library(environment):
             yield

@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 
 import psutil
 
-from avlm.config.parts import Execution
 from avlm.errors import RowError
 from avlm.media.clip import Clip, MediaOptions
 from avlm.media.reader import read_clip
 from avlm.media.worker import receive, send
 from avlm.processes import child_environment, usable_cores
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_WORKERS = 14
@@ -113,24 +113,21 @@ class DecodePool:
             worker.end()
 
 
-def read_each(
-    read: Callable[[str, MediaOptions], Result],
-    paths: Sequence[str | None],
-    options: MediaOptions,
-    execution: Execution,
-) -> Iterator[Result | RowError | None]:
-    """For each path in turn, what `read` gives or raises in a worker. For a sweep with no model to share the cores."""
-    workers = max(1, min(execution.decode_workers or min(usable_cores(), MAX_WORKERS), len(paths)))
+def sweep(
+    work: Callable[[DecodePool, Item], Result], items: Sequence[Item], workers: int | None, timeout: float
+) -> Iterator[Result | RowError]:
+    """What `work` gives or raises for each item, in order. By default it takes all cores, as no model needs them."""
+    workers = min(workers or min(usable_cores(), MAX_WORKERS), len(items))
 
-    def attempt(path: str | None) -> Result | RowError | None:
+    def attempt(item: Item) -> Result | RowError:
         try:
-            return pool.call(read, path, options) if path else None
+            return work(pool, item)
         except RowError as error:
             return error
 
-    threads = ThreadPoolExecutor(workers)
-    with closing(DecodePool(workers, execution.decode_timeout_seconds)) as pool:
+    threads = ThreadPoolExecutor(workers or 1)
+    with closing(DecodePool(workers, timeout)) as pool:
         try:
-            yield from threads.map(attempt, paths)
+            yield from threads.map(attempt, items)
         finally:
             threads.shutdown(wait=False, cancel_futures=True)

@@ -24,6 +24,8 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Timeline:
+    """The times at which a video's frames are shown."""
+
     frames: int
     stated_fps: float
     seconds: Seconds | None  # each frame's, from the first, if the file tells them

@@ -17,7 +17,8 @@ def require_whole(file: BinaryIO) -> None:
     if start[4:8] == b"ftyp":
         needed = _mp4_size(file, size)
     elif start[:4] == _MATROSKA:
-        needed = _matroska_size(start)
+        segment = _element_end(start, 0)
+        needed = _element_end(start, segment) if start[segment : segment + 4] == _SEGMENT else 0
     elif start[:4] == b"RIFF" and start[4:8] != b"\xff" * 4:  # all ones where it was written to a pipe
         needed = 8 + int.from_bytes(start[4:8], "little")
     else:
@@ -55,11 +56,6 @@ def _indexed_bytes(file: BinaryIO, place: int) -> int:
     gap, count = header.unpack(fields)
     entries = file.read(12 * count)
     return gap + sum(int.from_bytes(entries[at : at + 4]) & 0x7FFF_FFFF for at in range(0, len(entries), 12))
-
-
-def _matroska_size(start: bytes) -> int:
-    segment = _element_end(start, 0)
-    return _element_end(start, segment) if start[segment : segment + 4] == _SEGMENT else 0
 
 
 def _element_end(data: bytes, place: int) -> int:

@@ -14,7 +14,7 @@ ROWS_LIKE_A_CLIP = 20  # encoding and prefilling a typical clip costs about as m
 
 
 class WorkList(BaseModel):
-    """Made by rank 0 and sent to the others, which can't read it from journals that are already growing."""
+    """The clips left to answer. Rank 0 sends it to the others, since the journals are growing by then."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -56,6 +56,8 @@ class Claim(NamedTuple):
 
 
 class Claims:
+    """One rank's way to take the next clip of the work list."""
+
     def __init__(
         self, work: WorkList, groups: Sequence[ClipRows], next_ticket: Callable[[], int], ranks: int, whole_clips: bool
     ) -> None:

@@ -39,6 +39,8 @@ def _versions() -> dict[str, str]:
 
 
 class Attempt(BaseModel):
+    """One start of the ranks on a run."""
+
     model_config = ConfigDict(extra="allow")
 
     started: datetime = Field(default_factory=now)

@@ -1,12 +1,15 @@
 """A row's record in the journals and the predictions."""
 
+import re
 from typing import Any, NamedTuple
 
-from avlm.data.evaluation_type import clean_evaluation_type
 from avlm.data.rows import Row
 
 SUCCESS = "success"
 FAILED = "failed"
+MCQ = "mcq"
+OPEN_ENDED = "open_ended"
+_BY_LETTERS = {"mcq": MCQ, "multiplechoice": MCQ, "openended": OPEN_ENDED}
 
 
 class Shown(NamedTuple):
@@ -61,3 +64,10 @@ def make_record(
         "frame_indices": shown.frame_indices if shown else None,
         "used_audio": shown.used_audio if shown else False,
     }
+
+
+def clean_evaluation_type(value: Any) -> Any:
+    """`mcq` or `open_ended`, whatever its case, spaces, hyphens and underscores. Any other value stays as it is."""
+    if not isinstance(value, str):
+        return value
+    return _BY_LETTERS.get(re.sub(r"[\W_]", "", value).lower(), value)

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import avlm
-from avlm.config.rank_environment import LAUNCH_ID
+from avlm.config.environment import LAUNCH_ID
 from avlm.config.resolve import resolve_spec
 from avlm.evals.choices.score import score_folder
 from avlm.evals.report.page import write_report

@@ -1,6 +1,6 @@
 import pytest
 
-from avlm.data.evaluation_type import clean_evaluation_type
+from avlm.runs.records import clean_evaluation_type
 
 
 @pytest.mark.parametrize("typed", ["mcq", "MCQ", "mcq ", " Mcq\n", "Multiple choice", "multiple_choice"])

@@ -9,7 +9,7 @@ from avlm.launch.slurm import commands
 from avlm.launch.slurm.job_folder import JobFolder
 from avlm.launch.slurm.state import read_status_with_slurm
 from avlm.runs.info import Attempt, now
-from avlm.runs.submission import SubmittedJob, write_submitted
+from avlm.runs.status import SubmittedJob, write_submitted
 from tests.support.inputs import run_info
 
 HOUR = timedelta(hours=1)

@@ -65,7 +65,8 @@ here = pathlib.Path(__file__).parent
 def hold(event, arguments):
     if event == "import" and arguments[0] == os.environ["HELD_AT"]:
         (here / f"{os.getpid()}.held").touch()
-        while not (here / "go").exists():
+        deadline = time.monotonic() + 120
+        while not (here / "go").exists() and time.monotonic() < deadline:
             time.sleep(0.05)
 
 if "-m" in sys.orig_argv:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from avlm.demo.encoding import write_video
+from avlm.demo import write_video
 from avlm.errors import RowError
 from avlm.media import video
 from avlm.media.clip import MediaOptions

@@ -6,9 +6,10 @@ import shutil
 import socket
 import stat
 import subprocess
-import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from tests.support import waiting
 
 PATIENCE_SECONDS = 240  # only a failing test waits this long
 
@@ -62,11 +63,7 @@ def why_slurm_cannot_run():
 
 
 def wait_until(condition, explain=lambda: ""):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (value := condition()):
-        assert time.monotonic() < deadline, explain()
-        time.sleep(0.1)
-    return value
+    return waiting.wait_until(condition, PATIENCE_SECONDS, explain, interval=0.1)
 
 
 class Cluster:

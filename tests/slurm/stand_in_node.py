@@ -17,8 +17,9 @@ draft.rename(start / f"seen_{os.environ['SLURM_JOB_ID']}_{node}.json")
 
 if "STAND_IN_CRASH" in os.environ and node == "1":
     sys.exit(int(os.environ["STAND_IN_CRASH"]))
-status = os.environ.get("STAND_IN_STATUS")
+status, deadline = os.environ.get("STAND_IN_STATUS"), time.monotonic() + 300
 while status is None and ("STAND_IN_IS_DEAF" in os.environ or not (start / "stop").exists()):
+    assert time.monotonic() < deadline, "nothing stopped this node"
     time.sleep(0.1)
 if node == "0":
     (start / "status").write_text(status or "4")

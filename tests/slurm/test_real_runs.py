@@ -24,7 +24,9 @@ SLOW_DISK = """
 import os, sys, time
 
 def hold(event, arguments):
+    deadline = time.monotonic() + 300
     while event == "open" and str(arguments[0]).endswith(".mp4") and os.path.exists(f"{arguments[0]}.hold"):
+        assert time.monotonic() < deadline
         time.sleep(0.1)
 
 if "avlm.media.worker" in sys.orig_argv:

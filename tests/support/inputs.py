@@ -14,7 +14,7 @@ from avlm.config.resolve import Override, resolve_spec
 from avlm.data.dataset import Dataset
 from avlm.data.rows import Row
 from avlm.data.turns import make_turn
-from avlm.demo.encoding import SAMPLING_RATE, write_video
+from avlm.demo import SAMPLING_RATE, write_video
 from avlm.media.clip import Clip
 from avlm.media.frame_rule import FrameRule
 from avlm.media.paths import MediaRef

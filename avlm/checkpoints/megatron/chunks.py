@@ -47,7 +47,7 @@ class _Archive(NamedTuple):
 
 
 class _BlockFinder:
-    """`torch.load` would read all of a chunk, which may hold many experts. This only finds its array."""
+    """A finder of each chunk's array. `torch.load` would read all of a chunk, which may hold many experts."""
 
     def __init__(self) -> None:
         # Thousands of chunks are wrapped alike, and comparing their bytes is much quicker than parsing them.

@@ -35,6 +35,8 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Iteration:
+    """One step that torch's distributed checkpointing saved."""
+
     folder: Path
     weights: dict[str, Entry]
     run_config: dict[str, Any]
@@ -83,7 +85,10 @@ def read_iteration(folder: Path, has_run_config: bool = True) -> Iteration:
     try:
         with (folder / METADATA).open("rb") as file:
             metadata = inert_pickle.load(file).state
-        stored = {_chunk_key(index.state): _place(info.state) for index, info in metadata["storage_data"].items()}
+        stored = {}
+        for index, info in ((index.state, info.state) for index, info in metadata["storage_data"].items()):
+            span = range(info["offset"], info["offset"] + info["length"])
+            stored[index["fqn"], tuple(index.get("offset") or ())] = info["relative_path"], span
         paths = {name: folder / name for name, _ in stored.values()}
         entries = {key: entry.state for key, entry in metadata["state_dict_metadata"].items()}
         weights = {
@@ -97,17 +102,8 @@ def read_iteration(folder: Path, has_run_config: bool = True) -> Iteration:
         raise RefusedError(f"{folder / METADATA} is damaged or half written: {error!r:.200}") from None
     _require_whole_files(folder, list(stored.values()))
     has_optimizer_state = any(_OPTIMIZER.match(key) for key in entries)
-    return Iteration(
-        folder, weights, _read_run_config(folder / RUN_CONFIG) if has_run_config else {}, has_optimizer_state
-    )
-
-
-def _chunk_key(index: dict[str, Any]) -> tuple[str, tuple[int, ...]]:
-    return index["fqn"], tuple(index.get("offset") or ())
-
-
-def _place(info: dict[str, Any]) -> tuple[str, range]:
-    return info["relative_path"], range(info["offset"], info["offset"] + info["length"])
+    run_config = _read_run_config(folder / RUN_CONFIG) if has_run_config else {}
+    return Iteration(folder, weights, run_config, has_optimizer_state)
 
 
 def _entry(key: str, entry: dict[str, Any], stored: dict[Any, tuple[str, range]], paths: dict[str, Path]) -> Entry:

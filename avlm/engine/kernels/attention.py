@@ -11,8 +11,7 @@ import torch
 import triton
 import triton.language as tl
 
-from avlm.engine.kernels.arguments import PROMPT_TILE, STEP_TILE, Tiles
-from avlm.engine.kernels.blocks import dot_block, pipeline_stages, power_of_two
+from avlm.engine.kernels.arguments import PROMPT_TILE, STEP_TILE, Tiles, dot_block, pipeline_stages, power_of_two
 
 
 @triton.jit

@@ -1,12 +1,11 @@
 # mypy: allow-untyped-defs
 """Mamba's short causal convolution over packed sequences, with its state in slots."""
 
-import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
-from avlm.engine.kernels.arguments import Segments
-from avlm.engine.kernels.blocks import blocks_of, power_of_two
+from avlm.engine.kernels.arguments import Segments, blocks_of, power_of_two
 
 
 @triton.jit
@@ -54,14 +53,7 @@ def _convolve(
         tl.store(state, last, kept[:, None] & inside[None, :])
 
 
-def convolve(
-    x: torch.Tensor,
-    out: torch.Tensor,
-    weight: torch.Tensor,
-    bias: torch.Tensor,
-    states: torch.Tensor,
-    segments: Segments,
-) -> None:
+def convolve(x: Tensor, out: Tensor, weight: Tensor, bias: Tensor, states: Tensor, segments: Segments) -> None:
     taps, channels = weight.shape
     block_t, block_c = (1, 1024) if segments.are_steps else (max(16, power_of_two(taps)), 256)
     grid = (blocks_of(channels, block_c), blocks_of(segments.longest, block_t), len(segments.table))

@@ -11,8 +11,7 @@ import torch
 import triton
 import triton.language as tl
 
-from avlm.engine.kernels.arguments import ExpertWeights
-from avlm.engine.kernels.blocks import blocks_of, dot_block, pipeline_stages, power_of_two
+from avlm.engine.kernels.arguments import ExpertWeights, blocks_of, dot_block, pipeline_stages, power_of_two
 
 
 class ProductShape(NamedTuple):

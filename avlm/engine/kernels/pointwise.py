@@ -5,7 +5,7 @@ import torch
 import triton
 import triton.language as tl
 
-from avlm.engine.kernels.blocks import blocks_of, power_of_two
+from avlm.engine.kernels.arguments import blocks_of, power_of_two
 
 
 @triton.jit

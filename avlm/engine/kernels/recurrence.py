@@ -5,12 +5,11 @@ A decoding step is one kernel. Longer sequences take three, so that the only seq
 chunk: the time steps of all chunks, then the state before each chunk, then the outputs of all chunks.
 """
 
-import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
-from avlm.engine.kernels.arguments import ScanWeights, Segments
-from avlm.engine.kernels.blocks import blocks_of, dot_block, power_of_two
+from avlm.engine.kernels.arguments import ScanWeights, Segments, blocks_of, dot_block, power_of_two
 
 CHUNK = {2: 64, 4: 16}  # tokens, by bytes a number: float32 has no tensor cores and needs more registers
 CARRY_SHAPE = {"BLOCK_N": 64, "num_warps": 4, "num_stages": 3}
@@ -140,14 +139,7 @@ def _outputs(
         tl.store(out + (token * HEADS + head) * P + p[None, :], y, real & (p < P)[None, :])
 
 
-def scan(
-    xbc: torch.Tensor,
-    step: torch.Tensor,
-    out: torch.Tensor,
-    weights: ScanWeights,
-    states: torch.Tensor,
-    segments: Segments,
-) -> None:
+def scan(xbc: Tensor, step: Tensor, out: Tensor, weights: ScanWeights, states: Tensor, segments: Segments) -> None:
     _, heads, state_size, head_size = states.shape
     sizes = (heads, weights.groups, state_size, head_size)
     table, sequences = segments.table, len(segments.table)

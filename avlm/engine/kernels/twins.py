@@ -2,37 +2,31 @@
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from avlm.engine.kernels.arguments import ExpertWeights, ScanWeights, Segments, Tiles
 
 SCAN_CHUNK = 64
 
 
-def add_norm(update: torch.Tensor, residual: torch.Tensor, weight: torch.Tensor, eps: float) -> torch.Tensor:
+def add_norm(update: Tensor, residual: Tensor, weight: Tensor, eps: float) -> Tensor:
     """Adds `update` to `residual` in place, and returns the sum's RMS norm."""
     residual += update
     return F.rms_norm(residual.float(), weight.shape, weight.float(), eps).to(residual.dtype)
 
 
-def gated_norm(x: torch.Tensor, gate: torch.Tensor, weight: torch.Tensor, groups: int, eps: float) -> torch.Tensor:
+def gated_norm(x: Tensor, gate: Tensor, weight: Tensor, groups: int, eps: float) -> Tensor:
     """The RMS norm of x * silu(gate), in groups of channels."""
     gated = (x.float() * F.silu(gate.float())).unflatten(1, (groups, -1))
     return (F.rms_norm(gated, gated.shape[-1:], eps=eps).flatten(1) * weight).to(x.dtype)
 
 
-def squared_relu(x: torch.Tensor) -> torch.Tensor:
+def squared_relu(x: Tensor) -> Tensor:
     """In place."""
     return x.relu_().square_()
 
 
-def convolve(
-    x: torch.Tensor,
-    out: torch.Tensor,
-    weight: torch.Tensor,
-    bias: torch.Tensor,
-    states: torch.Tensor,
-    segments: Segments,
-) -> None:
+def convolve(x: Tensor, out: Tensor, weight: Tensor, bias: Tensor, states: Tensor, segments: Segments) -> None:
     """A causal depthwise convolution, then SiLU. `weight` is (taps, channels); a state is the last taps - 1 inputs."""
     taps = len(weight)
     for first, length, source, slot in segments.table.tolist():
@@ -42,14 +36,7 @@ def convolve(
         states[slot] = inputs[length:]
 
 
-def scan(
-    xbc: torch.Tensor,
-    step: torch.Tensor,
-    out: torch.Tensor,
-    weights: ScanWeights,
-    states: torch.Tensor,
-    segments: Segments,
-) -> None:
+def scan(xbc: Tensor, step: Tensor, out: Tensor, weights: ScanWeights, states: Tensor, segments: Segments) -> None:
     """Mamba-2's recurrence, state = exp(A dt) state + dt B x and y = C state + D x, a chunk of tokens at a time."""
     _, heads, state_size, head_size = states.shape
     widths = [heads * head_size, weights.groups * state_size, weights.groups * state_size]
@@ -71,11 +58,11 @@ def scan(
         states[slot] = state
 
 
-def _by_head(grouped: torch.Tensor, groups: int, heads: int) -> torch.Tensor:
+def _by_head(grouped: Tensor, groups: int, heads: int) -> Tensor:
     return grouped.unflatten(1, (groups, -1)).repeat_interleave(heads // groups, dim=1).transpose(0, 1)
 
 
-def attend(queries: torch.Tensor, out: torch.Tensor, cache: torch.Tensor, tiles: Tiles) -> None:
+def attend(queries: Tensor, out: Tensor, cache: Tensor, tiles: Tiles) -> None:
     """Grouped-query attention over `cache`, which is (positions, keys or values, KV heads, head size)."""
     own_start, position = tiles.own_start.tolist(), tiles.position.tolist()
     for first, count, shared_start, shared_length in tiles.table.tolist():
@@ -97,7 +84,7 @@ def attend(queries: torch.Tensor, out: torch.Tensor, cache: torch.Tensor, tiles:
             out[start:stop] = mixed[0].transpose(0, 1).flatten(1)
 
 
-def mix_experts(x: torch.Tensor, router_logits: torch.Tensor, weights: ExpertWeights) -> torch.Tensor:
+def mix_experts(x: Tensor, router_logits: Tensor, weights: ExpertWeights) -> Tensor:
     """The weighted sum of each token's chosen experts."""
     scores = router_logits.sigmoid()
     chosen = (scores + weights.choice_bias).topk(weights.top_k, dim=1).indices

@@ -15,7 +15,7 @@ Table = npt.NDArray[np.int32]
 
 @dataclass(frozen=True)
 class Batch:
-    """Tokens lie in the order steps, prefixes, suffixes."""
+    """A pass's tables on the device. Tokens lie in the order steps, prefixes, suffixes."""
 
     groups: Sequence[Segments]  # a group may fork states that an earlier one wrote
     tile_sets: Sequence[Tiles]

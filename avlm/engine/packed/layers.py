@@ -12,6 +12,8 @@ from avlm.engine.replica import Replica
 
 
 class Layer:
+    """One block's mixer, run on packed tokens."""
+
     slot_bytes = 0  # of state, for each sequence
     token_bytes = 0  # of cache, for each token
 
@@ -72,7 +74,7 @@ class Mamba(Layer):
 
 
 class Attention(Layer):
-    """NemotronH encodes no positions, so a prefix's keys serve all its rows as they are."""
+    """An attention layer. NemotronH encodes no positions, so a prefix's keys serve all its rows as they are."""
 
     def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica) -> None:
         super().__init__(mixer, kernels, replica)

@@ -151,7 +151,7 @@ class Planner:
                 plan.steps.append((row, self._advance(row, 1)))
 
         forked: list[int] = []  # these slots are still read in this pass, so they are freed after it
-        while budget > 0 and self._has_room_for_row() and (self._queue or admit()):
+        while budget > 0 and len(self._rows) < self._capacity.rows and self._slots and (self._queue or admit()):
             prefix = self._queue[0]
             if prefix.kv is None:
                 if not self._open(prefix):
@@ -175,9 +175,6 @@ class Planner:
         row.prefix.unfinished -= 1
         if row.prefix.unfinished == 0 and row.prefix.kv is not None:
             self._kv.give_back(row.prefix.kv)
-
-    def _has_room_for_row(self) -> bool:
-        return len(self._rows) < self._capacity.rows and bool(self._slots)
 
     def _open(self, prefix: Prefix) -> bool:
         # Room for the longest row beside the prefix, or the prefix could split the pool so that this row never fits.

@@ -53,11 +53,8 @@ class Scheduler:
             if failure:
                 self._recover(*failure)
                 planner = Planner(self._runner.capacity)
-            yield from self._drain()
-
-    def _drain(self) -> Iterator[Outcome]:
-        while self._ready:
-            yield self._ready.popleft()
+            while self._ready:
+                yield self._ready.popleft()
 
     def _next_start(self, feed: Feed) -> ClipJob | None:
         self._running_alone = bool(self._retries)

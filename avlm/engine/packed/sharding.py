@@ -22,13 +22,8 @@ class Shard(NamedTuple):
 def local_config(config: Any, split: Split) -> Any:
     """The config of a model that has one rank's widths. Its router still scores all experts."""
     local = copy.deepcopy(config)
-    for key in (
-        "mamba_num_heads",
-        "n_groups",
-        "num_attention_heads",
-        "intermediate_size",
-        "moe_shared_expert_intermediate_size",
-    ):
+    heads = ("mamba_num_heads", "n_groups", "num_attention_heads")
+    for key in (*heads, "intermediate_size", "moe_shared_expert_intermediate_size"):
         setattr(local, key, getattr(config, key) // split.tp)
     local.num_key_value_heads = max(1, config.num_key_value_heads // split.tp)
     local.moe_intermediate_size //= split.etp

@@ -3,13 +3,13 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from avlm.data.evaluation_type import MCQ
 from avlm.evals.choices.letters import read_choice, read_strictly, same_words
 from avlm.evals.choices.options import read_options
 from avlm.evals.choices.truth import MISSING, NO_OPTION, Truth, read_truth
 from avlm.evals.comparison import Scored
 from avlm.evals.predictions import Predictions
 from avlm.evals.record import Prediction
+from avlm.runs.records import MCQ
 
 
 class Standing(StrEnum):

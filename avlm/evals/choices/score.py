@@ -4,16 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from avlm.console import say, warn
-from avlm.data.evaluation_type import OPEN_ENDED
 from avlm.errors import RefusedError, RunError
 from avlm.evals.choices.grading import Grade, as_scores, counted, grade_all
 from avlm.evals.choices.results import RESULTS, ROWS, describe_row, summarise, truth_caveats
 from avlm.evals.comparison import compare, different_rows, finding
-from avlm.evals.figures import percent, points, scope, span
+from avlm.evals.figures import percent, points, print_table, scope, span
 from avlm.evals.outputs import write_json, write_json_lines
 from avlm.evals.predictions import Predictions, caveats_of
 from avlm.evals.record import GROUPINGS
-from avlm.evals.tables import print_table
+from avlm.runs.records import OPEN_ENDED
 
 _ACCURACY_HEADINGS = ("rows", "accuracy", "95% interval", "chance", "wrong", "unread", "cut off", "failed")
 _DIFFERENCE_HEADINGS = ("rows", "this run", "baseline", "points", "95% interval", "")

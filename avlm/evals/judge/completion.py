@@ -20,7 +20,7 @@ def read_completion(body: str, limit_key: str, hide_secrets: Callable[[str], str
         return Failure(Cause.REFUSED, "the endpoint's content filter stopped the reply (finish_reason content_filter)")
     message = choice["message"]
     reply = hide_secrets(_parts(message.get("content"), "text"))
-    refusal = message.get("refusal") or _refusal_part(message.get("content"))
+    refusal = message.get("refusal") or _parts(message.get("content"), "refusal")
     if refusal or ending == "refusal":
         reason = " ".join(hide_secrets(refusal or reply).split())[:_MAX_REFUSAL]
         return Failure(Cause.REFUSED, f"the judge refused: {reason or 'it gave no reason'}", reply)
@@ -38,8 +38,4 @@ def _parts(content: Any, kind: str) -> str:
     """Some servers send a list of parts, with the thinking in one of its own."""
     if isinstance(content, list):
         return "".join(part[kind] for part in content if part["type"] == kind)
-    return content or ""
-
-
-def _refusal_part(content: Any) -> str:
-    return _parts(content, "refusal") if isinstance(content, list) else ""
+    return content if content and kind == "text" else ""

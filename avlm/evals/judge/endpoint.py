@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -34,33 +33,6 @@ class NoQuotaError(Exception):
     """The account can't pay for more requests, which no wait will mend."""
 
 
-@dataclass
-class _Allowance:
-    """What one row may still spend on getting its verdict."""
-
-    seconds: float
-    attempts: int  # being told to slow down is none
-    unreadable_replies: int = MAX_UNREADABLE_REPLIES
-
-    def is_spent_after(self, state: tenacity.RetryCallState) -> bool:
-        outage = _outage_in(state)
-        self.seconds -= state.upcoming_sleep
-        if outage is None:
-            self.unreadable_replies -= 1
-        if outage is None or not outage.is_throttled:
-            self.attempts -= 1
-        return min(self.seconds, self.attempts, self.unreadable_replies) <= 0
-
-
-def _outage_in(state: tenacity.RetryCallState) -> OutageError | None:
-    error = state.outcome and state.outcome.exception()
-    return error if isinstance(error, OutageError) else None
-
-
-def _is_unreadable(result: Verdict | Failure) -> bool:
-    return isinstance(result, Failure) and result.cause not in (Cause.ENDPOINT, Cause.REFUSED)
-
-
 class Endpoint:
     """The client, with the pace that all of its requests share."""
 
@@ -81,33 +53,42 @@ class Endpoint:
 
     async def judge(self, request: dict[str, Any]) -> Verdict | Failure:
         """Raises OutageError if the last attempt got no reply. Waiting for a turn costs the row none of its time."""
-        left = _Allowance(self.config.per_entry_timeout_seconds, self.config.max_retries)
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(OutageError) | tenacity.retry_if_result(_is_unreadable),
-            wait=self._wait_after,
-            stop=left.is_spent_after,
-            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
-        )
-        return await retrying(self._attempt, request, left)
+        seconds_left, errors = self.config.per_entry_timeout_seconds, list[Any]()
 
-    async def _attempt(self, request: dict[str, Any], left: _Allowance) -> Verdict | Failure:
+        async def attempt() -> Verdict | Failure:
+            nonlocal seconds_left
+            await self._wait_for_a_turn()
+            started = time.monotonic()
+            try:
+                return await self._ask(request, seconds_left)
+            finally:
+                seconds_left -= time.monotonic() - started
+
+        def gives_up(state: Any) -> bool:
+            nonlocal seconds_left
+            seconds_left -= state.upcoming_sleep
+            errors.append(state.outcome.exception())  # None for an unreadable reply
+            tries = sum(not (error and error.is_throttled) for error in errors)
+            return seconds_left <= 0 or tries >= self.config.max_retries or errors.count(None) >= MAX_UNREADABLE_REPLIES
+
+        retry = tenacity.retry_if_exception_type(OutageError) | tenacity.retry_if_result(_is_unreadable)
+        retrying = tenacity.AsyncRetrying(retry=retry, wait=self._wait_after, stop=gives_up)
+        try:
+            return await retrying(attempt)
+        except tenacity.RetryError as error:
+            return error.last_attempt.result()
+
+    async def _wait_for_a_turn(self) -> None:
         while True:
             await asyncio.sleep(self._paused_until - time.monotonic())
             async with self._pace:
                 if time.monotonic() >= self._paused_until:
-                    break
-        started = time.monotonic()
-        try:
-            return await self._ask(request, left.seconds)
-        finally:
-            left.seconds -= time.monotonic() - started
+                    return
 
-    def _wait_after(self, state: tenacity.RetryCallState) -> float:
+    def _wait_after(self, state: Any) -> float:
         backoff = tenacity.wait_exponential(self.config.retry_delay, max=MAX_BACKOFF_SECONDS)(state)
-        if (outage := _outage_in(state)) is None:
-            return backoff
-        if not outage.is_throttled:
-            return max(backoff, outage.wait)
+        if not (outage := state.outcome.exception()) or not outage.is_throttled:
+            return max(backoff, outage.wait if outage else 0)
         if (wait := outage.wait or max(backoff, 1)) < self.config.per_entry_timeout_seconds:
             self._paused_until = max(self._paused_until, time.monotonic() + wait)
         return wait
@@ -157,6 +138,10 @@ class Endpoint:
 
     def _brief(self, text: str) -> str:
         return " ".join(self._without_secrets(text).split())[:300]
+
+
+def _is_unreadable(result: Verdict | Failure) -> bool:
+    return isinstance(result, Failure) and result.cause not in (Cause.ENDPOINT, Cause.REFUSED)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:

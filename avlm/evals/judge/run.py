@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from avlm.console import say, warn
-from avlm.data.evaluation_type import OPEN_ENDED
 from avlm.errors import StoppedError
 from avlm.evals import earlier_tool, figures
+from avlm.evals.figures import print_table
 from avlm.evals.judge.config import JudgeConfig
 from avlm.evals.judge.ledger import Ledger, request_key
 from avlm.evals.judge.prompt import JudgePrompt
@@ -16,8 +16,8 @@ from avlm.evals.judge.round import Round
 from avlm.evals.judge.verdict import Cause, Failure, Judged, failure_without_asking
 from avlm.evals.outputs import about_to_write, write_json
 from avlm.evals.predictions import Predictions, caveats_of
-from avlm.evals.tables import print_table
 from avlm.runs.folder import set_aside
+from avlm.runs.records import OPEN_ENDED
 
 _NOT_ASKED = Failure(Cause.ENDPOINT, "not asked, because the judge stopped early")
 _GOES_ON = "The verdicts so far are saved, and the same command asks only for the rest."

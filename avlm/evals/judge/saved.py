@@ -5,21 +5,13 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from avlm.data.evaluation_type import OPEN_ENDED
+from avlm.evals.judge import verdict
 from avlm.evals.judge.results import DETAILS, judging_caveats
-from avlm.evals.judge.verdict import (
-    HIGHEST,
-    LOWEST,
-    Cause,
-    Failure,
-    Judged,
-    Verdict,
-    failure_without_asking,
-    looks_cut_off,
-)
+from avlm.evals.judge.verdict import Cause, Failure, Judged, Verdict, failure_without_asking, looks_cut_off
 from avlm.evals.outputs import json_path
 from avlm.evals.predictions import Predictions
 from avlm.evals.record import Prediction
+from avlm.runs.records import OPEN_ENDED
 
 
 class _Statistics(BaseModel):
@@ -120,7 +112,7 @@ def _is_about(entry: dict[str, Any], row: Prediction) -> bool:
 
 def _result(entry: dict[str, Any], metadata: _Metadata) -> Verdict | Failure:
     score = entry.get("score")
-    if entry.get("error") or not isinstance(score, int | float) or not LOWEST <= score <= HIGHEST:
+    if entry.get("error") or not isinstance(score, int | float) or not verdict.LOWEST <= score <= verdict.HIGHEST:
         return Failure(Cause.ENDPOINT, str(entry.get("error") or "the file has no verdict for this row"))
     if not metadata.cut_off_replies_fail and looks_cut_off(str(entry.get("raw_response_text"))):
         return Failure(Cause.UNREADABLE_REPLY, "the judge's reply looks cut off; run `avlm judge` again")

@@ -16,6 +16,8 @@ _Tally = Mapping[str, Any]
 
 
 class Mark(NamedTuple):
+    """One run's value on a line of a chart."""
+
     run: int
     value: float
     interval: Sequence[float] | None

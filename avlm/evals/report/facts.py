@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from avlm.config.part import DEFAULT_SOURCE, spell_value
-from avlm.data.evaluation_type import OPEN_ENDED
 from avlm.evals.choices.grading import Standing
 from avlm.evals.judge.verdict import Failure, failure_without_asking
 from avlm.evals.record import Prediction
 from avlm.evals.report.rows import UNKNOWN_TYPE
 from avlm.evals.report.runs import Run
+from avlm.runs.records import OPEN_ENDED
 
 MAX_CAUSES = 20
 _OF_NO_CONSEQUENCE = ("inference_name", "base_output_dir", "resume")

@@ -11,7 +11,6 @@ from typing import Any
 import jinja2
 
 from avlm.console import say, warn
-from avlm.data.evaluation_type import OPEN_ENDED
 from avlm.evals import figures
 from avlm.evals.judge import results as judge_results
 from avlm.evals.outputs import write_text
@@ -20,6 +19,7 @@ from avlm.evals.report.rows import PASS_MARK, gather_cases
 from avlm.evals.report.runs import Run, read_runs
 from avlm.evals.report.strips import make_strips
 from avlm.runs.info import now
+from avlm.runs.records import OPEN_ENDED
 
 REPORT = "report.html"
 _HERE = Path(__file__).parent

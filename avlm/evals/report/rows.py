@@ -4,12 +4,12 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from avlm.data.evaluation_type import MCQ, OPEN_ENDED
 from avlm.evals.choices.grading import Grade, Standing
 from avlm.evals.comparison import row_keys
 from avlm.evals.judge.verdict import Failure, Verdict
 from avlm.evals.record import Prediction
 from avlm.evals.report.runs import Run
+from avlm.runs.records import MCQ, OPEN_ENDED
 
 PASS_MARK = 7  # the judge's "has the main point right"
 UNGRADED = "not graded"
@@ -26,6 +26,8 @@ class RunAnswer(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
+    """One question, with every run's answer to it."""
+
     answers: list[RunAnswer | None]  # by run
 
     @property

@@ -3,8 +3,7 @@
 import base64
 import io
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from functools import partial
 from typing import Any
 
 from PIL import Image
@@ -12,7 +11,7 @@ from PIL import Image
 from avlm.errors import RowError
 from avlm.evals.report.views import FrameSet, FramesToShow
 from avlm.media.clip import Frames, MediaOptions
-from avlm.media.pool import DecodePool
+from avlm.media.pool import DecodePool, sweep
 from avlm.processes import usable_cores
 from avlm.progress import Progress
 
@@ -23,28 +22,18 @@ MINUTES_IN_ALL = 5  # a dead mount would make every clip wait for its timeout
 
 def draw_strips(views: list[FrameSet], timeout: float) -> list[dict[str, Any]]:
     """For each view, either its `frames` as pairs of index and picture, or an `error`."""
-    if not views:
-        return []
-    deadline = time.monotonic() + 60 * MINUTES_IN_ALL
-    workers, strips = min(len(views), usable_cores(), MAX_WORKERS), []
-    with (
-        ThreadPoolExecutor(workers) as threads,
-        closing(DecodePool(workers, timeout)) as pool,
-        Progress("drawing frames", len(views), "clips") as progress,
-    ):
-        for strip in threads.map(lambda view: _draw(pool, view, deadline), views):
-            strips.append(strip)
+    strips, draw = [], partial(_draw, deadline=time.monotonic() + 60 * MINUTES_IN_ALL)
+    with Progress("drawing frames", len(views), "clips") as progress:
+        for strip in sweep(draw, views, min(usable_cores(), MAX_WORKERS), timeout):
+            strips.append({"error": str(strip)} if isinstance(strip, RowError) else strip)
             progress.advance()
     return strips
 
 
 def _draw(pool: DecodePool, view: FrameSet, deadline: float) -> dict[str, Any]:
     if time.monotonic() > deadline:
-        return {"error": f"{view.path}: not reached in the {MINUTES_IN_ALL} minutes that a report spends on clips"}
-    try:
-        clip = pool.read(view.path, MediaOptions(FramesToShow(seen=view.indices), view.decoder, square=view.square))
-    except RowError as error:
-        return {"error": str(error)}
+        raise RowError(f"{view.path}: not reached in the {MINUTES_IN_ALL} minutes that a report spends on clips")
+    clip = pool.read(view.path, MediaOptions(FramesToShow(seen=view.indices), view.decoder, square=view.square))
     frames = [(index, _picture(frame)) for index, frame in zip(clip.frame_indices, clip.frames, strict=True)]
     return {"frames": frames, "seen": view.indices and len(view.indices)}
 

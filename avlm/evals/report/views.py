@@ -10,6 +10,8 @@ FRAMES_A_STRIP = 12
 
 
 class FrameSet(NamedTuple):
+    """The frames of one clip that a run saw."""
+
     path: str
     indices: tuple[int, ...] | None  # None if the run didn't record them
     decoder: str = "pyav"
@@ -18,7 +20,7 @@ class FrameSet(NamedTuple):
 
 @dataclass(frozen=True)
 class FramesToShow(FrameRule):
-    """Evenly spaced among the frames that were seen or, if those aren't known, over the whole clip."""
+    """A strip's frames: evenly spaced among those seen or, if they aren't known, over the whole clip."""
 
     fps: float = 0
     max_frames: int = FRAMES_A_STRIP

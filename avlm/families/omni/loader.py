@@ -50,13 +50,12 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
     if placement.is_dry:
         return loaded
 
-    fill(
-        [
-            Copy(plan.weights[shard.source], target[shard.region], shard.source_region)
-            for name, target in WeightMap(model).targets.items()
-            for shard in shards_of(name, target.shape, config.text_config, split)
-        ]
-    )
+    copies = [
+        Copy(plan.weights[shard.source], target[shard.region], shard.source_region)
+        for name, target in WeightMap(model).targets.items()
+        for shard in shards_of(name, target.shape, config.text_config, split)
+    ]
+    fill(copies)
     use_video_embedder(model, video.temporal_size)
     if stretches and model.vision_model is not None:
         stretch_positions(model.vision_model.embeddings)

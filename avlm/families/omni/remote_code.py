@@ -79,7 +79,7 @@ def _renamer(model: Any) -> Callable[[str], list[str]]:
 
 
 class _RemotePrompter(Prompter):
-    """Calls the processor for every row, since nothing is known of what its code does."""
+    """A prompter that calls the processor for every row, since nothing is known of what its code does."""
 
     def __init__(self, spec: ModelSpec, model: Any, processor: Any) -> None:
         super().__init__(spec, model, processor)

@@ -11,6 +11,7 @@ from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from avlm.checkpoints.locate import read_json
 from avlm.checkpoints.recipe import checkpoint_recipe
+from avlm.checkpoints.vocabulary import as_token_ids
 from avlm.config.spec import ModelSpec
 from avlm.errors import RefusedError
 from avlm.families.adapter_settings import generation_config_for
@@ -86,9 +87,8 @@ def _processor_sections(folder: Path) -> list[tuple[Path, dict[str, Any]]]:
 
 def _processor_temporal_size(folder: Path) -> int | None:
     config = read_json(folder / "processor_config.json")
-    return config.get("video_temporal_patch_dim") or (config.get("image_processor") or {}).get(
-        "video_temporal_patch_dim"
-    )
+    key = "video_temporal_patch_dim"
+    return config.get(key) or (config.get("image_processor") or {}).get(key)
 
 
 def config_for(spec: ModelSpec, sources: ModelSources) -> Any:
@@ -208,14 +208,11 @@ def build_processor(sources: ModelSources, config: Any, video: VideoSettings) ->
 
 
 def build_generation_config(sources: ModelSources, config: Any, tokenizer: Any) -> Any:
-    return generation_config_for(_bases_generation_config(sources, config, tokenizer), sources)
-
-
-def _bases_generation_config(sources: ModelSources, config: Any, tokenizer: Any) -> Any:
-    folder = sources.folder_with("generation_config.json")
+    folder, text = sources.folder_with("generation_config.json"), config.text_config
     if (folder / "generation_config.json").exists():
-        return transformers.GenerationConfig.from_pretrained(folder)
+        return generation_config_for(transformers.GenerationConfig.from_pretrained(folder), sources)
     # The model's config may name only the end of a document, where the tokenizer names the end of a turn.
-    stop_ids = config.text_config.eos_token_id
-    stop_ids = {*(stop_ids if isinstance(stop_ids, list) else [stop_ids]), tokenizer.eos_token_id} - {None}
-    return transformers.GenerationConfig(eos_token_id=sorted(stop_ids), pad_token_id=config.text_config.pad_token_id)
+    stop_ids = sorted({*as_token_ids(text.eos_token_id), *as_token_ids(tokenizer.eos_token_id)})
+    return generation_config_for(
+        transformers.GenerationConfig(eos_token_id=stop_ids, pad_token_id=text.pad_token_id), sources
+    )

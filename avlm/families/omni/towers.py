@@ -22,7 +22,7 @@ _VISION_ATTENTION = [
 
 
 class OmniEncoder:
-    """Takes `frames` as decoded (uint8, channels last) and the processor's mel features."""
+    """The two towers. They take `frames` as decoded (uint8, channels last) and the processor's mel features."""
 
     def __init__(self, model: Any, video_processor: Any, frame_size: Callable[[int, int], tuple[int, int]]) -> None:
         self._model = model

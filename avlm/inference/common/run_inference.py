@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from avlm.checks.preflight import Check, preflight
-from avlm.config.rank_environment import RankEnvironment
+from avlm.config.environment import RankEnvironment
 from avlm.config.spec import RunSpec
 from avlm.driver.session import Session
 from avlm.driver.team import Team

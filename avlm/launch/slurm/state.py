@@ -7,8 +7,7 @@ from avlm.launch.slurm import commands
 from avlm.launch.slurm.job_folder import JobFolder
 from avlm.runs.heartbeat import read_heartbeats
 from avlm.runs.info import RUN_INFO, Attempt, RunInfo
-from avlm.runs.status import EarlierRun, JobStatus, RunStatus, read_status
-from avlm.runs.submission import SubmittedJob, read_submitted
+from avlm.runs.status import EarlierRun, JobStatus, RunStatus, SubmittedJob, read_status, read_submitted
 
 _FINISHED = (ExitStatus.DONE, ExitStatus.FAILED_ROWS)
 _STATES: dict[int, str] = {ExitStatus.REFUSED: "refused", ExitStatus.STOPPED: "stopped"}
@@ -28,9 +27,8 @@ def _entry_of(job: SubmittedJob, entries: dict[str, commands.QueueEntry]) -> com
 def read_status_with_slurm(run_dir: Path) -> RunStatus:
     submitted = read_submitted(run_dir)
     # Ranks may also run in a shell, or in a job that the user wrote.
-    others = {beat.slurm_job_id for beat in read_heartbeats(run_dir) if beat.slurm_job_id} - {
-        job.job_id for job in submitted
-    }
+    others = {beat.slurm_job_id for beat in read_heartbeats(run_dir) if beat.slurm_job_id}
+    others -= {job.job_id for job in submitted}
     try:
         entries, absent = commands.queue([*(job.job_id for job in submitted), *others]), "ENDED"
     except commands.SlurmUnreachableError:
@@ -44,7 +42,7 @@ def read_status_with_slurm(run_dir: Path) -> RunStatus:
     newest = None
     for job in submitted:
         entry, folder = _entry_of(job, entries), JobFolder(job.folder)
-        ran_last = _ran_last(job, attempts)
+        ran_last = _has_run(job, attempts[-1:])
         status = _describe(job.job_id, entry, absent)
         status.account, status.log = job.account, job.log
         if entry is None or entry.has_ended:
@@ -69,17 +67,13 @@ def read_status_with_slurm(run_dir: Path) -> RunStatus:
     return run.model_copy(update={"state": state, "cause": cause, "slurm_jobs": jobs})
 
 
-def _ran_last(job: SubmittedJob, attempts: list[Attempt]) -> bool:
-    return _has_run(job, attempts[-1:])
-
-
 def _has_run(job: SubmittedJob, attempts: list[Attempt]) -> bool:
     return any(attempt.launch_id == JobFolder(job.folder).launch_id for attempt in attempts)
 
 
 def _is_superseded(job: SubmittedJob, attempts: list[Attempt]) -> bool:
     """Whether another run has used the folder since this job left the queue."""
-    if not attempts or _ran_last(job, attempts):
+    if not attempts or _has_run(job, attempts[-1:]):
         return False
     last, folder = attempts[-1], JobFolder(job.folder)
     if ended := folder.ended():
@@ -89,7 +83,7 @@ def _is_superseded(job: SubmittedJob, attempts: list[Attempt]) -> bool:
 
 def _state_after(job: SubmittedJob, status: JobStatus, attempts: list[Attempt]) -> str | None:
     """What became of a job that isn't seen in the queue. None if the run's own record tells it."""
-    if _ran_last(job, attempts) or status.exit_status in _FINISHED:
+    if _has_run(job, attempts[-1:]) or status.exit_status in _FINISHED:
         return "refused" if status.exit_status == ExitStatus.REFUSED else None
     if status.exit_status is not None:
         return _STATES.get(status.exit_status, "crashed")
@@ -109,10 +103,6 @@ def _as_earlier_run(run: RunStatus, attempts: list[Attempt]) -> RunStatus:
 def _describe(job_id: str, entry: commands.QueueEntry | None, absent: str) -> JobStatus:
     if entry is None:
         return JobStatus(job_id=job_id, state=absent)
-    return JobStatus(
-        job_id=job_id,
-        state=entry.state,
-        reason=None if entry.reason == "None" else entry.reason,
-        nodes=entry.nodes or None,
-        time_left=entry.time_left if entry.state == "RUNNING" else None,
-    )
+    reason = None if entry.reason == "None" else entry.reason
+    time_left = entry.time_left if entry.state == "RUNNING" else None
+    return JobStatus(job_id=job_id, state=entry.state, reason=reason, nodes=entry.nodes or None, time_left=time_left)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from avlm.checks.preflight import Check, preflight
 from avlm.config import environment
@@ -16,7 +17,7 @@ from avlm.launch.slurm.environment import inherited_environment
 from avlm.launch.slurm.job import BatchJob
 from avlm.launch.slurm.state import unfinished
 from avlm.runs.files import publish
-from avlm.runs.submission import SubmittedJob, read_submitted, write_submitted
+from avlm.runs.status import SubmittedJob, read_submitted, write_submitted
 
 EMPTY_POLLS = 6  # a file that a job wrote may take a while to be seen here
 _FINDS_MODELS = ("HF_HOME", "HF_HUB_OFFLINE", "LOCAL_FILES_ONLY")
@@ -69,16 +70,9 @@ def _submit_all_or_none(job: BatchJob, options: list[str]) -> list[SubmittedJob]
         for account in job.accounts:
             arguments = [*job.sbatch_options(account), *options, str(job.folder.script)]
             job_id = commands.sbatch(arguments, inherited_environment(job.launch))
-            entrants.append(
-                SubmittedJob(
-                    job_id=job_id,
-                    name=job.name(account),
-                    account=account,
-                    log=job.log(job_id),
-                    folder=job.folder.path,
-                    resumes=job.spec.output.resume,
-                )
-            )
+            places: dict[str, Any] = {"log": job.log(job_id), "folder": job.folder.path}
+            name, resumes = job.name(account), job.spec.output.resume
+            entrants.append(SubmittedJob(job_id=job_id, name=name, account=account, resumes=resumes, **places))
     except BaseException:
         commands.cancel([entrant.job_id for entrant in entrants])
         raise

@@ -16,6 +16,8 @@ _SUBJECT = re.compile(r"\b(?:does|did|do|is|was|are|happen\w* to) (?:(?:outcome|
 
 @dataclass(frozen=True)
 class Wording:
+    """One way to quote an option, as word stems."""
+
     letter: str
     stems: list[str]
     is_faint: bool = False

@@ -106,7 +106,7 @@ def _look_for_bridge() -> dict[str, str]:
         return {}
 
 
-def _never_started(observer: LogitsObserver | None = None) -> Engine:
+def _never_started() -> Engine:
     raise AssertionError("a dry load has no engine")
 
 

@@ -1,22 +1,24 @@
-"""Draws the demo's clips, and writes its questions and config."""
+"""A small example eval that needs no data of anyone else's: its drawn clips, its questions and its config."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import av
 import numpy as np
 import yaml
 from PIL import Image, ImageDraw, ImageFont
 
 from avlm.config.spec import RunSpec
-from avlm.demo.encoding import write_video
-from avlm.media.clip import Frames
+from avlm.media.clip import Frames, Sound
 
 MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 SIZE = (480, 360)
 FPS = 12
 SECONDS = 2
+SAMPLING_RATE = 48000
 
 
 class Scene(NamedTuple):
@@ -95,3 +97,29 @@ def _row(clip: str, topic: str, kind: str, question: str, truth: str) -> dict[st
             {"role": "assistant", "content": [{"type": "text", "text": truth}]},
         ],
     }
+
+
+def write_video(
+    path: Path,
+    frames: Iterable[Frames],
+    fps: int | Fraction,
+    sound: Sound | None = None,
+    codec: str = "libx264",
+    options: dict[str, str] | None = None,
+) -> Path:
+    """`frames` are RGB pictures, and `sound` is mono at SAMPLING_RATE."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(f"file:{path}", "w") as container:
+        video = container.add_stream(codec, rate=fps, options=options)
+        assert isinstance(video, av.VideoStream)
+        audio = None if sound is None else container.add_stream("aac", rate=SAMPLING_RATE, layout="mono")
+        for number, picture in enumerate(frames):
+            if number == 0:
+                video.codec_context.height, video.codec_context.width = picture.shape[:2]
+            container.mux(video.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+        container.mux(video.encode(None))
+        if audio is not None:
+            samples = av.AudioFrame.from_ndarray(np.asarray(sound, np.float32)[None], format="fltp", layout="mono")
+            samples.sample_rate, samples.pts = SAMPLING_RATE, 0
+            container.mux(audio.encode(samples) + audio.encode(None))
+    return path

@@ -1,1 +1,0 @@
-"""A small example eval that needs no data of anyone else's."""
