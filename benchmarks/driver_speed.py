@@ -16,6 +16,7 @@ import tempfile
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 
@@ -38,10 +39,11 @@ QUESTION = "Who served and who won this point? " + "(A) The player in the white 
 class InstantModel:
     """Prompter and engine in one."""
 
-    description, media = "instant", {}
+    description = "instant"
 
     def __init__(self, spec, seconds_a_row):
         self.spec, self.lock = spec, threading.Lock()
+        self.media: dict = {}
         self.media_options = MediaOptions.of(spec.view, sampling_rate=None)
         self._seconds_a_row, self._tokens = seconds_a_row, np.arange(3600)
 
@@ -92,7 +94,7 @@ def be_a_rank(folder, seconds_a_row):
         "decode_workers": 1 if seconds_a_row else 2,  # as a slow model on a CPU would have, and as a GPU has at least
     }
     spec = resolve_spec(None, [Override(key, value, "benchmark") for key, value in values.items()])
-    model = InstantModel(spec, seconds_a_row * (SLOWDOWN if rank == 1 else 1))
+    model: Any = InstantModel(spec, seconds_a_row * (SLOWDOWN if rank == 1 else 1))
     summary = run_inference(spec, lambda *_: LoadedModel(model, lambda: model))
     if rank == 0:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
@@ -132,7 +134,7 @@ def scale(sizes):
         )
 
 
-def balance(clips=200, seconds_a_row=0.004):
+def balance(clips, seconds_a_row=0.004):
     with tempfile.TemporaryDirectory() as folder:
         write_eval(Path(folder), clips)
         seconds = launch(folder, clips, ranks=2, seconds_a_row=seconds_a_row)["answer"]
@@ -143,13 +145,14 @@ def balance(clips=200, seconds_a_row=0.004):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("benchmark", choices=["scale", "balance", "rank"])
-    parser.add_argument("--clips", type=int, nargs="+", default=[4_000, 16_000, 40_000], help="sizes for scale")
+    parser.add_argument("--clips", type=int, nargs="+", help="instead of 4,000, 16,000 and 40,000, or 200 for balance")
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--sleep", type=float, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.benchmark == "rank":
         be_a_rank(arguments.folder, arguments.sleep)
     elif arguments.benchmark == "scale":
-        scale(arguments.clips)
+        scale(arguments.clips or [4_000, 16_000, 40_000])
     else:
-        balance()
+        for clips in arguments.clips or [200]:
+            balance(clips)

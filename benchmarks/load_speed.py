@@ -21,6 +21,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
+from typing import Any, cast
 
 sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 
@@ -48,8 +49,8 @@ RANKS = 8
 LAYERS = ["linear_attention", "moe", "linear_attention", "full_attention", "moe"]
 
 
-def write_config(folder, experts):
-    stand_in.write_checkpoint(folder)
+def write_config(folder, experts, toy):
+    stand_in.write_checkpoint(folder, stand_in.TOY_CONFIG if toy else stand_in.CONFIG)
     config = json.loads((folder / "config.json").read_text())
     config["text_config"] |= {"layers_block_type": LAYERS, "n_routed_experts": experts}
     config["vision_config"]["num_hidden_layers"] = 8
@@ -148,7 +149,8 @@ def as_fsdp_dtensor(key, tensor, text):
 
 def write_megatron(folder, shapes, text, lay_out):
     folder.mkdir(exist_ok=True)
-    entries, places, turn = {}, {}, count()
+    entries: dict[str, Any] = {}
+    places, turn = {}, count()
     with ExitStack() as stack:
         files = [stack.enter_context((folder / f"__{rank}_0.distcp").open("wb")) for rank in range(RANKS)]
         laid_out = (part for name, shape in shapes.items() for part in lay_out(name, noise(name, shape), text))
@@ -181,8 +183,8 @@ def settings_for(folder, kind, device="cpu"):
     return resolve_spec(None, [Override(key, value, "benchmark") for key, value in values.items()])
 
 
-def write_checkpoints(folder, experts):
-    config = write_config(folder / "config", experts)
+def write_checkpoints(folder, experts, toy):
+    config = write_config(folder / "config", experts, toy)
     shapes = megatron_shapes(empty_model(config, 2, torch.bfloat16))
     write_megatron(folder / "torch_dist", shapes, config.text_config, as_torch_dist)
     write_megatron(folder / "fsdp_dtensor", shapes, config.text_config, as_fsdp_dtensor)
@@ -206,12 +208,12 @@ def measure_load(folder, kind, device):
     loaded = omni_loader.load(spec, OMNI.inspect(spec), placement)
     seconds = time.perf_counter() - started - sum(aside)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    tensors = loaded.start_engine()._model.state_dict().values()
+    tensors = cast(Any, loaded.start_engine())._model.state_dict().values()
     size = sum(tensor.nbytes for tensor in tensors)
     checksum = 0
     for tensor in tensors:
         checksum = zlib.crc32(tensor.flatten().view(torch.uint8).cpu().numpy(), checksum)
-    return seconds, size, peak - before - size * (device == "cpu"), checksum
+    return seconds, size, peak - before - size if device == "cpu" else peak - before, checksum
 
 
 def measure_fingerprint(folder):
@@ -257,6 +259,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--cold", action="store_true", help="drops the files from the page cache before each load")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--toy", action="store_true", help="tiny widths, to try this out")
     options = parser.parse_args()
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([omni_loader.__name__])
@@ -266,8 +269,8 @@ def main():
     ):
         folder = (options.folder or Path(temporary)).resolve()
         if not (folder / "safetensors").exists():
-            processes.submit(write_checkpoints, folder, options.experts).result()
-        runs = {kind: [] for kind in FORMATS}
+            processes.submit(write_checkpoints, folder, options.experts, options.toy).result()
+        runs: dict[str, list[Any]] = {kind: [] for kind in FORMATS}
         for repeat in range(options.repeats):
             for kind in FORMATS[repeat % 3 :] + FORMATS[: repeat % 3]:  # so that a busy spell hits all alike
                 prepare_page_cache(folder / kind, options.cold)

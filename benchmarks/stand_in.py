@@ -6,6 +6,7 @@ import json
 import string
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import torch
@@ -124,7 +125,7 @@ class ForcedLengths(OmniPrompter):
     """Ends each answer at the length in its row. The engine learns of that as late as of a real end of turn."""
 
     def for_clip(self, clip):
-        prompts = super().for_clip(clip)
+        prompts: Any = super().for_clip(clip)
         build = prompts.prompt
 
         def prompt(row):
@@ -142,7 +143,9 @@ class RandomWeights:
     """A loader for the driver. It makes the weights once, and keeps the fast engine from one run to the next."""
 
     def __init__(self):
-        self.model = self.processor = self.engine = None
+        self.model: Any = None
+        self.processor: Any = None
+        self.engine: Any = None
 
     def __call__(self, spec, sources, placement):
         video = omni_setup.read_video_settings(sources)
@@ -154,7 +157,7 @@ class RandomWeights:
             randomise(self.model)
             omni_model.use_video_embedder(self.model, video.temporal_size)
         loaded = omni_loader.assemble(spec, self.model, self.processor, {}, placement)
-        prompter = ForcedLengths(spec, self.model, self.processor, loaded.prompter.raw_frames)
+        prompter = ForcedLengths(spec, self.model, self.processor, spec.execution.engine == "fast")
 
         def start_engine():
             with mock.patch("avlm.engine.packed.runner.Sampler", ScatteringSampler):

@@ -63,7 +63,7 @@ def write_sources(folder, seconds=12):
         frames = seconds * FPS
         size = (WIDTH + 3 * frames, HEIGHT + frames)
         layers = (noise.integers(0, 85, (size[1] // cell, size[0] // cell, 3), np.uint8) for cell in (64, 16, 4))
-        scene = sum(np.asarray(Image.fromarray(layer).resize(size)) for layer in layers)
+        scene = np.sum([np.asarray(Image.fromarray(layer).resize(size)) for layer in layers], axis=0, dtype=np.uint8)
         grain = noise.integers(0, 6, (7, HEIGHT, WIDTH, 3), np.uint8)
         pictures = (scene[n : n + HEIGHT, 3 * n : 3 * n + WIDTH] + grain[n % 7] for n in range(frames))
         sound = noise.normal(0, 0.1, seconds * SAMPLING_RATE)
@@ -77,7 +77,7 @@ def copy_start(source, path, seconds):
     with av.open(str(source)) as reader, av.open(str(path), "w") as writer:
         streams = [writer.add_stream_from_template(stream) for stream in reader.streams]
         for packet in reader.demux():
-            if packet.size and packet.dts * packet.time_base < seconds:
+            if packet.size and (packet.dts or 0) * packet.time_base < seconds:
                 packet.stream = streams[packet.stream.index]
                 writer.mux(packet)
 
@@ -86,7 +86,7 @@ def write_eval(folder, workload, sources, clips, questions=None, seed=0):
     """Each clip is a file of its own, and the rows are shuffled."""
     draw = random.Random(seed)
     folder.mkdir(parents=True, exist_ok=True)
-    rows = []
+    rows: list[dict] = []
     for number in range(clips):
         source, path = sources[number % len(sources)], folder / f"{number}.mp4"
         if workload.cut_to:

@@ -1,8 +1,10 @@
-"""The manual: the LoRA guide's commands work as written, and every link leads somewhere."""
+"""The manual: the guides' commands work as written, and every link leads somewhere."""
 
 import json
+import os
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,8 +12,9 @@ import pytest
 from safetensors.torch import load_file
 
 from avlm import cli
+from avlm.launch.slurm.libraries import take_snapshot
 from tests.checkpoints.helpers import IN_PROJ, low_rank, save_adapter
-from tests.support import tiny_omni
+from tests.support import tiny_omni, tiny_vlms
 from tests.support.inputs import hf_row, read_rows, write_clip, write_rows
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -89,6 +92,40 @@ def test_the_lora_guide_leads_from_smoke_test_to_report(users_folder, run_comman
     named = re.findall(r"`(outputs/\S+)`", guide)
     assert named
     assert [path for path in named if not Path(path).is_file()] == []
+
+
+def make_the_edits(guide, checkout):
+    """A Python block is a new file, named in its first line. A diff block changes one place of a file."""
+    for code in code_blocks(guide, "python"):
+        path = checkout / code.partition("\n")[0].removeprefix("# ")
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(code)
+    for name, *lines in (code.splitlines(keepends=True) for code in code_blocks(guide, "diff")):
+        path = checkout / name.removeprefix("--- ").strip()
+        before, after = ("".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
+        assert path.read_text().count(before) == 1, before
+        path.write_text(path.read_text().replace(before, after))
+
+
+def test_the_guide_to_extending_adds_a_family_and_a_setting(tmp_path):
+    guide = (ROOT / "docs/extending.md").read_text()
+    take_snapshot(tmp_path / "checkout")
+    make_the_edits(guide, tmp_path / "checkout")
+    tiny_vlms.save(tmp_path / "ckpt", *tiny_vlms.make_smolvlm())
+    write_rows(tmp_path / "eval.jsonl", [hf_row(write_clip(tmp_path / "a.mp4"), f"Who wins {n}?") for n in range(6)])
+    variables = os.environ | {"PYTHONPATH": str(tmp_path / "checkout"), "CUDA_VISIBLE_DEVICES": ""}
+    printed = ""
+    for line in code_blocks(guide, "bash"):
+        for command in ([sys.executable, "-m", *shlex.split(words)] for words in line.splitlines()):
+            done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+            printed += done.stdout + done.stderr
+
+    assert re.search(r"family +Acme", printed)
+    assert "# lower_case: false" in printed
+    runs = (read_rows(tmp_path / f"outputs/{name}/predictions.jsonl") for name in ("infer", "lower"))
+    usual, lower = ([row["prediction"] for row in rows] for rows in runs)
+    assert usual != lower == [text.lower() for text in usual]
 
 
 def prose(page):

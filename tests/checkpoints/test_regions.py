@@ -53,6 +53,7 @@ def test_regions_of_merged_weights_equal_the_whole_models(tiny, paths, monkeypat
         copies[name] = Copy(weight, torch.empty_like(whole[name][region]), region)
     fill(list(copies.values()))
 
+    assert copies
     for name, (_, target, region) in copies.items():
         torch.testing.assert_close(target, whole[name][region], atol=1e-6, rtol=0)
 
@@ -60,7 +61,8 @@ def test_regions_of_merged_weights_equal_the_whole_models(tiny, paths, monkeypat
 def test_rows_outside_a_region_are_not_read(paths, monkeypatch):
     sizes, take = [], stored._scratch.take
     monkeypatch.setattr(stored._scratch, "take", lambda size: sizes.append(size) or take(size))
-    for name, weight in planned(**paths).items():
+    assert (weights := planned(**paths))
+    for name, weight in weights.items():
         sizes.clear()
         assert weight.base.read((middle(weight.base.shape[0]),)).nbytes == sum(sizes), name
 

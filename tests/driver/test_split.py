@@ -110,6 +110,7 @@ def test_logits_equal_one_ranks_and_each_rank_holds_only_its_share(whole, tmp_pa
     logits, ranks = run(job, tmp_path / "run", Split(*sizes).size, **changes)
 
     torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
+    assert len(ranks) == Split(*sizes).size
     for rank, (held, read) in enumerate(ranks):
         assert held == expected_bytes(model, Split(*sizes, rank))
         assert held <= read <= expected_bytes(model, Split(*sizes, rank), whole_rows=True)

@@ -34,6 +34,7 @@ def answer(processor):
 
 
 def assert_only_these_fail(outcomes, undisturbed, failing, cause):
+    assert outcomes.keys() == undisturbed.keys() > failing
     for index, outcome in outcomes.items():
         assert cause in outcome.error if index in failing else outcome == undisturbed[index]
 

@@ -49,6 +49,7 @@ def run_clips(model, processor, sampling, capacity, clips=CLIPS):
 
 
 def assert_stock_logits(model, results):
+    assert results
     for outcome, logits, inputs in results:
         torch.testing.assert_close(logits, stock_logits(model, inputs, outcome.tokens), atol=1e-4, rtol=0)
         assert outcome.tokens == logits.argmax(dim=1).tolist()

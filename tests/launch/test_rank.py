@@ -79,9 +79,9 @@ run_ranks(RunSpec.from_keys(dict(model_path="a/b", data_path="rows.jsonl", video
 """
 START_A_WORKER_THAT_WILL_HANG = """
 import signal
-from avlm.media import pool, wire
+from avlm.media import pool
 worker = pool._Worker()
-wire.send(worker.connection, (eval, "__import__('signal').pause()", {}))
+pool.send(worker.connection, (eval, "__import__('signal').pause()", {}))
 print(flush=True)
 signal.pause()
 """
