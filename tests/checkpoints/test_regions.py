@@ -61,7 +61,8 @@ def test_regions_of_merged_weights_equal_the_whole_models(tiny, paths, monkeypat
 def test_rows_outside_a_region_are_not_read(paths, monkeypatch):
     sizes, take = [], stored._scratch.take
     monkeypatch.setattr(stored._scratch, "take", lambda size: sizes.append(size) or take(size))
-    assert (weights := planned(**paths))
+    weights = planned(**paths)
+    assert weights
     for name, weight in weights.items():
         sizes.clear()
         assert weight.base.read((middle(weight.base.shape[0]),)).nbytes == sum(sizes), name

@@ -168,7 +168,8 @@ def test_pyxis_options_pass_through_srun(site, pyxis, tmp_path):
     (site.folder / "nemo.sqsh").touch()
     site.launch |= {"CONTAINER_IMAGE": "nemo.sqsh", "CONTAINER_OVERLAY": False, "CONTAINER_MOUNT_HOST": ["/srv"]}
     submit(site, "--wait", STAND_IN_STATUS="0")
-    assert (nodes := seen_by_nodes(site))
+    nodes = seen_by_nodes(site)
+    assert nodes
     for seen in nodes:
         variables = seen["variables"]
         assert variables["STUB_IMAGE"] == str(site.folder / "nemo.sqsh")

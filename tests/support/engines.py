@@ -44,7 +44,8 @@ def make_job(prompter, clip, rows, lengths=None, sampling=None):
 
 
 def answer_all(engine, jobs):
-    assert (outcomes := list(engine.answer(ListFeed(jobs))))
+    outcomes = list(engine.answer(ListFeed(jobs)))
+    assert outcomes
     assert sorted(outcome.key for outcome in outcomes) == sorted(r.key for job in jobs for r in job.requests)
     return {outcome.key: outcome for outcome in outcomes}
 
