@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import reduce
 
 import av
 import numpy as np
@@ -63,7 +64,7 @@ def write_sources(folder, seconds=12):
         frames = seconds * FPS
         size = (WIDTH + 3 * frames, HEIGHT + frames)
         layers = (noise.integers(0, 85, (size[1] // cell, size[0] // cell, 3), np.uint8) for cell in (64, 16, 4))
-        scene = np.sum([np.asarray(Image.fromarray(layer).resize(size)) for layer in layers], axis=0, dtype=np.uint8)
+        scene = reduce(np.add, (np.asarray(Image.fromarray(layer).resize(size)) for layer in layers))
         grain = noise.integers(0, 6, (7, HEIGHT, WIDTH, 3), np.uint8)
         pictures = (scene[n : n + HEIGHT, 3 * n : 3 * n + WIDTH] + grain[n % 7] for n in range(frames))
         sound = noise.normal(0, 0.1, seconds * SAMPLING_RATE)

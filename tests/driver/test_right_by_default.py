@@ -8,6 +8,7 @@ import tempfile
 import pytest
 
 import avlm
+from avlm.checks import preflight
 from avlm.driver import leader
 from avlm.evals.predictions import Predictions
 from avlm.families.omni import loader as omni_loader
@@ -38,6 +39,17 @@ def test_data_that_can_give_no_answer_is_refused_before_the_load(job, tmp_path, 
     write_rows(job["data_path"], rows)
     with pytest.raises(avlm.RefusedError, match=message):
         avlm.run(**job)
+
+
+def test_past_the_rows_that_are_parsed_beforehand_a_bad_row_still_fails_and_a_good_one_is_found(
+    job, monkeypatch, capsys
+):
+    monkeypatch.setattr(preflight, "ROWS_PARSED", 1)
+    bad = [hf_row(f"{clip}.mp4", "?", system="Be brief.") for clip in (0, 1, 3)]
+    write_rows(job["data_path"], [*bad[:2], hf_row("2.mp4", "?"), bad[2], hf_row("absent.mp4", "?")])
+    summary = avlm.run(**job)
+    assert "at least 3 rows will fail" in capsys.readouterr().err
+    assert (summary.answered, summary.failed) == (1, 4)
 
 
 def test_text_only_asks_every_row_without_its_clip_and_says_so(job):

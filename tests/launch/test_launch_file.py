@@ -6,9 +6,11 @@ from unittest import mock
 
 import pytest
 
+from avlm.config import environment
 from avlm.config.environment import SETTING_VARIABLES
 from avlm.config.launch import FIELDS
 from avlm.config.launch_file import resolve_launch
+from avlm.config.resolve import Override, resolve_spec
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import collect_warnings
 from avlm.errors import RefusedError
@@ -164,3 +166,14 @@ def test_a_copied_template_works_once_its_placeholders_are_filled(backend, tmp_p
 def test_the_docs_list_every_key():
     documented = set(re.findall(r"`(\w+)", (CHECKOUT / "docs/environment.md").read_text()))
     assert not {*FIELDS, *SETTING_VARIABLES} - documented
+
+
+def test_the_files_own_variables_reach_avlm_without_changing_the_environment(tmp_path):
+    (file := tmp_path / "launch.yaml").write_text("CACHE_DIR: /cache\nMODEL_PATH: /from/the/file")
+    before, launch = dict(os.environ), resolve_launch(cluster_params=str(file))
+    with environment.extended(launch.exported):
+        assert resolve_spec(None, [Override("data_path", "/d", "test")]).weights.model_path == "/from/the/file"
+        assert dict(os.environ) == before
+        with environment.lent_to_library():
+            assert os.environ["MODEL_PATH"] == "/from/the/file"
+    assert dict(environment.variables) == dict(os.environ) == before
