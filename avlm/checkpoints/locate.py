@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from avlm.checkpoints.megatron.index import METADATA, RUN_CONFIG, Iteration, is_iteration, read_iteration
-from avlm.config.environment import lent_to_library, local_files_only
+from avlm.config.environment import local_files_only
 from avlm.console import console
 from avlm.errors import RefusedError, list_names
 
@@ -109,11 +109,6 @@ def fetch(path: str, cited: str, patterns: tuple[str, ...], skipped: tuple[str, 
         raise RefusedError(f"{cited} is a file; give its folder")
     if not _HUB_ID.fullmatch(path):
         raise RefusedError(f"{cited} does not exist")
-    with lent_to_library():  # it reads HF_HOME as it is imported, and the rest as it goes
-        return _download(path, cited, patterns, skipped)
-
-
-def _download(path: str, cited: str, patterns: tuple[str, ...], skipped: tuple[str, ...]) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 

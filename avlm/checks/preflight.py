@@ -10,7 +10,7 @@ from typing import Literal
 from avlm.checkpoints.watch import Watch
 from avlm.checks.findings import Findings
 from avlm.config.spec import RunSpec
-from avlm.console import warn
+from avlm.console import say, warn
 from avlm.data.dataset import ClipRows, Dataset
 from avlm.driver import display
 from avlm.driver.inputs import Inputs
@@ -25,7 +25,7 @@ from avlm.runs.info import RUN_INFO, RunInfo
 EXAMPLES = 3
 LINES_SHOWN = 30
 ROWS_PARSED = 20_000  # a million would hold the GPUs up for a minute, only to warn of what the run reports anyway
-Check = Literal["output", "decoder", "model", "rows", "resume"]
+Check = Literal["output", "clips", "decoder", "model", "rows", "resume"]
 
 
 def preflight(
@@ -42,12 +42,9 @@ def preflight(
         if "output" not in leave_out and (nearest := obstacle_to_writing(spec.run_dir)):
             raise RefusedError(f"{spec.cite('base_output_dir')}: {nearest} is not a folder that can be written to")
     with attempt():
-        if "decoder" not in leave_out and spec.view.video_decoder == "decord" and find_spec("decord") is None:
-            raise RefusedError(f"{spec.cite('video_decoder')}, but it isn't installed; install avlm's decord extra")
-    with attempt():
-        opened = resources.enter_context(closing(Dataset(spec.data, spec.view.preset, on_malformed)))
-        opened.require_some_clip()
-        dataset = opened
+        dataset = resources.enter_context(closing(Dataset(spec.data, spec.view.preset, on_malformed)))
+        if "clips" not in leave_out:
+            require_openable_clips(spec, dataset, in_this_python="decoder" not in leave_out)
     if "model" not in leave_out:
         with attempt():
             found = family.inspect(spec)
@@ -62,6 +59,12 @@ def preflight(
         with attempt():
             _require_resumable(spec, dataset, sources)
     return Inputs(spec, dataset, sources, watch)
+
+
+def require_openable_clips(spec: RunSpec, dataset: Dataset, in_this_python: bool = True) -> None:
+    if in_this_python and spec.view.video_decoder == "decord" and find_spec("decord") is None:
+        raise RefusedError(f"{spec.cite('video_decoder')}, but it isn't installed; install avlm's decord extra")
+    dataset.require_some_clip()
 
 
 def _require_resumable(spec: RunSpec, dataset: Dataset, sources: ModelSources) -> None:
@@ -102,6 +105,8 @@ def _check_rows(spec: RunSpec, dataset: Dataset) -> None:
     elif findings.failing_rows:
         rows = ("at least " if parsed < len(dataset) else "") + count(findings.failing_rows, "row")
         warn(f"{rows} will fail; `avlm check` finds and lists them all.{listed}")
+    elif parsed < len(dataset):
+        say(f"note: only {parsed:,} rows were checked beforehand; `avlm check` reads them all")
 
 
 def _fault_of(path: str) -> str | None:

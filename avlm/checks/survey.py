@@ -8,10 +8,9 @@ import torch
 
 from avlm.checks.clips import Opened, count_prompt_tokens, open_clips
 from avlm.checks.findings import Findings
-from avlm.checks.preflight import askable_rows, preflight
+from avlm.checks.preflight import askable_rows, preflight, require_openable_clips
 from avlm.config.parallelism import replica_size
 from avlm.config.spec import RunSpec
-from avlm.console import warn
 from avlm.data.dataset import Dataset
 from avlm.driver import display
 from avlm.engine.replica import Replica
@@ -43,26 +42,27 @@ def survey(spec: RunSpec, family: Family, ranks_on_node: int, decode: bool) -> S
     """The preflight, then the loader without weights, then every clip and every prompt."""
     result, malformed, model = Survey(), Findings(), None
     with ExitStack() as resources:
-        spec, dataset, sources, _ = preflight(spec, family, resources, ["rows"], result.noting_refusal, malformed.add)
+        inputs = preflight(spec, family, resources, ["clips", "rows"], result.noting_refusal, malformed.add)
+        spec, dataset, sources, _ = inputs
         if malformed.failing_rows:
             result.refusals.append("\n  ".join([f"{spec.data.data_path} has malformed lines.", *malformed.lines()]))
-        if not family.loads_dry:
-            warn(f"{spec.cite('model_name')} is a plug-in, so its tensors and prompts can't be checked without loading")
-        elif sources:
-            with result.noting_refusal():
-                model = _model_without_weights(spec, family, sources, ranks_on_node)
+        with result.noting_refusal():
+            model = _model_without_weights(spec, family, sources, ranks_on_node) if sources else None
         if dataset:
-            _survey_rows(spec, dataset, model, result, decode)
+            with result.noting_refusal():
+                _survey_rows(spec, dataset, model, result, decode)
     return result
 
 
-def _model_without_weights(spec: RunSpec, family: Family, sources: ModelSources, ranks_on_node: int) -> LoadedModel:
+def _model_without_weights(
+    spec: RunSpec, family: Family, sources: ModelSources, ranks_on_node: int
+) -> LoadedModel | None:
     """The run's own loader, so that it refuses what the run would."""
     automatic = "float32" if spec.execution.device == "cpu" else "bfloat16"
     dtype = getattr(torch, automatic if spec.execution.dtype == "auto" else spec.execution.dtype)
     placement = Placement(torch.device("meta"), dtype, Replica(replica_size(spec.execution, ranks_on_node)))
-    model = family.load(spec, sources, placement)
-    display.show_details(model.details | {"dtype": placement.dtype_name})
+    if model := family.load_dry(spec, sources, placement):
+        display.show_details(model.details | {"dtype": placement.dtype_name})
     return model
 
 
@@ -73,8 +73,9 @@ def _survey_rows(spec: RunSpec, dataset: Dataset, model: LoadedModel | None, res
         options = MediaOptions.of(spec.view, spec.view.audio_sampling_rate if spec.view.include_audio else None)
     kept = (group._replace(indices=askable_rows(dataset, group, result.findings)) for group in dataset.groups)
     groups = [group for group in kept if group.indices]
-    clips = open_clips(spec.execution, options, dataset, groups, result.findings, decode)
     result.figures["rows"] = f"{len(dataset):,}"
+    require_openable_clips(spec, dataset)
+    clips = open_clips(spec.execution, options, dataset, groups, result.findings, decode)
     result.figures |= _clip_figures(spec, len(dataset.clips), clips, hears=bool(options.sampling_rate))
     if model and (lengths := count_prompt_tokens(model.prompter, dataset, clips, result.findings)):
         result.figures["prompt tokens"] = f"about {sum(lengths):,}; {_spread(lengths)} a row"

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from avlm.config.environment import RankEnvironment
 from avlm.errors import StoppedError
-from avlm.runs.heartbeat import Silence
+from avlm.runs.heartbeat import comes_within
 from avlm.runs.result import Result
 
 
@@ -28,7 +28,8 @@ class AttemptStore:
         if place.rank == 0:
             self._attempt = uuid.uuid4().hex
         else:  # the heartbeat that is there now may be a dead rank 0's
-            Silence(lambda: self._last_beat(0)).ends_within(math.inf)
+            first = self._last_beat(0)
+            comes_within(math.inf, lambda: self._last_beat(0) != first)
             self._attempt = self._last_beat(0).split()[0]
         self.keys: Any = dist.PrefixStore(f"avlm/{self._attempt}", self._whole)
 

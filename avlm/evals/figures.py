@@ -2,15 +2,16 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
-from rich import box
+from rich.cells import cell_len
+from rich.console import Console
 from rich.table import Column, Table
 
 from avlm.console import PlainConsole, printable
 
 ABSENT = "-"
-_RULES = box.Box("    \n    \n----\n    \n----\n    \n    \n    \n", ascii=True)  # a job's log may be ASCII
 
 
 def percent(fraction: float | None) -> str:
@@ -37,14 +38,19 @@ def span(interval: Sequence[float] | None, spell: Callable[[float], str]) -> str
 
 
 def print_table(headings: Sequence[str], sections: Sequence[Sequence[Sequence[str]]]) -> None:
-    """The first column names a line. Class names run to 60 letters, so it alone gives way in a narrow terminal."""
-    console = PlainConsole()
-    if not console.is_terminal:
-        console.width = sys.maxsize
-    columns = [Column(heading, justify="right", no_wrap=True) for heading in headings[1:]]
-    table = Table(Column(headings[0], overflow="fold"), *columns, box=_RULES, show_edge=False, padding=(0, 1, 0, 0))
-    for section in sections:
-        for name, *figures in section:
-            table.add_row(printable(name).encode(console.encoding, "replace").decode(console.encoding), *figures)
-        table.add_section()
-    console.print(table, "", sep="\n", soft_wrap=False)
+    """The first column names a line. Class names run to 60 letters, so one that doesn't fit goes above its figures."""
+    console, page = PlainConsole(), Console(width=sys.maxsize, markup=False, emoji=False, color_system=None)
+
+    def lay_out(room: float) -> list[str]:
+        table = Table.grid(Column(), *(Column(justify="right") for _ in headings[1:]), padding=(0, 2))
+        for name, *figures in chain([headings], *sections):
+            table.add_row(printable(name) if cell_len(name) <= room else "", *figures)
+        return ["".join(piece.text for piece in line).rstrip() for line in page.render_lines(table, pad=False)]
+
+    room = console.width - max(map(cell_len, lay_out(0))) if console.is_terminal else sys.maxsize
+    width, lines = max(map(cell_len, laid_out := lay_out(room))), iter(laid_out)
+    for section in ([headings], *sections):
+        for name, *_ in section:
+            text = "\n".join(filter(None, [printable(name) if cell_len(name) > room else "", next(lines)]))
+            console.print(text.encode(console.encoding, "replace").decode(console.encoding))  # a job's may be ASCII
+        console.print("-" * width, style="dim")

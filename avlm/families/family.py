@@ -21,7 +21,6 @@ class Family:
     names: tuple[str, ...]  # as `model_name`
     loader: str  # the module whose `load(spec, sources, placement)` gives a LoadedModel
     exporter: str | None  # the module whose `write(spec, sources, dtype, folder)` saves one
-    loads_dry: bool = True  # whether `load` can check a checkpoint without reading its weights
 
     def require_supported(self, spec: ModelSpec) -> None:
         """Refuses the settings that this family would ignore."""
@@ -44,3 +43,7 @@ class Family:
 
     def load(self, spec: ModelSpec, sources: ModelSources, placement: "Placement") -> "LoadedModel":
         return import_module(self.loader).load(spec, sources, placement)
+
+    def load_dry(self, spec: ModelSpec, sources: ModelSources, placement: "Placement") -> "LoadedModel | None":
+        """On the meta device. None if the family can't load without reading the weights."""
+        return self.load(spec, sources, placement)

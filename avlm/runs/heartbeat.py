@@ -19,8 +19,8 @@ from avlm.runs.files import publish
 
 STATUS = "status"
 BEAT_SECONDS = 3
-LATE_SECONDS = 60  # after this long a silence, `avlm status` says so
-DEAD_SECONDS = 300  # and after this long, the rank's team stops without it
+LATE_SECONDS = 60  # of silence, which `avlm status` then shows. It looks once, so it alone trusts the nodes' clocks
+DEAD_SECONDS = 300  # of silence, after which the rank's team stops without it
 POLL_SECONDS = 0.1
 State = Literal["loading", "answering", "waiting", "merging", "ended"]
 
@@ -37,14 +37,12 @@ class Silence:
             self._value, self._since = value, time.monotonic()
         return time.monotonic() - self._since
 
-    def ends_within(self, seconds: float) -> bool:
-        """Waits for the next change."""
-        first, deadline = self._value, time.monotonic() + seconds
-        while self._read() == first:
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(POLL_SECONDS)
-        return True
+
+def comes_within(seconds: float, new_beat: Callable[[], object]) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (has_come := bool(new_beat())) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+    return has_come
 
 
 class Heartbeat(BaseModel):

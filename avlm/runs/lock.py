@@ -90,11 +90,12 @@ def hold(run_dir: Path) -> Iterator[LockedFolder]:
 def _beats_elsewhere(run_dir: Path, or_here: bool) -> bool:
     """Lustre and GPFS are often mounted with locks that hold on one node only, so other nodes' beats are watched."""
 
-    def beats() -> list[heartbeat.Heartbeat]:
+    def beats() -> set[tuple[int, float]]:
         unended = (beat for beat in heartbeat.read_heartbeats(run_dir) if beat.state != "ended")
-        return [beat for beat in unended if or_here or beat.host != platform.node()]
+        return {(beat.rank, beat.time) for beat in unended if or_here or beat.host != platform.node()}
 
-    return bool(beats()) and heartbeat.Silence(beats).ends_within(WATCHED_BEATS * heartbeat.BEAT_SECONDS)
+    before, seconds = beats(), WATCHED_BEATS * heartbeat.BEAT_SECONDS
+    return bool(before) and heartbeat.comes_within(seconds, lambda: beats() - before)
 
 
 def _in_use(run_dir: Path) -> RefusedError:

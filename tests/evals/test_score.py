@@ -178,6 +178,17 @@ def test_a_class_is_printed_where_the_output_is_ascii(tmp_path, monkeypatch):
     assert b"  Jos? " in output.buffer.getvalue()
 
 
+@pytest.mark.parametrize("columns, is_above", [(60, True), (100, True), (200, False)])
+def test_in_a_narrow_terminal_a_long_name_goes_above_its_figures_and_nothing_is_cut(tmp_path, columns, is_above):
+    name = "Serve_placement_and_return_depth_in_the_second_set"
+    write_run(tmp_path, [record(index, **{"class": name}) for index in range(2)])
+    printed = finish(start("score", tmp_path, COLUMNS=str(columns), FORCE_COLOR="1", PYTHONIOENCODING="ascii")).stdout
+    (line,) = (line for line in printed.splitlines() if name in line)
+    assert (line.strip() == name) == is_above
+    assert printed.count("95% interval") == 1
+    assert "?" not in printed
+
+
 def test_the_command_imports_no_torch_and_prints_text_as_text(tmp_path):
     write_run(tmp_path, [record(0, **{"class": "[red]é\x1b[2J"})])
     done = finish(start("score", tmp_path, "--baseline", tmp_path, PYTHONPROFILEIMPORTTIME="1"))

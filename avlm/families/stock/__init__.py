@@ -1,6 +1,9 @@
 """Any video model that transformers or a plug-in loads. This module needs no torch."""
 
+from importlib.metadata import entry_points
+
 from avlm.config.spec import ModelSpec, RunSpec
+from avlm.console import warn
 from avlm.families.family import Family
 from avlm.families.sources import ModelSources, find_foreign_sources
 
@@ -11,6 +14,10 @@ class _PlugIn(Family):
     def inspect(self, spec: ModelSpec) -> ModelSources:
         return find_foreign_sources(spec, spec.run_dir if isinstance(spec, RunSpec) else None)
 
+    def load_dry(self, spec: ModelSpec, *_: object) -> None:
+        entry_points(group=ENTRY_POINT_GROUP)[spec.weights.model_name].load()
+        warn(f"{spec.cite('model_name')} is a plug-in, so its tensors and prompts can't be checked without loading")
+
 
 STOCK = Family(("hf_vlm",), loader=f"{__name__}.loader", exporter=f"{__name__}.loader")
-PLUG_IN = _PlugIn((), loader=STOCK.loader, exporter=None, loads_dry=False)  # its names are the entry points'
+PLUG_IN = _PlugIn((), loader=STOCK.loader, exporter=None)  # its names are the entry points'

@@ -17,6 +17,7 @@ from avlm.config.parallelism import replica_size
 from avlm.config.spec import RunSpec
 from avlm.console import warn
 from avlm.errors import ExitStatus, RefusedError
+from avlm.inference.common.models import find_family
 from avlm.launch.folders import make_folder, require_writable, write_private, writing_to
 from avlm.launch.slurm import job_folder
 from avlm.launch.slurm.environment import NodeEnvironment
@@ -33,7 +34,6 @@ class BatchJob:
 
     def __init__(self, spec: RunSpec, launch: Launch, score: bool = False) -> None:
         self.spec, self.launch, self.score = spec, launch, score
-        self.ranks_per_node = _ranks_per_node(spec, launch)
         self.accounts: tuple[str | None, ...] = launch.accounts or (None,)
         self._label = re.sub(r"[/\\\x00-\x1f]", "_", spec.output.inference_name)
         stamp = datetime.now().strftime("%Y%m%d_%H%M%S")
@@ -44,6 +44,8 @@ class BatchJob:
         # Several submissions may share one LOGS_DIR.
         self.folder = job_folder.JobFolder(self.logs_dir / f"job_{uuid.uuid4().hex[:12]}")
         self.nodes = NodeEnvironment(launch, [self.logs_dir, *_folders_of(spec)], self.folder)
+        self.family = find_family(spec, self.nodes.runs_this_python)
+        self.ranks_per_node = _ranks_per_node(spec, launch)
         if not launch.use_exclusive and not (launch.is_set("slurm_mem") and launch.cpus_per_node):
             warn("on a shared node, set SLURM_MEM and CPUS_PER_NODE: the defaults ask for all its memory and one CPU")
 

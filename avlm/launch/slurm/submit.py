@@ -10,7 +10,6 @@ from avlm.checks.preflight import Check, preflight
 from avlm.config import environment
 from avlm.console import say, warn
 from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError
-from avlm.inference.common.models import find_family
 from avlm.launch.folders import writing_to
 from avlm.launch.slurm import commands
 from avlm.launch.slurm.environment import inherited_environment
@@ -26,14 +25,14 @@ _FINDS_MODELS = ("HF_HOME", "HF_HUB_OFFLINE", "LOCAL_FILES_ONLY")
 def check_inputs(job: BatchJob) -> None:
     """Refuses on the login node what the job would refuse only after its wait in the queue."""
     spec, nodes = job.spec, job.nodes
-    family = find_family(spec, nodes.runs_this_python)
     leave_out: list[Check] = [] if nodes.runs_this_python else ["decoder"]
     with environment.extended({name: nodes.variables[name] for name in _FINDS_MODELS}), ExitStack() as resources:
+        resources.enter_context(environment.lent_to_library())  # the hub reads HF_HOME itself, and tempfile TMPDIR
         paths = filter(None, (spec.weights.model_path, spec.weights.adapter_path))
         if not environment.local_files_only() and not all(Path(path).is_absolute() for path in paths):
             leave_out.append("model")  # the job may download it, which is not a login node's work
         try:
-            preflight(spec, family, resources, leave_out)
+            preflight(spec, job.family, resources, leave_out)
         except RefusedError as error:
             where = f" The job's is {nodes.variables['HF_HOME']}." if "HF_HOME" in str(error) else ""
             raise RefusedError(f"{error}{where}") from None
