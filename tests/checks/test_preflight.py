@@ -9,6 +9,7 @@ from avlm.checkpoints.stored import Block
 from avlm.engine.packed.sizing import Sizing
 from avlm.runs.info import RUN_INFO, RunInfo
 from tests.checkpoints.helpers import IN_PROJ, edit_tensors, low_rank, save_adapter, save_consolidated
+from tests.launch.site import install_version
 from tests.support import tiny_omni, tiny_vlms
 from tests.support.inputs import hf_row, read_rows, write_rows
 
@@ -133,3 +134,18 @@ def test_an_automodel_steps_frame_settings_are_a_runs_defaults(job, native, tmp_
 def test_the_memory_that_is_said_to_do_does(batch_size, tokens):
     sizing, sizes = Sizing(batch_size), (49_000_000, 6144)
     assert sizing.choose(sizing.least_free(*sizes, tokens), *sizes, "cuda").kv_tokens >= tokens
+
+
+def test_a_plug_in_that_cannot_be_imported_does_not_pass(check, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(install_version(tmp_path, "acme", "1"))
+    (tmp_path / "acme-1.dist-info/entry_points.txt").write_text("[avlm.loaders]\nacme = acme_is_absent:load\n")
+    with pytest.raises(ModuleNotFoundError, match="acme_is_absent"):
+        check(model_name="acme")
+
+
+def test_bad_rows_are_listed_though_no_clip_exists(check, job):
+    write_rows(job["data_path"], [hf_row("absent.mp4", "?"), hf_row("absent.mp4", "")])
+    result = check()
+    assert "none of the 1 clips exists" in result.stdout
+    assert "1 row: the question is empty" in result.stdout
+    assert (result.exit_code, figure(result, "rows")) == (2, "2")
