@@ -41,16 +41,22 @@ def print_table(headings: Sequence[str], sections: Sequence[Sequence[Sequence[st
     """The first column names a line. Class names run to 60 letters, so one that doesn't fit goes above its figures."""
     console, page = PlainConsole(), Console(width=sys.maxsize, markup=False, emoji=False, color_system=None)
 
+    def label(name: str) -> str:
+        """On one line, since lines are paired with rows. A job's output may be ASCII."""
+        return printable(name).replace("\n", " ").encode(console.encoding, "replace").decode(console.encoding)
+
     def lay_out(room: float) -> list[str]:
         table = Table.grid(Column(), *(Column(justify="right") for _ in headings[1:]), padding=(0, 2))
         for name, *figures in chain([headings], *sections):
-            table.add_row(printable(name) if cell_len(name) <= room else "", *figures)
+            table.add_row(label(name) if cell_len(name) <= room else "", *figures)
         return ["".join(piece.text for piece in line).rstrip() for line in page.render_lines(table, pad=False)]
 
     room = console.width - max(map(cell_len, lay_out(0))) if console.is_terminal else sys.maxsize
     width, lines = max(map(cell_len, laid_out := lay_out(room))), iter(laid_out)
     for section in ([headings], *sections):
         for name, *_ in section:
-            text = "\n".join(filter(None, [printable(name) if cell_len(name) > room else "", next(lines)]))
-            console.print(text.encode(console.encoding, "replace").decode(console.encoding))  # a job's may be ASCII
+            if cell_len(name) > room:
+                console.print(label(name))
+            if line := next(lines):
+                console.print(line)
         console.print("-" * width, style="dim")

@@ -1,6 +1,7 @@
 """avlm score"""
 
 import io
+import re
 import sys
 
 import pytest
@@ -187,6 +188,11 @@ def test_in_a_narrow_terminal_a_long_name_goes_above_its_figures_and_nothing_is_
     assert (line.strip() == name) == is_above
     assert printed.count("95% interval") == 1
     assert "?" not in printed
+
+
+def test_a_line_break_in_a_class_costs_no_other_class_its_line(tmp_path, capsys):
+    score_folder(write_run(tmp_path, [record(0, **{"class": "a\nb\nc"}), record(1, **{"class": "last"})]))
+    assert re.search(r"(?m)^  last +1 ", capsys.readouterr().out)
 
 
 def test_the_command_imports_no_torch_and_prints_text_as_text(tmp_path):
