@@ -24,9 +24,9 @@ def require_same_tokenizer(adapter: Path, tokenizer: Any, base_folders: list[Pat
     ours, theirs = adapter / "tokenizer.model", base_folders[0] / "tokenizer.model"
     if ours.is_file() and theirs.is_file() and ours.read_bytes() != theirs.read_bytes():
         raise RefusedError(f"{ours} is not the base's tokenizer. {MERGE_FIRST}")
-    end = _end_token(adapter)
-    stop_ids = _stop_ids(base_folders) + _stop_ids([adapter])
-    if end not in (None, tokenizer.eos_token) and known.get(end) not in stop_ids:
+    if (end := _end_token(adapter)) in (None, tokenizer.eos_token):
+        return
+    if known.get(end) not in _stop_ids(base_folders) + _stop_ids([adapter]):
         raise RefusedError(
             f"{adapter / 'tokenizer_config.json'} ends an answer with {end}, at which the base doesn't stop. "
             "Give its id as eos_token_id in a generation_config.json beside the adapter"

@@ -94,7 +94,7 @@ def _check_rows(spec: RunSpec, dataset: Dataset) -> None:
         cause = None
         if group.path and not size:
             cause = "the file is missing" if size is None else "the file is empty"
-        elif group.path and not can_answer_some:  # reading every clip's start would take minutes
+        elif group.path and indices and not can_answer_some:  # reading every clip's start would take minutes
             cause = _fault_of(group.path)
         if indices and cause:
             findings.add_rows(dataset, indices, cause, group.path)

@@ -114,7 +114,7 @@ def _video_parts(fields: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _part_path(part: dict[str, Any]) -> Any:
-    return part.get("path") or part.get("video") or part.get("video-sound") or None
+    return next(filter(None, map(part.get, _PATH_KEYS)), None)
 
 
 def _hf_turn(turn: dict[str, Any], as_written: bool) -> Turn:

@@ -25,11 +25,6 @@ def show_settings(spec: RunSpec) -> None:
     _show_keys(spec, [key for key in KEYS if key not in _TRAINED_KEYS])
 
 
-def show_trained_settings(spec: RunSpec) -> None:
-    _show_keys(spec, _TRAINED_KEYS)
-    say("")
-
-
 def _show_keys(spec: RunSpec, keys: Iterable[str]) -> None:
     for key in keys:
         if key in _ALWAYS_SHOWN or spec.is_set(key):
@@ -43,7 +38,8 @@ def show_details(details: Mapping[str, object]) -> None:
 
 
 def show_inputs(spec: RunSpec, sources: ModelSources, dataset: Dataset) -> None:
-    show_trained_settings(spec)
+    _show_keys(spec, _TRAINED_KEYS)
+    say("")
     checkpoint = sources.checkpoint
     kind = "" if not checkpoint.is_sft else " (SFT)" if checkpoint.is_consolidated else " (SFT, in ranks' shards)"
     details = {"weights": f"{checkpoint.folder if checkpoint.is_consolidated else checkpoint.folder.parent}{kind}"}

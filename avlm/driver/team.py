@@ -69,9 +69,8 @@ class Team:
         verdict = f"{name}/verdict"
         if self.add(f"{name}/present") == members:
             self.store.keys.compare_set(verdict, "", "go")
-        while not self.monitor.has_ended and not self.store.keys.check(
-            [verdict]
-        ):  # `wait_until` could leave without one
+        # `wait_until` could leave without a verdict.
+        while not self.monitor.has_ended and not self.store.keys.check([verdict]):
             time.sleep(POLL_SECONDS)
         if self.store.keys.compare_set(verdict, "", "off") != b"go":
             raise _AttemptEnded

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from avlm.families.adapter_settings import use_processor_settings
 from avlm.families.loaded import LoadedModel, Placement, bytes_of, on_plain_engine, runs_plain
 from avlm.families.pretrained import load_pretrained, merge_adapter, off_the_files, remote_class, use_own_code_cache
 from avlm.families.sources import ModelSources
-from avlm.families.stock import ENTRY_POINT_GROUP
+from avlm.families.stock import import_plug_in
 from avlm.families.stock.prompts import VlmPrompter
 
 REPRODUCIBLE_ROWS = 8
@@ -24,8 +23,7 @@ REPRODUCIBLE_ROWS = 8
 
 def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> LoadedModel:
     if sources.reader == "plug-in":
-        plug_in = entry_points(group=ENTRY_POINT_GROUP)[spec.weights.model_name]
-        return load_plug_in(plug_in.load(), spec, sources, placement)
+        return load_plug_in(import_plug_in(spec), spec, sources, placement)
     model_class, config, processor = _read_setup(spec, sources, spec.weights.trust_remote_code)
     return _assemble(spec, sources, load_pretrained(model_class, config, spec, sources, placement), processor)
 

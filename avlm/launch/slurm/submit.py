@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from avlm.checks.preflight import Check, preflight
 from avlm.config import environment
@@ -69,9 +68,9 @@ def _submit_all_or_none(job: BatchJob, options: list[str]) -> list[SubmittedJob]
         for account in job.accounts:
             arguments = [*job.sbatch_options(account), *options, str(job.folder.script)]
             job_id = commands.sbatch(arguments, inherited_environment(job.launch))
-            places: dict[str, Any] = {"log": job.log(job_id), "folder": job.folder.path}
-            name, resumes = job.name(account), job.spec.output.resume
-            entrants.append(SubmittedJob(job_id=job_id, name=name, account=account, resumes=resumes, **places))
+            name, log, folder, resumes = job.name(account), job.log(job_id), job.folder.path, job.spec.output.resume
+            entrant = SubmittedJob(job_id=job_id, name=name, account=account, log=log, folder=folder, resumes=resumes)
+            entrants.append(entrant)
     except BaseException:
         commands.cancel([entrant.job_id for entrant in entrants])
         raise
