@@ -209,7 +209,7 @@ def test_rubbish_fails_its_own_row_and_is_asked_for_again_next_time(tmp_path, se
     behaviours = {
         "1": lambda call: call.say("Quite good, 8 out of 10"),
         "2": lambda call: call.say(None, "length"),
-        "3": lambda call: call.reply(200, "<html>Heartbeat in</html>"),
+        "3": lambda call: call.reply(200, "<html>Sign in</html>"),
         "4": lambda call: call.refuse(400, f"too long for {KEY}"),
         "5": lambda call: call.refuse(503) if call.attempt < 4 else call.grade(),
         "6": lambda call: call.say(f'{{"score": 6, "reasoning": "{KEY} \\ud800"}}'),

@@ -156,8 +156,8 @@ def test_a_job_that_is_starting_is_not_mistaken_for_the_finished_run_before_it(s
 
 def test_a_killed_rank_does_not_look_alive_once_its_job_has_ended(site):
     (site.run_dir / "status").mkdir(parents=True)
-    sign = Heartbeat(rank=0, slurm_job_id="41", time=time.time() + 3600)
-    (site.run_dir / "status/rank_0.json").write_text(sign.model_dump_json())
+    beat = Heartbeat(rank=0, slurm_job_id="41", time=time.time() + 3600)
+    (site.run_dir / "status/rank_0.json").write_text(beat.model_dump_json())
     for slurm_state, rank_state in [("RUNNING", "loading"), ("FAILED", "silent")]:
         site.put_on_path("squeue", f"echo '41|{slurm_state}|None|n1|3:00|mine'")
         assert site.status()["ranks"][0]["state"] == rank_state

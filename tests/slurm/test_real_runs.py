@@ -46,7 +46,7 @@ def site(site, native):
 
 
 def rank_on_second_node(run_dir):
-    processes = [psutil.Process(sign.pid) for sign in read_heartbeats(run_dir)]
+    processes = [psutil.Process(beat.pid) for beat in read_heartbeats(run_dir)]
     return next(process for process in processes if process.environ()["SLURMD_NODENAME"] == "n2")
 
 
@@ -84,13 +84,13 @@ def test_two_nodes_outlast_a_broken_checkout_a_taken_port_a_killed_rank_and_a_ti
         (job_id, "RUNNING", "n[1-2]")
     ]
 
-    first_ranks = {sign.pid for sign in read_heartbeats(site.run_dir)}
+    first_ranks = {beat.pid for beat in read_heartbeats(site.run_dir)}
     rank = rank_on_second_node(site.run_dir)
     for process in [rank, *rank.children()]:  # this Slurm has no cgroups, and would wait for an orphan's output
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
     wait_for_attempt(2)
-    assert first_ranks.isdisjoint(sign.pid for sign in read_heartbeats(site.run_dir))
+    assert first_ranks.isdisjoint(beat.pid for beat in read_heartbeats(site.run_dir))
 
     cluster.run("scancel", "--batch", "--signal=USR1", job_id)
     wait_until(lambda: "requeueing" in log_that_has_not_ended(), site.log)
