@@ -61,7 +61,7 @@ def test_training_keeps_every_turn_and_legacy_the_last_question():
 
 def test_legacy_form_drops_its_placeholder_and_keeps_the_answer_as_it_is():
     turns = [{"from": "human", "value": "<video-sound>\nSum up. <video-sound>"}, {"from": "gpt", "value": " A lob. "}]
-    fields = {"video": "b.mp4", "video-sound": "a.mp4", "conversations": turns}
+    fields = {"video": "clips/a.mp4", "video-sound": "a.mp4", "conversations": turns}
     row = parse(fields)
     assert (row.turns, row.ground_truth, clip_path(fields)) == (
         (Turn("user", (SHOWN, "Sum up.")),),
@@ -143,6 +143,7 @@ def test_a_run_of_format_1_still_asks_what_it_asked_and_fails_what_it_failed():
     for fields in (legacy_row("Who?", fps=25), {"video_file": "a.mp4", "messages": [user("Who?")]}):
         assert (parse_as_begun(fields).turns[0].content(), parse_as_begun(fields).problem) == ("Who?", None)
         assert parse_as_begun(fields).passed_over == parse(fields).problem is not None
+    assert parse_as_begun({**DIALOGUE, "video": "top.mp4"}).turns == parse(DIALOGUE).turns
     assert "`videos`" in parse_as_begun({"videos": ["a.mp4"], "messages": [user("Who?")]}).problem
 
 
@@ -161,8 +162,14 @@ def test_text_only_leaves_the_clip_and_its_marker_out():
         assert parse(fields, text_only=True).turns == (Turn("user", ("Who?",)),)
 
 
-def test_a_top_level_path_beats_the_content_part():
-    assert clip_path({**DIALOGUE, "video": "top.mp4"}) == "top.mp4"
+def test_a_top_level_path_says_where_the_content_parts_clip_is():
+    row = parse({**DIALOGUE, "video": "clips/a.mp4"})
+    assert (row.problem, row.clip) == (None, "clips/a.mp4")
+
+
+def test_the_same_turns_in_two_forms_fail_nothing():
+    row = parse(legacy_row("<video>\nWho?", messages=[user([CLIP, text("Who?")])], conversation=None))
+    assert row.turns == (Turn("user", (SHOWN, "Who?")),)
 
 
 @pytest.mark.parametrize(
@@ -202,6 +209,18 @@ def test_a_top_level_path_beats_the_content_part():
         (legacy_row("x", image="b.png"), "has `image`"),
         (legacy_row("x", audio={"array": [0.1]}), "has `audio`"),
         (legacy_row("x", videos=["a.mp4", "b.mp4"]), "has `videos`"),
+        (legacy_row("x", **{"video-sound": "b.mp4"}), "has `video`: a second medium"),
+        ({"video": "b.mxf", "messages": [user([CLIP | {"path": "a.mxf"}, text("x")])]}, "part's `path` is not"),
+        ({"messages": [user([CLIP | {"video": "b.mp4"}, text("x")])]}, "part's `video` is not"),
+        (legacy_row("x", messages=[user([CLIP | {"path": "b.mp4"}, text("x")])]), "part's `path` is not"),
+        (legacy_row("x", messages=[user("y")]), "`conversations` and `messages` differ"),
+        ({**DIALOGUE, "messages": DIALOGUE["conversation"][1:]}, "`conversation` and `messages` differ"),
+        (legacy_row("Who?", choice=["(A) Ana", "(B) Bo"]), "has `choice`"),
+        (legacy_row("Who?", answerChoices=["Ana", "Bo"]), "has `answerChoices`"),
+        (legacy_row("x", system_msg="Be an umpire."), "has `system_msg`"),
+        (legacy_row("x", frame_rate=1), "has `frame_rate`"),
+        (legacy_row("x", videoFps=1), "has `videoFps`"),
+        (legacy_row("x", maxPixels=100), "has `maxPixels`"),
         (legacy_row("x", nframes=8), "has `nframes`"),
         (legacy_row("x", video_start=0), "has `video_start`"),
         ({"video": "a.mp4", "messages": [user("x") | {"images": ["b.png"]}]}, "a turn has `images`"),

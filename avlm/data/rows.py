@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from avlm.config.presets import Preset
-from avlm.data.turns import Turn, clip_path, final_answer, raw_turns, read_turns, require_plain_parts, with_clip
+from avlm.data.turns import Turn, clip_path, final_answer, raw_turns, read_turns, require_plain_turns, with_clip
 from avlm.data.unused_fields import require_all_used, require_no_hidden_clip
 from avlm.errors import RowError
 from avlm.media.paths import MediaRef, is_url
 
-_CLIP_KEYS = ("video", "video-sound")
 # The only keys that failed a row without a clip in format 1.
 _MEDIA_KEYS_OF_FORMAT_1 = ("videos", "video_path", "video_sound", "clip", "image", "images", "audio", "audios")
 
@@ -88,9 +87,9 @@ def _require_nothing_dropped(fields: dict[str, Any], turns: list[Turn], end: int
         raise RowError("the question is empty")
     if any(turn.role == "system" for turn in turns[end:]):
         raise RowError("a system turn follows the question; put it first")
-    require_plain_parts(fields)
+    require_plain_turns(fields, clip)
     prompt = "\n".join(turn.content() for turn in turns[:end])
-    require_all_used({key: fields[key] for key in fields if key not in _CLIP_KEYS}, clip, prompt, "the row")
+    require_all_used(fields, clip, prompt, "the row")
     for turn in raw_turns(fields):
         require_all_used(turn, clip, prompt, "a turn")
 

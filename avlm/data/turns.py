@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from avlm.data.unused_fields import names_only
 from avlm.errors import RowError
 from avlm.media.paths import MediaRef
 
@@ -77,20 +78,26 @@ def final_answer(fields: dict[str, Any], as_written: bool) -> str:
     return turn.content() if turn.role == "assistant" else ""
 
 
-def require_plain_parts(fields: dict[str, Any]) -> None:
-    """Fails a row whose content parts say more than one clip and some text."""
+def require_plain_turns(fields: dict[str, Any], clip: str | None) -> None:
+    """Fails a row whose turns say more than one conversation, with the one clip and some text."""
+    forms = {key: {key: fields[key]} for key in ("conversation", "conversations", "messages") if fields.get(key)}
+    said = (tuple((turn.role, turn.content().strip()) for turn in read_turns(form, True)) for form in forms.values())
+    if len(forms) > 1 and len(set(said)) > 1:
+        raise RowError(f"the row's `{'` and `'.join(forms)}` differ, and only one can be asked; remove the other")
     if len(_video_parts(fields)) > 1:
         raise RowError(_SEVERAL_CLIPS)
     for turn in raw_turns(fields):
         if _video_parts({"conversation": [turn]}) and (role := _role(turn.get("role"))) != "user":
             raise RowError(f"a video part is in the {role}'s turn; move it to a user turn")
-    for part in _parts(fields):
+    for part in (part for form in forms.values() for part in _parts(form)):
         kind = _kind(part)
         used = ("type", *_PATH_KEYS) if kind in _VIDEO_PART_TYPES else ("type", "text")
         # Rows that went through parquet have every part's keys, most of them null.
         unused = [key for key, value in part.items() if key not in used and value not in (None, "", [], {})]
         if unused:
             raise RowError(f"a {kind} part has `{unused[0]}`, which avlm doesn't apply; remove it from the row")
+        if other := [key for key in _PATH_KEYS if part.get(key) and not names_only(clip, part[key])]:
+            raise RowError(f"a video part's `{other[0]}` is not the row's clip, {clip}, and only one can be shown")
 
 
 def _hf_conversation(fields: dict[str, Any]) -> Any:

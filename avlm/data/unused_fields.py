@@ -15,14 +15,14 @@ _KINDS = {
     "known": r"id|metadata|conversations?|messages|content|value",
     "medium": r"(video|video_sound|image|img|audio|sound|speech|frame)s?_?(\d|(file_?)?(path|file|name|dir|folder)s?)?"
     r"|(image|audio)_urls?",
-    "text": r"sys(tem)?_?(prompt|message|instruction|text)?|(pre_|post_)?prompt|instructions?|hint|context"
-    r"|subtitles?(_path|_file)?|history|tools|tool_calls",
-    "options": r"(\w+_)?(options|choices|candidates)(_list)?",
+    "text": r"sys(tem)?_?(prompt|message|msg|instructions?|text|content)?|(pre_|post_)?prompt|instructions?|hint"
+    r"|context|subtitles?(_path|_file)?|history|tools|tool_calls",
+    "options": r"(\w+_)?(options|choices|candidates)(_list)?|(option|choice|candidate)(_list)?|alternatives",
     "option": r"(option|choice)_?[a-z\d]|[a-e]|a\d",
     "stretch": r"(video|clip)_(start|end)(_time)?|(start|end)(_frame|_sec|_seconds|_ms)?",
-    "setting": r"(video_|sample_|video_sample_)?fps|(n|num|min|max|max_video)_?frames|frames?_(indices|idx|ids)"
-    r"|(video_)?(min|max|total)_pixels|resized_(height|width)|use_audio_in_video|include_audio|enable_thinking"
-    r"|(mm_processor|chat_template)_kwargs|max_(new_)?tokens",
+    "setting": r"(video_)?(sample_|sampling_|target_)?(fps|frame_?rate)|(n|num|min|max|max_video)_?frames"
+    r"|frames?_(indices|idx|ids)|(video_)?(min|max|total)_pixels|resized_(height|width)|use_audio_in_video"
+    r"|include_audio|enable_thinking|(mm_processor|chat_template)_kwargs|max_(new_)?tokens",
     "origin": r"\w*(source|src|orig|raw|full|parent|match|thumb|preview|poster)\w*|\w+_(id|url)",
 }
 _UNLISTED = "options that its question doesn't list, and avlm doesn't add them; write them into the question"
@@ -53,7 +53,7 @@ def require_no_hidden_clip(fields: dict[str, Any]) -> None:
 
 
 def require_all_used(fields: dict[str, Any], clip: str | None, prompt: str, where: str) -> None:
-    """A field that only repeats the clip or the turns' text, `prompt`, loses nothing. No clip is no medium at all."""
+    """A field that only repeats the clip or the turns' text, `prompt`, loses nothing."""
     for key, value in fields.items():
         kind = _kind_of(key)
         if kind is None and any(map(_MEDIA_FILE.search, _texts(value))):
@@ -64,7 +64,7 @@ def require_all_used(fields: dict[str, Any], clip: str | None, prompt: str, wher
 
 def _is_used(kind: str, value: Any, clip: str | None, prompt: str) -> bool:
     if kind == "medium":
-        return clip is None or _names_only(clip, value)
+        return names_only(clip, value)
     if kind == "text":
         return all(_folded(text) in _folded(prompt) for text in _texts(value))
     if kind == "options":
@@ -74,8 +74,8 @@ def _is_used(kind: str, value: Any, clip: str | None, prompt: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _kind_of(key: str) -> str | None:
-    name = re.sub(r"[-\s]", "_", key.strip().lower())
-    return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, name)), None)
+    names = [re.sub(gap, "_", key.strip()).lower() for gap in (r"[-\s]", r"[-\s]|(?<=[a-z])(?=[A-Z])")]  # camelCase
+    return next((kind for name in names for kind, pattern in _KINDS.items() if re.fullmatch(pattern, name)), None)
 
 
 def _is_blank(value: Any) -> bool:
@@ -91,8 +91,10 @@ def _texts(value: Any) -> Iterator[str]:
         yield value
 
 
-def _names_only(clip: str, value: Any) -> bool:
-    """Whether every path in the value is the clip's, from whatever folder it starts."""
+def names_only(clip: str | None, value: Any) -> bool:
+    """Whether every path in the value is the clip's, from whatever folder it starts. No clip is no medium at all."""
+    if clip is None or clip == value:
+        return True
     paths = list(_texts(value))
     if isinstance(value, list | dict) and not paths:  # samples or pixels
         return False
