@@ -43,7 +43,7 @@ def load_pretrained(
         device_map=placement.device,
         output_loading_info=True,
         ignore_mismatched_sizes=True,  # so that they are reported, and refused below by name
-        **({"use_kernels": False} if placement.is_dry else {}),  # there are none for the meta device
+        use_kernels=False,  # or a GPU load fetches code from the Hub, and fails on an offline node
     )
     if report["mismatched_keys"]:
         name, stored, needed = min(report["mismatched_keys"])

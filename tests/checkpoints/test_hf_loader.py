@@ -24,6 +24,7 @@ from tests.checkpoints.helpers import (
     save_consolidated,
     save_rank_shards,
 )
+from tests.support import tiny_vlms
 from tests.support.tiny_omni import PATCHES, make_model, make_processor, stock_inputs
 
 EXPERT = "language_model.backbone.layers.1.mixer.experts.4.up_proj.weight"
@@ -213,3 +214,8 @@ def test_a_tokenizer_of_another_model_is_refused(own_copy):
 def test_bfloat16_keeps_the_router_in_float32_as_transformers_does(native):
     stock = type(make_model()).from_pretrained(native, dtype=torch.bfloat16)
     assert_same_weights(load(native, dtype="bfloat16").model, stock)
+
+
+def test_transformers_fetches_no_kernels_which_an_offline_gpu_could_not(tmp_path):
+    folder = tiny_vlms.save(tmp_path / "model", *tiny_vlms.make_smolvlm())
+    assert not load(folder, model_name="hf_vlm").model.use_kernels
