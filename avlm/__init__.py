@@ -18,7 +18,8 @@ def run(config: str | os.PathLike[str] | None = None, **overrides: object) -> Su
     Raises `RefusedError` if the settings, data or checkpoint can't be used, and `StoppedError` if the run ends early
     and can be resumed. Failed rows raise nothing: the summary counts them.
     """
-    from avlm.config.resolve import Override, resolve_spec
+    from avlm.config.layers import Override
+    from avlm.config.resolve import resolve_spec
     from avlm.launch.local import run_here
 
     return run_here(resolve_spec(config, [Override(key, value, "argument") for key, value in overrides.items()]))

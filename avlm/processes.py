@@ -50,6 +50,16 @@ def interrupt_on_signals() -> None:
     repeat_lost_interrupts()
 
 
+def interrupt_once_on_termination(interruption: BaseException | type[BaseException] = KeyboardInterrupt) -> None:
+    """Both Slurm and the parent send SIGTERM. If the second killed a rank, its clips would be blamed for a crash."""
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        raise interruption
+
+    signal.signal(signal.SIGTERM, interrupt)
+
+
 def repeat_lost_interrupts() -> None:
     """Python drops an interrupt that lands in a `__del__` or a weak reference's callback. This raises it again."""
     sys.unraisablehook = _raise_interrupt_soon

@@ -23,7 +23,8 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 import numpy as np
 from PIL import Image
 
-from avlm.config.resolve import Override, resolve_spec
+from avlm.config.layers import Override
+from avlm.config.resolve import resolve_spec
 from avlm.console import silence
 from avlm.engine.jobs import Outcome, Request, Sampling
 from avlm.families.loaded import LoadedModel

@@ -34,7 +34,8 @@ from torch.distributed.checkpoint import metadata as dcp
 from avlm.checkpoints.fingerprint import fingerprint
 from avlm.checkpoints.model_files import ModelFiles
 from avlm.checkpoints.weight_map import WeightMap
-from avlm.config.resolve import Override, resolve_spec
+from avlm.config.layers import Override
+from avlm.config.resolve import resolve_spec
 from avlm.console import silence
 from avlm.families.export import export_model
 from avlm.families.loaded import Placement

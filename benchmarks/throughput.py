@@ -18,7 +18,8 @@ from floor import rows_per_second_floor
 from stand_in import TOY_CONFIG, RandomWeights, experts_hit, write_checkpoint
 from workloads import HEIGHT, WIDTH, WORKLOADS, write_eval, write_sources
 
-from avlm.config.resolve import Override, resolve_spec
+from avlm.config.layers import Override
+from avlm.config.resolve import resolve_spec
 from avlm.console import silence
 from avlm.data.dataset import Dataset
 from avlm.engine.devices import as_model_inputs, inference

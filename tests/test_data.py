@@ -316,6 +316,14 @@ def test_any_rows_are_read_back_through_the_smallest_window(tmp_path_factory, ro
         assert [entry.fields for entry in jsonl.read_json_rows(path)] == rows
 
 
+def test_an_array_may_hold_all_that_a_line_may(tmp_path):
+    row = '{"a": NaN, "b": [-Infinity, 1e400, %s], "c": "}\\"NaN \\udc00 \\\\u"}' % ("9" * 40)
+    (tmp_path / "array").write_text(f"\n[\n{row},\n\n{row}]")
+    (tmp_path / "lines").write_text(f"\n\n{row}\n\n{row}")
+    array, lines = ([(row.line, row.fields) for row in jsonl.read_json_rows(tmp_path / n)] for n in ("array", "lines"))
+    assert repr(array) == repr(lines) and [line for line, _ in array] == [3, 5]
+
+
 SAVED = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
@@ -347,6 +355,11 @@ def test_files_as_people_save_them(tmp_path, save):
         (b'{}\n{"id": "\xe9"}\n', "line 2: not UTF-8"),
         (b'{\n "id": 1\n}\n', "line 1: .* each row must be on one line"),
         (b'[{},\n{},\n{"id": oops}]', "line 3: not valid JSON"),
+        (b'[{\n"a": 1,\n"b": oops}]', "line 3: not valid JSON"),
+        pytest.param(b'[{},\n{"a": %s}]' % (b"9" * 5000), "line 2: a number is too long", id="digits"),
+        (b"[{}\n{}]", "line 2: not valid JSON"),
+        (b"[{},\n]", "line 2: not valid JSON"),
+        (b"[{},\n[{}]]", "line 2: a row should be a JSON object"),
         (b"[{},\n7]", "line 2: a row should be a JSON object"),
         (b"[{},\n{}", "line 2: .* closing bracket"),
         (b"[{}]\n[{}]", "line 2: .* more follows"),

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from avlm.config.resolve import CHECKOUT_ROOT, Override, resolve_spec
+from avlm.config.layers import Override
+from avlm.config.resolve import CHECKOUT_ROOT, resolve_spec
 from avlm.config.spec import KEYS, RunSpec
 from avlm.errors import RefusedError
 from avlm.inference.common.models import find_family
@@ -94,8 +95,8 @@ def test_values_as_people_type_them(resolve, encoding):
         ("data_path: again", "line 3: not valid YAML: data_path is set twice"),
         ("resize: [", "not valid YAML"),
         ("trust_remote_code: true", "needs engine: plain"),
-        ("engine: megatron\nmodel_name: hf_vlm", "runs only Nemotron Omni"),
-        ("engine: plain\nexpert_model_parallel_size: 2", "only Nemotron Omni on engine fast or megatron can be split"),
+        ("engine: megatron\nmodel_name: hf_vlm", "needs model_name nemotron_omni_hf, not model_name hf_vlm"),
+        ("engine: plain\nexpert_model_parallel_size: 2", "only engine fast or megatron can be split"),
     ],
 )
 def test_bad_settings_are_refused_with_their_cause(resolve, text, message):

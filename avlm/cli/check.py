@@ -1,4 +1,5 @@
 from enum import StrEnum
+from functools import partial
 from statistics import median
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Reference(StrEnum):
+    """An engine that the fast one can be compared with."""
+
     PLAIN = "plain"
     MEGATRON = "megatron"
 
@@ -39,8 +42,10 @@ def check(
     display.show_settings(spec)
     if against:
         from avlm.checks.trial import compare_engines
+        from avlm.launch.child import call_with_engine
 
-        passed = _show_agreement(compare_engines(spec, find_family(spec), against.value), against.value)
+        compare = partial(compare_engines, spec, find_family(spec), against.value)
+        passed = _show_agreement(call_with_engine(against.value, spec.execution.dtype, compare), against.value)
     else:
         from avlm.checks.survey import survey
         from avlm.launch.local import ranks_here

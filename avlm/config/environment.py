@@ -23,6 +23,8 @@ _BOOTSTRAP_VARIABLES = (
 )  # fmt: skip
 BRIDGE_ROOT, BRIDGE_BOOTSTRAP = "MEGATRON_BRIDGE_ROOT", "MEGATRON_BRIDGE_GIT_BOOTSTRAP"
 _ALLOCATION_VARIABLES = ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
+# Without these, mamba-ssm 2.3's scan and Transformer Engine's products round float32 inputs to 10 bits.
+_WHOLE_FLOAT32 = {"TRITON_F32_DEFAULT": "ieee", "NVIDIA_TF32_OVERRIDE": "0"}
 
 _layers = ChainMap(os.environ)
 variables: Mapping[str, str] = _layers  # also what a child process is to be given
@@ -64,17 +66,10 @@ def extended(more: Mapping[str, str]) -> Iterator[None]:
         del _layers.maps[0]
 
 
-@contextmanager
-def lent_to_library(wanted: Mapping[str, str] = variables) -> Iterator[None]:
-    """For a library in this process that reads the environment itself. It is left as it was found."""
-    before, changes = dict(os.environ), {name: value for name, value in wanted.items() if os.environ.get(name) != value}
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update({name: value for name, value in before.items() if os.environ.get(name) != value})
+def missing_variables(engine: str, dtype: str) -> dict[str, str]:
+    """Those that the engine's libraries must find when their process starts, and that the user has not set."""
+    wanted = _WHOLE_FLOAT32 if (engine, dtype) == ("megatron", "float32") else {}
+    return {name: value for name, value in wanted.items() if name not in variables}
 
 
 def explicit_names() -> list[str] | None:

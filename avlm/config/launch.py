@@ -30,6 +30,8 @@ def key_of(field: str) -> str:
 
 
 class Launch(BaseModel):
+    """The keys of a launch file, typed, each with its source."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     # The allocation

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterable
 from difflib import SequenceMatcher
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from avlm.config.environment import SETTING_VARIABLES, explicit_names, extended, slurm_job_id, variables
 from avlm.config.keys import key_for, suggest
 from avlm.config.launch import FIELDS, Backend, Launch, key_of
+from avlm.config.layers import Override, build_config
 from avlm.config.resolve import locate
 from avlm.config.spec import KEYS
-from avlm.config.validation import validating
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import say, warn
 from avlm.errors import RefusedError
@@ -36,8 +37,7 @@ def resolve_launch(backend: str | None = None, cluster_params: str | None = None
     given = {key: variables[key] for key in FIELDS if variables.get(key, "").strip()}
     if slurm_job_id():  # these two then describe the job that we are in
         given = {key: value for key, value in given.items() if key not in ("MASTER_ADDR", "MASTER_PORT")}
-    values: dict[str, Any] = {FIELDS[key]: value for key, value in given.items()}
-    sources = {FIELDS[key]: f"${key}" for key in given}
+    layers = [Override(FIELDS[key], value, f"${key}") for key, value in given.items()]
     exported = {}
     written = _read(path) if path else {}
     referred_to = _REFERENCE.findall(str(list(written.values())))
@@ -46,8 +46,16 @@ def resolve_launch(backend: str | None = None, cluster_params: str | None = None
         if key not in FIELDS:
             exported[key] = _as_text(value)
         elif value not in ("", given.get(key)):
-            values[FIELDS[key]], sources[FIELDS[key]] = value, str(path)
+            layers.append(Override(FIELDS[key], value, str(path)))
 
+    about = {"backend": _BACKENDS[folder], "file": path, "exported": exported, "mistaken_keys": tuple(mistakes)}
+    mend = f"set it in {path}" if path else f"copy launch.yaml to {usual} and edit it, or set CLUSTER_PARAMS"
+    missing = "\n".join([*mistakes, f"CACHE_DIR is not set; {mend}"])  # no other key is required
+    with extended(exported):  # AVLM_BASE_REPO_ROOT may be among them
+        return build_config(layers, partial(_make_launch, about), lambda _: missing, spell=key_of)
+
+
+def _make_launch(about: dict[str, Any], values: dict[str, Any], sources: dict[str, str]) -> Launch:
     for field, value in values.items():
         if _as_text(value).startswith(_PLACEHOLDER):
             raise RefusedError(f"{key_of(field)} (from {sources[field]}) is still the template's placeholder")
@@ -56,12 +64,7 @@ def resolve_launch(backend: str | None = None, cluster_params: str | None = None
                 f"{key_of(field)} (from {sources[field]}) holds a login, which others would see in command lines. "
                 "Put it in ~/.netrc, PIP_EXTRA_INDEX_URL, or the container runtime's own credentials."
             )
-    if "cache_dir" not in values:
-        mend = f"set it in {path}" if path else f"copy launch.yaml to {usual} and edit it, or set CLUSTER_PARAMS"
-        raise RefusedError("\n".join([*mistakes, f"CACHE_DIR is not set; {mend}"]))
-    about = {"backend": _BACKENDS[folder], "file": path, "exported": exported, "mistaken_keys": tuple(mistakes)}
-    with extended(exported), validating(sources, spell=key_of):  # AVLM_BASE_REPO_ROOT may be among them
-        return Launch.model_validate(values | about | {"sources": sources})
+    return Launch(**values, **about, sources=sources)
 
 
 def _backend_folder(backend: str | None) -> str:

@@ -4,13 +4,13 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from avlm.config import environment
 from avlm.config.keys import as_key, explain_unknown
+from avlm.config.layers import DEFAULT, Override, build_config
 from avlm.config.parts import DEFAULT_OUTPUT_DIR
 from avlm.config.spec import KEYS, RUN_INFO, AnySpec, ModelSpec, RunSpec
-from avlm.config.validation import validating
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import collect_warnings, warn
 from avlm.errors import RefusedError
@@ -19,14 +19,6 @@ CHECKOUT_ROOT = Path(__file__).resolve().parents[2]
 _LIMITS = {"max_video_frames": "0 is no limit", "max_new_tokens": "give a number"}
 _INPUT_PATHS = ("data_path", "video_root", "model_path", "adapter_path", "hf_model_path")
 _NEW_DEFAULTS = ("video_fps", "max_video_frames", "resize", "vision_projector_activation")
-
-
-class Override(NamedTuple):
-    """A key's value as it was given, and where."""
-
-    key: str
-    value: object
-    source: str
 
 
 def resolve_spec(config: str | os.PathLike[str] | None, overrides: Sequence[Override] = ()) -> RunSpec:
@@ -50,10 +42,9 @@ def _resolve(kind: type[AnySpec], config: str | os.PathLike[str] | None, overrid
         raise RefusedError("\n".join(unknown))
 
     problems = [*_unknown_keys(in_file), *_repeated_keys(in_file), *_repeated_keys(overrides)]
-    values, sources = _merge([layer for layer in (*in_file, *variables, *overrides) if layer.key in KEYS])
+    layers = [_as_meant(layer) for layer in (*in_file, *variables, *overrides) if layer.key in KEYS and _sets(layer)]
     try:
-        with validating(sources, if_missing=_ask_for):
-            spec = kind.from_keys(_with_absolute_paths(values), sources)
+        spec = build_config(layers, lambda values, sources: kind.from_keys(_absolute(values), sources), _ask_for)
     except RefusedError as error:  # a misspelt key is the likely cause of a missing one
         raise RefusedError("\n".join([*problems, str(error)])) from None
     if isinstance(spec, RunSpec) and spec.output.resume:
@@ -95,30 +86,25 @@ def _repeated_keys(layers: Sequence[Override]) -> list[str]:
     return problems
 
 
-def _merge(layers: Sequence[Override]) -> tuple[dict[str, Any], dict[str, str]]:
-    """The values and their sources. `null` sets nothing, and `none` also takes back what a lower layer set."""
-    values: dict[str, Any] = {}
-    sources: dict[str, str] = {}
-    for key, value, source in layers:
-        word = value.strip().lower() if isinstance(value, str) else None
-        if value is None or word in ("", "null"):
-            continue
-        if (key, word) == ("adapter_path", "none"):  # remembered, as it says that an adapter nearby is not wanted
-            values[key], sources[key] = None, source
-        elif word == "none" and key in _LIMITS:
-            raise RefusedError(
-                f"{key} is none (from {source}), which could mean no limit or the default; {_LIMITS[key]}"
-            )
-        elif (word == "none" and key != "inference_name") or (key, word) == ("max_inference_samples", "all"):
-            values.pop(key, None)
-            sources.pop(key, None)
-        else:
-            values[key], sources[key] = value, source
-    return values, sources
+def _sets(layer: Override) -> bool:
+    return layer.value is not None and str(layer.value).strip().lower() not in ("", "null")
 
 
-def _with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:
-    values = dict(values)
+def _as_meant(layer: Override) -> Override:
+    """Unlike `null`, `none` takes back what a lower layer set."""
+    key, word = layer.key, str(layer.value).strip().lower()
+    if (key, word) == ("adapter_path", "none"):  # remembered, as it says that an adapter nearby is not wanted
+        return layer._replace(value=None)
+    if word == "none" and key in _LIMITS:
+        raise RefusedError(
+            f"{key} is none (from {layer.source}), which could mean no limit or the default; {_LIMITS[key]}"
+        )
+    if (word == "none" and key != "inference_name") or (key, word) == ("max_inference_samples", "all"):
+        return layer._replace(value=DEFAULT)
+    return layer
+
+
+def _absolute(values: dict[str, Any]) -> dict[str, Any]:
     for key in _INPUT_PATHS:
         if isinstance(values.get(key), str | os.PathLike):
             path = locate(values[key])

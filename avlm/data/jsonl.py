@@ -1,11 +1,11 @@
 """Reads the objects of a JSONL file, or of a file that holds one JSON array."""
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+import ijson
 from pydantic_core import from_json, to_json
 
 from avlm.errors import RefusedError
@@ -14,10 +14,11 @@ from avlm.text_files import open_text
 
 _TOO_LONG = f"a row may have at most {MAX_ROW_CHARACTERS:,} characters"
 _TOO_DEEP = f"a row may nest at most {MAX_NESTING} levels deep"
-_NEXT_WORD = re.compile(r"\S|\Z")
 _ESCAPE = re.compile(r"\\(?:\\|u(?i:d[89ab]\w\w)\\u(?i:d[c-f]\w\w)|(?P<lone>u(?i:d[89a-f][\da-f]{2})))")
 _ARRAY_START = re.compile(r"[\s\ufeff]*\[")
-_find_end = json.JSONDecoder(parse_int=str).raw_decode  # `int` has a limit on digits, which is not this step's to apply
+_PIECE = re.compile(r"[^}\n]*+[}\n]")
+_NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+_IN_PLAIN_WORDS = {"premature EOF": "the array lacks its closing bracket", "trailing garbage": "more follows the array"}
 
 
 class JsonRow(NamedTuple):
@@ -91,44 +92,47 @@ def _row_texts(file: IO[str]) -> Iterator[tuple[int, str, bool]]:
             yield number, text, False
 
 
-def _array_items(file: IO[str], window: str, line: int) -> Iterator[tuple[int, str, bool]]:
-    """Moves json's own scanner over a window, since the whole may be any size and all on one line.
-
-    ijson refuses NaN and long integers, json-stream refuses lone surrogates, and neither tells an item's line.
-    """
-    place, allowed = 0, "item]"
-    while True:
-        start = word.start() if (word := _NEXT_WORD.search(window, place)) else place
-        line, place = line + window.count("\n", place, start), start
-        if len(window) - place <= MAX_ROW_CHARACTERS and (more := file.read(2 * MAX_ROW_CHARACTERS)):
-            window, place = window[place:] + more, 0
-        elif allowed == "end":
-            if place == len(window):
-                return
-            raise _MalformedError(line, "not valid JSON: more follows the array's end")
-        elif window.startswith("]", place) and "]" in allowed:
-            place, allowed = place + 1, "end"
-        elif allowed == ",]":
-            if not window.startswith(",", place):
-                raise _MalformedError(line, "not valid JSON: the array lacks a comma or its closing bracket")
-            place, allowed = place + 1, "item"
-        else:
-            text = _item_at(window, place, line)
-            yield line, text, True
-            line, place, allowed = line + text.count("\n"), place + len(text), ",]"
-
-
-def _item_at(window: str, place: int, line: int) -> str:
+def _array_items(file: IO[str], start: str, line: int) -> Iterator[tuple[int, str, bool]]:
+    """ijson checks the array and tells where each item ends. The item's text is then parsed as a line's is."""
+    events = ijson.sendable_list()
+    parser = ijson.basic_parse_coro(events)
+    parser.send(b"[")
+    text, depth, first_line = "", 0, line
     try:
-        _, end = _find_end(window, place)
-    except RecursionError:
-        raise _MalformedError(line, _TOO_DEEP) from None
-    except json.JSONDecodeError as error:
-        end = len(window) if error.msg.startswith("Unterminated") else error.pos
-        if end - place < MAX_ROW_CHARACTERS:
-            cause = f"not valid JSON: {error.msg.removesuffix(' at')}"
-            raise _MalformedError(line + window.count("\n", place, error.pos), cause) from None
-        raise _MalformedError(line, _TOO_LONG) from None
-    if end - place > MAX_ROW_CHARACTERS:
-        raise _MalformedError(line, _TOO_LONG)
-    return window[place:end]
+        for piece in _cut_after_braces_and_lines(file, start):
+            if not text:
+                first_line = line
+            text += piece if text else piece.lstrip(", \t\r\n")
+            if len(text) > MAX_ROW_CHARACTERS:
+                raise _MalformedError(first_line, _TOO_LONG)
+            events.clear()
+            # ijson refuses these, which a row may hold: pandas' empty cells, and half of an emoji.
+            parser.send(piece.replace("NaN", "0").replace("Infinity", "0").replace("\\u", "\\n").encode())
+            for event, _ in events:
+                depth += _NESTING.get(event, 0)
+                if depth > MAX_NESTING:
+                    raise _MalformedError(first_line, _TOO_DEEP)
+                if depth == 0 and event != "end_map":
+                    raise _MalformedError(first_line, "a row should be a JSON object")
+                if depth == 0:
+                    yield first_line, text, True
+                    text = ""
+            line += piece.endswith("\n")
+        parser.close()
+    except (SystemError, ArithmeticError):  # how ijson fails on thousands of digits
+        raise _MalformedError(line, "a number is too long") from None
+    except ijson.JSONError as error:
+        cause = str(error).splitlines()[0].split(": ")[-1]
+        raise _MalformedError(line, f"not valid JSON: {_IN_PLAIN_WORDS.get(cause, cause)}") from None
+
+
+def _cut_after_braces_and_lines(file: IO[str], text: str) -> Iterator[str]:
+    """So no piece holds parts of two rows or of two lines, though the whole may be any size and all on one line."""
+    while True:
+        end = max(text.rfind("}"), text.rfind("\n")) + 1
+        yield from _PIECE.findall(text, 0, end)
+        text = text[end:]
+        if len(text) > 2 * MAX_ROW_CHARACTERS or not (more := file.read(MAX_ROW_CHARACTERS)):
+            yield text
+            return
+        text += more

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from avlm.checkpoints.locate import read_json
 from avlm.config.parallelism import wants_split
 from avlm.config.spec import AnySpec, ModelSpec
 from avlm.errors import RefusedError
@@ -21,21 +22,24 @@ class Family:
     names: tuple[str, ...]  # as `model_name`
     loader: str  # the module whose `load(spec, sources, placement)` gives a LoadedModel
     exporter: str | None  # the module whose `write(spec, sources, dtype, folder)` saves one
+    abilities: tuple[str, ...] = ()  # those of `_special_keys` that it follows
+    model_types: tuple[str, ...] = ()  # of config.json, if only this family runs them rightly
+    others: tuple["Family", ...] = ()  # the table of loaders fills this in, so that a refusal can name the right one
 
     def require_supported(self, spec: ModelSpec) -> None:
         """Refuses the settings that this family would ignore."""
-        if spec.execution.engine == "megatron":
-            raise RefusedError(f"{spec.cite('engine')} runs only Nemotron Omni, not {spec.cite('model_name')}")
-        if key := wants_split(spec.execution):
-            raise RefusedError(f"{spec.cite(key)}: only Nemotron Omni on engine fast or megatron can be split")
-        if spec.weights.vision_projector_activation != "relu2":
-            raise RefusedError(f"{spec.cite('vision_projector_activation')} is for Nemotron Omni without remote code")
-        if spec.value(key := "audio_scale_input") is not None:
-            raise RefusedError(f"{spec.cite(key)} is for Nemotron Omni's audio tower, which this model lacks")
+        for ability, key in _special_keys(spec).items():
+            if key and ability not in self.abilities:
+                able = " or ".join(other.names[0] for other in self.others if ability in other.abilities)
+                raise RefusedError(f"{spec.cite(key)} needs model_name {able}, not {spec.cite('model_name')}")
 
     def inspect(self, spec: ModelSpec) -> ModelSources:
         """Finds the model's files, and reads none of its weights."""
-        return find_sources(spec, through_transformers=True)
+        sources = find_sources(spec, through_transformers=True)
+        kind = read_json(sources.config_folder / "config.json").get("model_type")
+        if owner := next((other for other in self.others if kind in other.model_types), None):
+            raise RefusedError(f"{spec.cite('model_path')} is a {kind} model; use model_name: {owner.names[0]}")
+        return sources
 
     def as_trained(self, spec: AnySpec, sources: ModelSources) -> AnySpec:
         """The settings, with training's value for each key that is unset, and the file that records it as source."""
@@ -47,3 +51,13 @@ class Family:
     def load_dry(self, spec: ModelSpec, sources: ModelSources, placement: "Placement") -> "LoadedModel | None":
         """On the meta device. None if the family can't load without reading the weights."""
         return self.load(spec, sources, placement)
+
+
+def _special_keys(spec: ModelSpec) -> dict[str, str | None]:
+    """For each thing that not every family can do, the key that asks for it, if one does."""
+    return {
+        "megatron": "engine" if spec.execution.engine == "megatron" else None,
+        "split": wants_split(spec.execution),
+        "projector": "vision_projector_activation" if spec.weights.vision_projector_activation != "relu2" else None,
+        "audio scale": "audio_scale_input" if spec.weights.audio_scale_input is not None else None,
+    }

@@ -1,5 +1,7 @@
 """A run on this machine: in this process, or with a rank for each GPU."""
 
+from functools import partial
+
 from avlm.config.environment import RankEnvironment, variables
 from avlm.config.parallelism import asked_split, replica_size
 from avlm.config.spec import RunSpec
@@ -7,6 +9,7 @@ from avlm.console import silence
 from avlm.driver import display
 from avlm.errors import RefusedError
 from avlm.inference.common.models import find_family
+from avlm.launch.child import call_with_engine
 from avlm.launch.torchrun import run_ranks
 from avlm.runs.summary import Summary
 
@@ -28,7 +31,7 @@ def run_here(spec: RunSpec) -> Summary:
     else:
         from avlm.inference.common.run_inference import run_inference
 
-        summary = run_inference(spec)
+        summary = call_with_engine(spec.execution.engine, spec.execution.dtype, partial(run_inference, spec))
     display.show_summary(summary)
     return summary
 

@@ -1,6 +1,5 @@
 """The process that torchrun starts for each rank. It is given the launcher's scratch folder, and any Slurm job's."""
 
-import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from avlm.errors import ExitStatus, RunError
 from avlm.launch.slurm.job_folder import JobFolder
 from avlm.launch.slurm.libraries import require_same_libraries
 from avlm.launch.torchrun import RESULT_FILE, SETTINGS_FILE
-from avlm.processes import end_with_parent, interrupt_on_signals
+from avlm.processes import end_with_parent, interrupt_on_signals, interrupt_once_on_termination
 from avlm.runs.files import publish
 from avlm.runs.result import Result
 
@@ -35,16 +34,6 @@ def main(scratch: Path, job: Path | None = None) -> None:
     # torchrun restarts on any status but 0, so an agreed ending goes by file.
     with suppress(OSError), publish(scratch / RESULT_FILE) as file:  # the launcher reports a missing one
         file.write(result.model_dump_json().encode())
-
-
-def interrupt_once_on_termination() -> None:
-    """Both Slurm and torchrun send SIGTERM. If the second killed the rank, its clips would be blamed for a crash."""
-
-    def interrupt(*_: object) -> None:
-        signal.signal(signal.SIGTERM, lambda *_: None)
-        raise KeyboardInterrupt
-
-    signal.signal(signal.SIGTERM, interrupt)
 
 
 if __name__ == "__main__":

@@ -7,20 +7,23 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from avlm.checkpoints.locate import pin_latest
-from avlm.config.environment import LAUNCH_ID, STOP_FILE, lent_to_library, variables
+from avlm.config.environment import LAUNCH_ID, STOP_FILE, missing_variables, variables
 from avlm.config.spec import RunSpec
 from avlm.errors import RunError
+from avlm.launch.child import call_in_child
 from avlm.launch.folders import writing_to
 from avlm.launch.slurm.job_folder import JobFolder
-from avlm.processes import child_environment, usable_cores
+from avlm.processes import interrupt_once_on_termination, usable_cores
 from avlm.runs.result import Result
 from avlm.runs.summary import Summary
 
 SETTINGS_FILE = "settings.json"
 RESULT_FILE = "result.json"
+ROWS_ARE_SAVED = "The rows so far are saved, and --resume goes on."
 JOIN_SECONDS = 30 * 60  # another node may still be unpacking its container
 
 
@@ -46,20 +49,15 @@ def run_ranks(
 
     The attempts of one Slurm `job` resume each other. When `stop_file` appears, the ranks end with `StoppedError`.
     """
-    from torch.distributed import run as torchrun
-    from torch.distributed.elastic.multiprocessing.api import SignalException
-    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-    from torch.distributed.elastic.rendezvous import RendezvousError
-
     meeting = rendezvous or Rendezvous()
     launch_id = job.launch_id if job else uuid.uuid4().hex
-    own = {
+    own = missing_variables(spec.execution.engine, spec.execution.dtype) | {
         LAUNCH_ID: launch_id,
         "OMP_NUM_THREADS": variables.get("OMP_NUM_THREADS") or str(max(1, usable_cores() // ranks)),
     }
     if stop_file:
         own[STOP_FILE] = str(stop_file)
-    with _scratch_with(with_latest_pinned(spec)) as scratch, _lent_to_torchrun(child_environment(**own)):
+    with _scratch_with(with_latest_pinned(spec)) as scratch:
         arguments = [
             f"--nnodes={meeting.nodes}",
             f"--nproc-per-node={ranks}",
@@ -73,31 +71,38 @@ def run_ranks(
             *("--no-python", sys.executable, "-P", "-m", "avlm.launch.rank", scratch),
             *([str(job.path)] if job else []),
         ]
-        options = torchrun.parse_args(arguments)
-        if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup
-            options.signals_to_handle = "SIGTERM,SIGINT,SIGQUIT"
-        try:
-            torchrun.run(options)
-        except SignalException:
-            raise KeyboardInterrupt from None
-        except RendezvousError as error:
-            raise RunError(
-                f"lost the other nodes ({type(error).__name__}); their lines in the log say why. "
-                "The rows so far are saved, and --resume goes on."
-            ) from None
-        except ChildFailedError as error:
-            rank, failure = error.get_first_failure()
-            raise RunError(
-                f"rank {rank} ended with status {failure.exitcode}, and the {spec.execution.max_restarts} restarts of "
-                "max_restarts are used up. The rows so far are saved, and --resume goes on."
-            ) from None
+        call_in_child(partial(_torchrun, arguments), own)
         result = Path(scratch, RESULT_FILE)
         if not result.exists():
             raise RunError(
-                f"the ranks ended, but couldn't write how to {scratch}; check that TMPDIR has room. "
-                "The rows so far are saved, and --resume goes on."
+                f"the ranks ended, but couldn't write how to {scratch}; check that TMPDIR has room. {ROWS_ARE_SAVED}"
             )
         return Result.model_validate_json(result.read_bytes()).unwrap()
+
+
+def _torchrun(arguments: list[str]) -> None:
+    from torch.distributed import run as torchrun
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.elastic.rendezvous import RendezvousError
+
+    options = torchrun.parse_args(arguments)
+    options.signals_to_handle = "SIGQUIT"  # with torchrun's handler, a second SIGTERM would cut the ranks' ending short
+    try:
+        interrupt_once_on_termination(SignalException("asked to end", signal.SIGTERM))
+        torchrun.run(options)
+    except SignalException:
+        raise KeyboardInterrupt from None
+    except RendezvousError as error:
+        raise RunError(
+            f"lost the other nodes ({type(error).__name__}); their lines in the log say why. {ROWS_ARE_SAVED}"
+        ) from None
+    except ChildFailedError as error:
+        rank, failure = error.get_first_failure()
+        raise RunError(
+            f"rank {rank} ended with status {failure.exitcode}, and the {options.max_restarts} restarts of "
+            f"max_restarts are used up. {ROWS_ARE_SAVED}"
+        ) from None
 
 
 @contextmanager
@@ -114,17 +119,3 @@ def with_latest_pinned(spec: RunSpec) -> RunSpec:
     """Training may move LATEST at any time, and all ranks and restarts must load the same step."""
     paths = {key: spec.value(key) for key in ("model_path", "adapter_path")}
     return spec.with_values(**{key: pin_latest(path, spec.cite(key)) for key, path in paths.items() if path})
-
-
-@contextmanager
-def _lent_to_torchrun(environment: dict[str, str]) -> Iterator[None]:
-    """torchrun runs inside this process, so that no kill can part the two. It leaves the process as it found it."""
-    numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
-    handlers = {number: signal.getsignal(number) for number in numbers}
-    try:
-        with lent_to_library(environment):
-            yield
-    finally:
-        for number, handler in handlers.items():
-            if signal.getsignal(number) != handler:
-                signal.signal(number, handler)

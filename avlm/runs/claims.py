@@ -49,6 +49,8 @@ class WorkList(BaseModel):
 
 
 class Claim(NamedTuple):
+    """A clip that one rank has taken, with its rows."""
+
     number: int
     path: str | None
     indices: Sequence[int]

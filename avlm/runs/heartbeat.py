@@ -19,8 +19,7 @@ from avlm.runs.files import publish
 
 STATUS = "status"
 BEAT_SECONDS = 3
-LATE_SECONDS = 60  # of silence, which `avlm status` then shows. It looks once, so it alone trusts the nodes' clocks
-DEAD_SECONDS = 300  # of silence, after which the rank's team stops without it
+DEAD_SECONDS = 120  # of silence, for the team, the lock and `avlm status` alike. NFS may hide a beat for a minute
 POLL_SECONDS = 0.1
 State = Literal["loading", "answering", "waiting", "merging", "ended"]
 
@@ -56,6 +55,10 @@ class Heartbeat(BaseModel):
     time: float = 0
     answering_since: float | None = None
     rows: int = 0  # saved in this attempt
+
+    def age(self) -> float:
+        """In seconds, if this node's clock agrees with the rank's."""
+        return max(0.0, time.time() - self.time)
 
 
 def read_heartbeats(run_dir: Path) -> list[Heartbeat]:

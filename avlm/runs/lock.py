@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from avlm.console import say
 from avlm.errors import RefusedError, StoppedError
 from avlm.runs import heartbeat
 
 _LOCK = f"{heartbeat.STATUS}/lock"
-WATCHED_BEATS = 3
 
 
 class LockedFolder(NamedTuple):
@@ -90,12 +90,16 @@ def hold(run_dir: Path) -> Iterator[LockedFolder]:
 def _beats_elsewhere(run_dir: Path, or_here: bool) -> bool:
     """Lustre and GPFS are often mounted with locks that hold on one node only, so other nodes' beats are watched."""
 
-    def beats() -> set[tuple[int, float]]:
+    def beats() -> dict[tuple[int, float], float]:
         unended = (beat for beat in heartbeat.read_heartbeats(run_dir) if beat.state != "ended")
-        return {(beat.rank, beat.time) for beat in unended if or_here or beat.host != platform.node()}
+        return {(beat.rank, beat.time): beat.age() for beat in unended if or_here or beat.host != platform.node()}
 
-    before, seconds = beats(), WATCHED_BEATS * heartbeat.BEAT_SECONDS
-    return bool(before) and heartbeat.comes_within(seconds, lambda: beats() - before)
+    if not (before := beats()):
+        return False
+    # An old beat is watched briefly too, as its node's clock may only be behind.
+    seconds = max(heartbeat.DEAD_SECONDS - min(before.values()), 3 * heartbeat.BEAT_SECONDS)
+    say(f"an earlier attempt never said that it ended; waiting up to {seconds:.0f} s for a sign of its life")
+    return heartbeat.comes_within(seconds, lambda: beats().keys() - before.keys())
 
 
 def _in_use(run_dir: Path) -> RefusedError:

@@ -1,7 +1,6 @@
 """A run's progress, read from its folder alone, and the note by which a job is found before it has started."""
 
 import contextlib
-import time
 from collections.abc import Container
 from datetime import datetime
 from pathlib import Path
@@ -10,7 +9,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from avlm.errors import RefusedError
 from avlm.runs.files import publish
-from avlm.runs.heartbeat import LATE_SECONDS, STATUS, Heartbeat, read_heartbeats
+from avlm.runs.heartbeat import DEAD_SECONDS, STATUS, Heartbeat, read_heartbeats
 from avlm.runs.info import RUN_INFO, RunInfo, now
 from avlm.runs.journal import JournalIndex, RowState
 
@@ -18,6 +17,8 @@ NOTE = "submitted.json"
 
 
 class SubmittedJob(BaseModel):
+    """A Slurm job that was queued for this run folder."""
+
     job_id: str
     name: str
     account: str | None
@@ -42,6 +43,8 @@ def write_submitted(run_dir: Path, jobs: list[SubmittedJob]) -> None:
 
 
 class RankStatus(BaseModel):
+    """A rank, as its heartbeat shows it."""
+
     rank: int
     state: str  # a heartbeat's state, or "silent"
     host: str
@@ -51,6 +54,8 @@ class RankStatus(BaseModel):
 
 
 class JobStatus(BaseModel):
+    """A job, as Slurm and its folder show it."""
+
     job_id: str
     state: str  # Slurm's; ENDED once it has forgotten the job, and UNKNOWN if it can't be asked from here
     reason: str | None = None
@@ -72,6 +77,8 @@ class EarlierRun(BaseModel):
 
 
 class RunStatus(BaseModel):
+    """What `avlm status` prints."""
+
     # not started, loading, running, finished, stopped, crashed or dead; of a job, also queued, starting or refused
     state: str
     cause: str | None = None  # of that state, if a Slurm job gave one
@@ -115,8 +122,8 @@ def read_status(run_dir: Path, jobs_without_ranks: Container[str] = ()) -> RunSt
 
 
 def _rank_status(beat: Heartbeat, is_gone: bool) -> RankStatus:
-    age = max(0.0, time.time() - beat.time)
-    state = "silent" if beat.state != "ended" and (is_gone or age > LATE_SECONDS) else beat.state
+    age = beat.age()
+    state = "silent" if beat.state != "ended" and (is_gone or age > DEAD_SECONDS) else beat.state
     return RankStatus.model_validate(beat.model_dump() | {"state": state, "seconds_since_sign": round(age, 1)})
 
 

@@ -435,7 +435,8 @@ def test_fingerprints_follow_the_weights(tiny, copy, monkeypatch, whole_bytes):
 def test_a_login_node_finds_the_sources_without_torch(tiny):
     script = """
 import sys
-from avlm.config.resolve import Override, resolve_spec
+from avlm.config.layers import Override
+from avlm.config.resolve import resolve_spec
 from avlm.inference.common.models import find_family
 for base in sys.argv[3:]:
     values = dict(adapter_path=sys.argv[1], hf_model_path=sys.argv[2], model_path=base, data_path="none.jsonl")

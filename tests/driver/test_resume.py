@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+import threading
 import time
 from contextlib import closing
 from unittest import mock
@@ -160,6 +161,7 @@ def test_a_live_run_holds_its_folder(job):
 def test_a_run_on_another_node_holds_the_folder_for_as_long_as_it_beats(tmp_path, monkeypatch):
     """There its lock may be invisible."""
     monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.3)
+    monkeypatch.setattr(heartbeat, "DEAD_SECONDS", 1)
     elsewhere = heartbeat.HeartbeatFile(tmp_path, rank=0)
     elsewhere.beat.host = "node17"
     with elsewhere, pytest.raises(avlm.RefusedError, match="on node17"), lock.hold(tmp_path):
@@ -168,6 +170,16 @@ def test_a_run_on_another_node_holds_the_folder_for_as_long_as_it_beats(tmp_path
     (tmp_path / "status/rank_0.json").write_text(killed.model_dump_json())
     with lock.hold(tmp_path):
         assert heartbeat.read_heartbeats(tmp_path) == []
+
+
+def test_a_beat_that_the_file_system_shows_late_still_holds_the_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.01)
+    elsewhere = heartbeat.HeartbeatFile(tmp_path, rank=0)
+    elsewhere.beat.host = "node17"
+    elsewhere.announce("answering")
+    threading.Timer(0.5, elsewhere.announce, ["answering"]).start()
+    with pytest.raises(avlm.RefusedError, match="on node17"), lock.hold(tmp_path):
+        pass
 
 
 def test_a_lock_that_a_dead_node_left_behind_does_not_block(tmp_path):

@@ -10,7 +10,8 @@ from avlm.config import environment
 from avlm.config.environment import SETTING_VARIABLES
 from avlm.config.launch import FIELDS
 from avlm.config.launch_file import resolve_launch
-from avlm.config.resolve import Override, resolve_spec
+from avlm.config.layers import Override
+from avlm.config.resolve import resolve_spec
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import collect_warnings
 from avlm.errors import RefusedError

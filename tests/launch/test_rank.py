@@ -69,7 +69,7 @@ def hold(event, arguments):
         while not (here / "go").exists() and time.monotonic() < deadline:
             time.sleep(0.05)
 
-if "-m" in sys.orig_argv:
+if "-m" in sys.orig_argv and "avlm.launch.child" not in sys.orig_argv:
     sys.addaudithook(hold)
 """
 START_RANKS = """

@@ -1,13 +1,16 @@
 import multiprocessing
+import os
 
 import pytest
 
+from avlm.config.environment import missing_variables
 from tests.megatron.runs import HANG_SECONDS, ON_GPU, Run
 from tests.support import forked_ranks
 from tests.support.inputs import hf_row, write_clip, write_rows
 
 if not ON_GPU:  # there, importing Bridge starts CUDA, which a forked rank couldn't use
     multiprocessing.set_forkserver_preload([forked_ranks.__name__, "tests.megatron.recording"])
+os.environ.update(missing_variables("megatron", "float32"))  # as avlm's launchers do, which most tests go without
 forked_ranks.DEADLINE_SECONDS = HANG_SECONDS
 
 BASE, ITERATION = "b08_dist_base_tp2ep1etp2", "iter_0000000"

@@ -88,6 +88,7 @@ class Run:
         command = [sys.executable, "-m", "avlm", "run", *self.options(**MEGATRON, max_restarts=0, **changes)]
         path = os.pathsep.join(map(str, [Path(__file__).parent / "site", *sys.path]))
         variables = os.environ | {"PYTHONPATH": path, RECORD_TO: str(self.folder)}
+        del variables["TRITON_F32_DEFAULT"], variables["NVIDIA_TF32_OVERRIDE"]  # the launcher is to set them
         subprocess.run(command, env=variables, check=True, timeout=HANG_SECONDS)
         return self
 

@@ -9,8 +9,9 @@ from pathlib import Path
 import av
 import numpy as np
 
+from avlm.config.layers import Override
 from avlm.config.parts import View
-from avlm.config.resolve import Override, resolve_spec
+from avlm.config.resolve import resolve_spec
 from avlm.data.dataset import Dataset
 from avlm.data.rows import Row
 from avlm.data.turns import make_turn

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from avlm.config.keys import plain_key, suggest
+from avlm.config.layers import DEFAULT, Override, build_config
 from avlm.config.resolve import locate
-from avlm.config.validation import validating
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import warn
 from avlm.errors import RefusedError
@@ -36,16 +36,15 @@ _NONE_IS_A_WORD = ("model", "reasoning_effort", "metadata_mode")
 def read_config(name: str, max_samples: int | None = None) -> JudgeConfig:
     path = locate(name)
     given = _by_key(_read_pairs(path), path)
-    values = {key: value for key, value in given.items() if key in _KEYS and not _is_unset(key, value)}
-    if "temperature" in given:
-        values.setdefault("temperature", None)  # unlike an absent one, which is 0
+    layers = [Override(key, _as_meant(key, value, path), str(path)) for key, value in given.items() if key in _KEYS]
     if max_samples:
-        values["max_llm_judge_samples"] = max_samples
-    if isinstance(values.get("prompt_file"), str):
-        values["prompt_file"] = path.parent / os.path.expanduser(values["prompt_file"])  # noqa: PTH111 (never raises)
-    sources, missing = dict.fromkeys(values, str(path)), "is not set, and has no default"
-    with validating(sources, if_missing=lambda key: f"{path}: {key} {missing}", secret=["base_url"]):
-        config = JudgeConfig(**values)
+        layers.append(Override("max_llm_judge_samples", max_samples, "the command line"))
+    config = build_config(
+        layers,
+        lambda values, _: JudgeConfig(**values),
+        if_missing=lambda key: f"{path}: {key} is not set, and has no default",
+        secret=["base_url"],
+    )
     if unused := [key for key in given if key in _UNUSED_KEYS]:
         warn(f"{path}: these keys of the earlier tool have no effect: {', '.join(unused)}")
     _mention_overruled(config, path)
@@ -82,9 +81,13 @@ def _by_key(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
     return given
 
 
-def _is_unset(key: str, value: Any) -> bool:
+def _as_meant(key: str, value: Any, path: Path) -> Any:
     text = str(value).strip()
-    return text == "None" or text.lower() in ("", "null") or (text.lower() == "none" and key not in _NONE_IS_A_WORD)
+    if text == "None" or text.lower() in ("", "null") or (text.lower() == "none" and key not in _NONE_IS_A_WORD):
+        return None if key == "temperature" else DEFAULT  # left out of the request, unlike an absent one, which is 0
+    if key == "prompt_file" and isinstance(value, str):
+        return path.parent / os.path.expanduser(value)  # noqa: PTH111 (never raises)
+    return value
 
 
 def _mention_overruled(config: JudgeConfig, path: Path) -> None:

@@ -11,10 +11,11 @@ from avlm.families.sources import ModelSources, find_sources
 
 class _Omni(Family):
     def require_supported(self, spec: ModelSpec) -> None:
+        super().require_supported(spec)
         if (key := wants_split(spec.execution)) and spec.execution.engine == "plain":
-            raise RefusedError(f"{spec.cite(key)}: only Nemotron Omni on engine fast or megatron can be split")
+            raise RefusedError(f"{spec.cite(key)}: only engine fast or megatron can be split")
         if spec.weights.vision_projector_activation != "relu2" and spec.weights.trust_remote_code:
-            raise RefusedError(f"{spec.cite('vision_projector_activation')} is for Nemotron Omni without remote code")
+            raise RefusedError(f"{spec.cite('vision_projector_activation')} can't be applied to remote code")
 
     def inspect(self, spec: ModelSpec) -> ModelSources:
         return find_sources(spec, through_transformers=spec.weights.trust_remote_code)
@@ -24,4 +25,10 @@ class _Omni(Family):
 
 
 # The two names are the earlier tool's. Either loads the files of either training stack.
-OMNI = _Omni(("nemotron_omni_hf", "nemotron_omni_mbridge"), f"{__name__}.loader", f"{__name__}.export")
+OMNI = _Omni(
+    names=("nemotron_omni_hf", "nemotron_omni_mbridge"),
+    loader=f"{__name__}.loader",
+    exporter=f"{__name__}.export",
+    abilities=("megatron", "split", "projector", "audio scale"),
+    model_types=("nemotron_h_omni",),
+)

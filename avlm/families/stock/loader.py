@@ -39,8 +39,6 @@ def _read_setup(spec: ModelSpec, sources: ModelSources, trust: bool) -> tuple[An
         processor = transformers.AutoProcessor.from_pretrained(sources.processor_folder, trust_remote_code=trust)
     except (OSError, ValueError, ImportError) as error:
         raise RefusedError(f"transformers can't load {spec.cite('model_path')}: {error}") from None
-    if config.model_type == "nemotron_h_omni":
-        raise RefusedError(f"{spec.cite('model_path')} is Nemotron Omni; use model_name: nemotron_omni_hf")
     return model_class or transformers.AutoModelForImageTextToText, config, processor
 
 

@@ -3,12 +3,16 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from avlm.checks.preflight import Check, preflight
 from avlm.config import environment
+from avlm.config.spec import RunSpec
 from avlm.console import say, warn
 from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError
+from avlm.families.family import Family
+from avlm.launch.child import call_in_child
 from avlm.launch.folders import writing_to
 from avlm.launch.slurm import commands
 from avlm.launch.slurm.environment import inherited_environment
@@ -25,16 +29,20 @@ def check_inputs(job: BatchJob) -> None:
     """Refuses on the login node what the job would refuse only after its wait in the queue."""
     spec, nodes = job.spec, job.nodes
     leave_out: list[Check] = [] if nodes.runs_this_python else ["decoder"]
-    with environment.extended({name: nodes.variables[name] for name in _FINDS_MODELS}), ExitStack() as resources:
-        resources.enter_context(environment.lent_to_library())  # the hub reads HF_HOME itself, and tempfile TMPDIR
+    with environment.extended({name: nodes.variables[name] for name in _FINDS_MODELS}):
         paths = filter(None, (spec.weights.model_path, spec.weights.adapter_path))
         if not environment.local_files_only() and not all(Path(path).is_absolute() for path in paths):
             leave_out.append("model")  # the job may download it, which is not a login node's work
-        try:
-            preflight(spec, job.family, resources, leave_out)
+        try:  # the hub reads HF_HOME itself, and tempfile TMPDIR
+            call_in_child(partial(_preflight, spec, job.family, leave_out), {})
         except RefusedError as error:
             where = f" The job's is {nodes.variables['HF_HOME']}." if "HF_HOME" in str(error) else ""
             raise RefusedError(f"{error}{where}") from None
+
+
+def _preflight(spec: RunSpec, family: Family, leave_out: list[Check]) -> None:
+    with ExitStack() as resources:
+        preflight(spec, family, resources, leave_out)
 
 
 def submit(job: BatchJob) -> SubmittedJob:

@@ -1,6 +1,5 @@
 """All that we change in Megatron-Bridge 0.8.0 and megatron-core 0.21.0, each with its reason."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -52,12 +51,6 @@ def config_overrides(base: Iteration, dtype: torch.dtype) -> dict[str, Any]:
         # Bridge 0.8 refuses a config from 0.5, whose model has the same weights inside one more module.
         overrides["nemotron_omni_contract"] = NEMOTRON_OMNI_EXPANDED_SEQUENCE_CONTRACT
     return overrides
-
-
-def forbid_tf32() -> None:
-    """In float32, mamba-ssm 2.3's scan and Transformer Engine's products would round their inputs to 10 bits."""
-    for name, value in {"TRITON_F32_DEFAULT": "ieee", "NVIDIA_TF32_OVERRIDE": "0"}.items():
-        os.environ.setdefault(name, value)  # noqa: TID251 (their native code has no other switch, and reads it late)
 
 
 def key_prefix(iteration: Iteration) -> str:

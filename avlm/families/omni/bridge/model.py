@@ -23,8 +23,6 @@ def build_model(base: Iteration, adapter: Iteration | None, split: Split, dtype:
     """All ranks of a replica call this together. `projector` is the vision projector's activation."""
     overrides = dict(zip(SIZE_KEYS, (split.tp, split.ep, split.etp), strict=True))
     overrides |= adjustments.config_overrides(base, dtype)
-    if dtype == torch.float32:
-        adjustments.forbid_tf32()
     parallel_state.destroy_model_parallel()  # an earlier run's, in the same process
     with redirect_stdout(sys.stderr), torch.no_grad():
         with _following(base, split):

@@ -1,5 +1,6 @@
 """The table of loaders: the family that each `model_name` stands for."""
 
+from dataclasses import replace
 from importlib.metadata import entry_points
 
 from avlm.config.keys import suggest
@@ -22,6 +23,7 @@ def find_family(spec: ModelSpec, in_this_python: bool = True) -> Family:
         if in_this_python or suggest(name, table):
             raise RefusedError(f"{spec.cite('model_name')} is not a loader; use {', '.join(table)}")
         warn(f"{spec.cite('model_name')} is not a loader here, so the job's Python must have it as a plug-in")
-    family = table.get(name, PLUG_IN)
+    found = table.get(name, PLUG_IN)
+    family = replace(found, others=tuple(other for other in FAMILIES if other is not found))
     family.require_supported(spec)
     return family
