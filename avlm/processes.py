@@ -11,7 +11,6 @@ from avlm.config.environment import variables
 
 # Resolved at once: a job imports avlm through a link in /tmp, and a child must not fall back on another copy.
 _ROOT = Path(__file__).resolve().parents[1]
-_PARENT = "AVLM_PARENT_PID"
 _PR_SET_PDEATHSIG = 1
 
 
@@ -19,14 +18,14 @@ def child_environment(**more: str) -> dict[str, str]:
     """For another Python process, which must import this same copy of avlm whether or not it is installed."""
     if _ROOT.name not in ("site-packages", "dist-packages"):
         more["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_ROOT), variables.get("PYTHONPATH")]))
-    return {**variables, **more, _PARENT: str(os.getpid())}
+    return {**variables, **more}
 
 
-def end_with_parent() -> None:
+def end_with_parent(parent_id: int) -> None:
     """Has Linux kill this process when the thread that started it ends, even if it hangs in native code by then."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if variables.get(_PARENT) not in (None, str(os.getppid())):  # it died before Linux was asked
+    if os.getppid() != parent_id:  # it died before Linux was asked
         signal.raise_signal(signal.SIGKILL)
 
 

@@ -19,6 +19,8 @@ READER_THREADS = 8
 
 
 class Copy(NamedTuple):
+    """A weight on its way into a tensor of the model."""
+
     weight: Weight
     target: torch.Tensor
     region: Region = ()  # the part of the weight that the target is to hold

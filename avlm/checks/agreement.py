@@ -28,6 +28,8 @@ class Trace(NamedTuple):
 
 
 class RowComparison(NamedTuple):
+    """One row, as two engines answered it."""
+
     line: int
     distances: list[float]  # at each step of the reference's answer
     fast_text: str

@@ -11,6 +11,8 @@ _FIGURE = re.compile(r"(?<![\w-])\d+(?:[,.]\d+)*\b")
 
 
 class Problem(NamedTuple):
+    """Rows that would fail together."""
+
     line: int  # of its first row in the data file
     rows: int
     clip: str | None
@@ -22,6 +24,8 @@ class Problem(NamedTuple):
 
 
 class Findings:
+    """Problems, by their cause. Causes that differ only in their figures count as one."""
+
     def __init__(self) -> None:
         self.failing_rows = 0
         self._groups: dict[str, list[Problem]] = {}

@@ -58,8 +58,7 @@ def _model_without_weights(
     spec: RunSpec, family: Family, sources: ModelSources, ranks_on_node: int
 ) -> LoadedModel | None:
     """The run's own loader, so that it refuses what the run would."""
-    automatic = "float32" if spec.execution.device == "cpu" else "bfloat16"
-    dtype = getattr(torch, automatic if spec.execution.dtype == "auto" else spec.execution.dtype)
+    dtype = getattr(torch, spec.execution.dtype_on(is_gpu=spec.execution.device != "cpu"))
     placement = Placement(torch.device("meta"), dtype, Replica(replica_size(spec.execution, ranks_on_node)))
     if model := family.load_dry(spec, sources, placement):
         display.show_details(model.details | {"dtype": placement.dtype_name})

@@ -83,6 +83,14 @@ class Execution(Part):
     expert_model_parallel_size: PositiveInt = rounding(1, "Ranks that share the routed experts, by number")
     expert_tensor_parallel_size: PositiveInt = rounding(1, "Ranks that share the routed experts, by width")
 
+    def rows_at_once(self, if_reproducible: int) -> int | None:
+        """None lets free memory decide, which would change the rows that share a pass, and so their rounding."""
+        return self.batch_size or (if_reproducible if self.reproducible else None)
+
+    def dtype_on(self, is_gpu: bool) -> str:
+        automatic = "bfloat16" if is_gpu else "float32"
+        return automatic if self.dtype == "auto" else self.dtype
+
     @field_validator("device")
     @classmethod
     def _known_device(cls, device: str) -> str:

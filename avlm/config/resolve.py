@@ -42,7 +42,8 @@ def _resolve(kind: type[AnySpec], config: str | os.PathLike[str] | None, overrid
         raise RefusedError("\n".join(unknown))
 
     problems = [*_unknown_keys(in_file), *_repeated_keys(in_file), *_repeated_keys(overrides)]
-    layers = [_as_meant(layer) for layer in (*in_file, *variables, *overrides) if layer.key in KEYS and _sets(layer)]
+    known = [layer for layer in (*in_file, *variables, *overrides) if layer.key in KEYS]
+    layers = [_as_meant(layer) for layer in known if layer.value is not None and _word(layer.value) not in ("", "null")]
     try:
         spec = build_config(layers, lambda values, sources: kind.from_keys(_absolute(values), sources), _ask_for)
     except RefusedError as error:  # a misspelt key is the likely cause of a missing one
@@ -86,13 +87,13 @@ def _repeated_keys(layers: Sequence[Override]) -> list[str]:
     return problems
 
 
-def _sets(layer: Override) -> bool:
-    return layer.value is not None and str(layer.value).strip().lower() not in ("", "null")
+def _word(value: object) -> str | None:
+    return value.strip().lower() if isinstance(value, str) else None
 
 
 def _as_meant(layer: Override) -> Override:
     """Unlike `null`, `none` takes back what a lower layer set."""
-    key, word = layer.key, str(layer.value).strip().lower()
+    key, word = layer.key, _word(layer.value)
     if (key, word) == ("adapter_path", "none"):  # remembered, as it says that an adapter nearby is not wanted
         return layer._replace(value=None)
     if word == "none" and key in _LIMITS:

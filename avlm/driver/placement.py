@@ -20,12 +20,11 @@ def choose_placement(execution: Execution, place: RankEnvironment, meet: Callabl
     device = _device(execution, place.local_rank)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    automatic = torch.bfloat16 if device.type == "cuda" else torch.float32
     has_own_gpu = device.type == "cuda" and ":" not in execution.device
     rank = place.local_rank % size
     return Placement(
         device,
-        automatic if execution.dtype == "auto" else getattr(torch, execution.dtype),
+        getattr(torch, execution.dtype_on(is_gpu=device.type == "cuda")),
         Replica(size, rank, partial(meet, f"replica {place.rank - rank}", size), use_nccl=has_own_gpu),
         ranks_on_device=1 if has_own_gpu else place.local_ranks,
     )

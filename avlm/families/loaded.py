@@ -56,6 +56,9 @@ class LoadedModel:
     follow: Callable[[], None] | None = None  # what a replica's other ranks run, if the model is split
     weight_bytes: int = 0
     working_bytes: Callable[[int], int] | None = None  # the least beside the weights, for a row of that many tokens
+    # Gives the same tensors other values, which its engines take up at their next `answer`. After an error, none of
+    # them may be used until it has succeeded. None if other weights need a load of their own.
+    set_weights: Callable[[ModelSpec, ModelSources], "LoadedModel"] | None = None
 
 
 Loader = Callable[[ModelSpec, ModelSources, Placement], LoadedModel]

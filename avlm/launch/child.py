@@ -1,5 +1,6 @@
 """Calls a function in a child process, for libraries that read the environment themselves. Ours is never written."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
@@ -17,7 +18,7 @@ Result = TypeVar("Result")
 def call_in_child(work: Callable[[], Result], more_variables: Mapping[str, str]) -> Result:
     """`work` and its result travel as pickles. An interrupt is passed on, and a kill takes the child along."""
     ours, theirs = Pipe()
-    command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
+    command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid())]
     environment = child_environment(**more_variables)
     with subprocess.Popen(command, pass_fds=[theirs.fileno()], env=environment, start_new_session=True) as child, ours:
         theirs.close()
@@ -53,5 +54,5 @@ def _serve(parent: Connection) -> None:
 
 
 if __name__ == "__main__":
-    end_with_parent()
+    end_with_parent(int(sys.argv[2]))
     _serve(Connection(int(sys.argv[1])))

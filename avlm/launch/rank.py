@@ -1,4 +1,4 @@
-"""The process that torchrun starts for each rank. It is given the launcher's scratch folder, and any Slurm job's."""
+"""A rank's process. It is given the launcher's scratch folder, any Slurm job's folder, and torchrun's process id."""
 
 import sys
 from contextlib import suppress
@@ -37,10 +37,10 @@ def main(scratch: Path, job: Path | None = None) -> None:
 
 
 if __name__ == "__main__":
-    end_with_parent()  # torchrun gives each rank a session of its own, where no signal to the launcher reaches it
+    end_with_parent(int(sys.argv[-1]))  # torchrun gives each rank a session of its own, which a kill doesn't reach
     interrupt_on_signals()
     interrupt_once_on_termination()
     try:
-        main(*map(Path, sys.argv[1:]))
+        main(*map(Path, sys.argv[1:-1]))
     except KeyboardInterrupt:
         sys.exit(ExitStatus.STOPPED)

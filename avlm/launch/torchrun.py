@@ -1,5 +1,6 @@
 """Runs torchrun for one node's ranks, and turns their ending into a summary or an error."""
 
+import os
 import signal
 import sys
 import tempfile
@@ -86,7 +87,7 @@ def _torchrun(arguments: list[str]) -> None:
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.elastic.rendezvous import RendezvousError
 
-    options = torchrun.parse_args(arguments)
+    options = torchrun.parse_args([*arguments, str(os.getpid())])
     options.signals_to_handle = "SIGQUIT"  # with torchrun's handler, a second SIGTERM would cut the ranks' ending short
     try:
         interrupt_once_on_termination(SignalException("asked to end", signal.SIGTERM))

@@ -1,5 +1,6 @@
 """Decode workers. They are processes because only a kill ends a decoder that hangs in native code."""
 
+import os
 import queue
 import selectors
 import socket
@@ -38,7 +39,7 @@ class _Worker:
         self.connection, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "avlm.media.worker", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "avlm.media.worker", str(theirs.fileno()), str(os.getpid())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 env=child_environment(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1"),

@@ -21,7 +21,6 @@ _HEADER = struct.Struct("qq")  # the pickle's bytes, and the number of arrays
 
 
 def serve(connection: socket.socket) -> None:
-    end_with_parent()  # a hung decoder would never notice that its parent was killed
     while True:
         read, path, options = receive(connection)
         try:
@@ -59,5 +58,6 @@ def _read(connection: socket.socket, size: int) -> memoryview:
 
 
 if __name__ == "__main__":
+    end_with_parent(int(sys.argv[2]))  # a hung decoder would never notice that its parent was killed
     with contextlib.suppress(EOFError, ConnectionError):
         serve(socket.socket(fileno=int(sys.argv[1])))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -15,6 +16,7 @@ from avlm.config.resolve import resolve_spec
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import collect_warnings
 from avlm.errors import RefusedError
+from avlm.launch.child import call_in_child
 from tests.launch.site import CHECKOUT
 
 LISTS = "PARTITIONS: [big, long]\nFEW_NODES_PARTITIONS: [few]\nSINGLE_NODE_PARTITION: one\n"
@@ -175,6 +177,5 @@ def test_the_files_own_variables_reach_avlm_without_changing_the_environment(tmp
     with environment.extended(launch.exported):
         assert resolve_spec(None, [Override("data_path", "/d", "test")]).weights.model_path == "/from/the/file"
         assert dict(os.environ) == before
-        with environment.lent_to_library():
-            assert os.environ["MODEL_PATH"] == "/from/the/file"
+        assert call_in_child(partial(os.getenv, "MODEL_PATH"), {}) == "/from/the/file"
     assert dict(environment.variables) == dict(os.environ) == before

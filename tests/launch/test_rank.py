@@ -30,7 +30,7 @@ runpy.run_module("avlm.launch.rank", run_name="__main__")
 
 def test_a_rank_that_slurm_and_torchrun_both_terminate_still_cleans_up(tmp_path):
     (tmp_path / SETTINGS_FILE).write_text(make_spec().model_dump_json())
-    command = [sys.executable, "-c", TERMINATED_TWICE, tmp_path]
+    command = [sys.executable, "-c", TERMINATED_TWICE, tmp_path, str(os.getpid())]
     rank = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
     assert (rank.returncode, rank.stdout) == (4, "cleaned up\n"), rank.stderr
 

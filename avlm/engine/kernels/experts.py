@@ -15,6 +15,8 @@ from avlm.engine.kernels.arguments import ExpertWeights, blocks_of, dot_block, p
 
 
 class ProductShape(NamedTuple):
+    """The tile sizes and launch options of one of the experts' products."""
+
     rows: int
     columns: int
     depth: int

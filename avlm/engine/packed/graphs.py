@@ -10,6 +10,8 @@ from avlm.engine.packed.planner import Segment
 
 
 class Captured(NamedTuple):
+    """A graph, with the tensors that it reads and writes."""
+
     graph: torch.cuda.CUDAGraph
     tables: torch.Tensor
     hidden: torch.Tensor

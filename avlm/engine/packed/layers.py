@@ -25,6 +25,9 @@ class Layer:
     def allocate(self, slots: int, kv_tokens: int) -> None:
         """Makes room for state. No place is read before it is written, so none needs clearing."""
 
+    def read_weights(self) -> object:
+        """Renews its converted copies in place, as CUDA graphs hold addresses. Returns what decides its kernels."""
+
     def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
         raise NotImplementedError
 
@@ -37,21 +40,25 @@ class Layer:
 
 
 class Mamba(Layer):
+    """A Mamba-2 layer."""
+
     def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica) -> None:
         super().__init__(mixer, kernels, replica)
-        conv = mixer.conv1d
-        self._conv_weight = conv.weight[:, 0].T.float().contiguous()
-        self._conv_bias = torch.zeros_like(self._conv_weight[0]) if conv.bias is None else conv.bias.float()
+        self._conv_weight, self._conv_bias, decay_rate, skip, step_bias = self._copies = self._converted()
         low, high = mixer.time_step_limit
-        self._scan_weights = ScanWeights(
-            -mixer.A_log.float().exp(),
-            mixer.D.float(),
-            mixer.dt_bias.float(),
-            (float(low), float(high)),
-            mixer.n_groups,
-        )
+        self._scan_weights = ScanWeights(decay_rate, skip, step_bias, (float(low), float(high)), mixer.n_groups)
         self.allocate(slots=1, kv_tokens=0)
         self.slot_bytes = self._conv_states.nbytes + self._states.nbytes
+
+    def _converted(self) -> list[torch.Tensor]:
+        mixer, conv = self.mixer, self.mixer.conv1d
+        taps = conv.weight[:, 0].T.float().contiguous()
+        bias = torch.zeros_like(taps[0]) if conv.bias is None else conv.bias.float()
+        return [taps, bias, -mixer.A_log.float().exp(), mixer.D.float(), mixer.dt_bias.float()]
+
+    def read_weights(self) -> None:
+        for copy, values in zip(self._copies, self._converted(), strict=True):
+            copy.copy_(values)
 
     def allocate(self, slots: int, kv_tokens: int) -> None:
         mixer, weight = self.mixer, self.mixer.conv1d.weight
@@ -99,19 +106,19 @@ class Attention(Layer):
 
 
 class Mlp(Layer):
+    """A dense squared-ReLU layer."""
+
     def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
         return self.output(self.mixer.down_proj, self.kernels.squared_relu(_linear(self.mixer.up_proj, x)))
 
 
 class Experts(Layer):
+    """A mixture of routed experts, beside a shared one."""
+
     def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica) -> None:
         super().__init__(mixer, kernels, replica)
         router = mixer.gate
-        # Routing is in float32. Weights that are exact in the model's dtype get there on the tensor cores.
-        narrow = router.weight.to(mixer.experts.up_proj.dtype)
-        self._router = (
-            narrow if narrow.is_cuda and torch.equal(narrow.float(), router.weight) else router.weight.float()
-        )
+        self._narrow_router = router.weight.to(mixer.experts.up_proj.dtype)
         self._weights = ExpertWeights(
             mixer.experts.up_proj,
             mixer.experts.down_proj,
@@ -121,12 +128,21 @@ class Experts(Layer):
             float(router.routed_scaling_factor),
             replica.split.experts.of(router.num_experts).start,
         )
+        self.read_weights()
+
+    def read_weights(self) -> bool:
+        """Routing is in float32. Weights that are exact in the model's dtype get there on the tensor cores."""
+        router = self.mixer.gate
+        self._weights.choice_bias.copy_(router.e_score_correction_bias)
+        narrow = self._narrow_router.copy_(router.weight)
+        self._is_exact = narrow.is_cuda and narrow.dtype != torch.float32 and torch.equal(narrow.float(), router.weight)
+        return self._is_exact
 
     def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
-        if self._router.dtype == torch.float32:
-            router_logits = F.linear(x.float(), self._router)
+        if self._is_exact:
+            router_logits = torch.mm(x, self._narrow_router.T, out_dtype=torch.float32)
         else:
-            router_logits = torch.mm(x, self._router.T, out_dtype=torch.float32)
+            router_logits = F.linear(x.float(), self.mixer.gate.weight.float())
         mixer, split = self.mixer, self.replica.split
         # The latent projections are identities unless the model has latent experts.
         routed = self.kernels.mix_experts(mixer.fc1_latent_proj(x), router_logits, self._weights)

@@ -22,6 +22,8 @@ PATCHES_A_TOKEN = 2  # the vision tower takes this many patches at once for each
 class Encoder(Protocol):
     """A family's towers: from a clip's tensors to the embeddings that stand in for its placeholder tokens."""
 
+    def read_weights(self) -> None: ...
+
     def is_placeholder(self, tokens: Tokens) -> npt.NDArray[np.bool_]: ...
 
     def encode(self, media: Mapping[str, torch.Tensor], prompt: Tokens, patch_budget: int) -> torch.Tensor: ...
@@ -41,10 +43,20 @@ class PackedRunner:
         self._observer = observer
         self._features: WeakKeyDictionary[ClipJob, torch.Tensor] = WeakKeyDictionary()
         self._sampler = Sampler(self.capacity.slots + 1, self._device)
-        self._graphs = None
-        if self._device.type == "cuda" and stack.is_whole:
+        self._graphs: StepGraphs | None = None
+        self._captured_for: object = None
+        self.read_weights()
+
+    @inference()
+    def read_weights(self) -> None:
+        """Takes up whatever values the model's tensors have now."""
+        self._encoder.read_weights()
+        self._features.clear()
+        kernels = self._stack.read_weights()
+        if self._device.type == "cuda" and self._stack.is_whole and kernels != self._captured_for:
             padding = Segment(1, EMPTY_STATE, self.capacity.slots, range(0), self.capacity.kv_tokens, 0)
             self._graphs = StepGraphs(self._step, self.capacity.rows, padding, self._device)
+            self._captured_for = kernels
 
     @inference()
     def launch(self, plan: Pass) -> Download:

@@ -31,6 +31,7 @@ class Scheduler:
         self.description = f"fast: up to {capacity.rows} rows and {capacity.kv_tokens:,} cached tokens at once"
 
     def answer(self, feed: Feed) -> Iterator[Outcome]:
+        self._runner.read_weights()  # they may have been set since the last call
         planner = Planner(self._runner.capacity)
         in_flight: tuple[Pass, Download] | None = None
         while True:

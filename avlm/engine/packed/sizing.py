@@ -16,6 +16,8 @@ MAX_ROWS = {"cuda": 256, "cpu": 32}
 
 @dataclass(frozen=True)
 class Sizing:
+    """The limits within which an engine's capacity is chosen."""
+
     batch_size: int | None = None
     ranks_on_device: int = 1
     pass_tokens: int = PASS_TOKENS

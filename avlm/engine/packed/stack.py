@@ -49,6 +49,9 @@ class LayerStack:
             layer.allocate(self.capacity.slots + 1, self.capacity.kv_tokens + 1)
         replica.begin()
 
+    def read_weights(self) -> list[object]:
+        return [layer.read_weights() for layer in self._layers]
+
     def lead(self, embeddings: torch.Tensor, layout: Layout, batch: Batch) -> torch.Tensor:
         with self._replica.leading(layout, embeddings):
             return self(embeddings, batch)

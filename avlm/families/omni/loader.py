@@ -1,6 +1,8 @@
 """Loads Nemotron Omni from Hugging Face or Megatron files: a base, an SFT checkpoint, or a base with an adapter."""
 
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,7 +16,8 @@ from avlm.engine.packed.scheduler import Scheduler
 from avlm.engine.packed.sharding import shards_of
 from avlm.engine.packed.sizing import Sizing
 from avlm.engine.packed.stack import LayerStack, state_bytes, why_unsupported, wrap_layers
-from avlm.families.loaded import LoadedModel, Placement, bytes_of, on_plain_engine, runs_plain
+from avlm.errors import RefusedError
+from avlm.families.loaded import LoadedModel, Placement, bytes_of, generate_only_option, on_plain_engine, runs_plain
 from avlm.families.omni import names, remote_code, setup
 from avlm.families.omni.audio_scale import audio_details
 from avlm.families.omni.bridge import loader as bridge
@@ -25,26 +28,42 @@ from avlm.families.omni.towers import OmniEncoder
 from avlm.families.omni.weights import plan_weights, require_exact_merge
 from avlm.families.sources import ModelSources
 
-REPRODUCIBLE_ROWS = 32  # free memory must not decide which rows share a pass
+REPRODUCIBLE_ROWS = 32
+
+
+class _Resident(NamedTuple):
+    """An allocated model, and all that it was built for besides the values of its weights."""
+
+    model: Any
+    build: dict[str, object]
 
 
 def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> LoadedModel:
     if spec.execution.engine == "megatron":
         return bridge.load(spec, sources, placement)
+    if spec.weights.trust_remote_code:
+        video = setup.read_video_settings(sources)
+        return remote_code.load(spec, sources, placement, video, video.details | audio_details(spec, sources))
+    return _load_into(None, placement, spec, sources)
+
+
+def _load_into(resident: _Resident | None, placement: Placement, spec: ModelSpec, sources: ModelSources) -> LoadedModel:
+    """Without a resident model, it allocates one."""
     video = setup.read_video_settings(sources)
     details = video.details | audio_details(spec, sources)
-    if spec.weights.trust_remote_code:
-        return remote_code.load(spec, sources, placement, video, details)
-
     require_exact_merge(spec, sources)
     details |= position_details(stretches := stretched_by(spec, sources))
     config = setup.config_for(spec, sources)
     processor = setup.build_processor(sources, config, video)
     split = choose_split(spec.execution, config.text_config, placement.replica.size, placement.replica.rank)
-    whole = WeightMap(empty_model(config, video.temporal_size, placement.dtype), names.model_names)
-    plan = plan_weights(sources, config, whole)
-    model = allocate_model(config, video.temporal_size, placement, split)
-    model.generation_config = setup.build_generation_config(sources, config, processor.tokenizer)
+    twin = empty_model(config, video.temporal_size, placement.dtype)
+    plan = plan_weights(sources, config, WeightMap(twin, names.model_names))
+    twin.generation_config = setup.build_generation_config(sources, config, processor.tokenizer)
+    build = _describe_build(spec, twin, processor, bool(stretches))
+    if resident and (changes := [name for name in build if build[name] != resident.build[name]]):
+        raise RefusedError(f"the loaded model can't take these weights, as they need another {' and '.join(changes)}")
+    model = resident.model if resident else allocate_model(config, video.temporal_size, placement, split)
+    model.generation_config = twin.generation_config
     details |= plan.details | ({"split": str(split)} if wants_split(spec.execution) else {})
     loaded = assemble(spec, model, processor, details, placement, split)  # it may refuse, so before the long read
     if placement.is_dry:
@@ -61,7 +80,26 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
         stretch_positions(model.vision_model.embeddings)
     if spec.weights.vision_projector_activation == "relu" and model.multi_modal_projector is not None:
         model.multi_modal_projector.act = torch.nn.ReLU()
-    return loaded
+    if config.audio_config:
+        setup.scale_audio_input(model, config.audio_config.scale_input)
+    if placement.replica.size > 1:  # its other ranks would go on with their old shares
+        return loaded
+    return replace(loaded, set_weights=partial(_load_into, _Resident(model, build), placement))
+
+
+def _describe_build(spec: ModelSpec, twin: Any, processor: Any, stretches: bool) -> dict[str, object]:
+    config = twin.config.to_dict()
+    (config["audio_config"] or {}).pop("scale_input", None)  # set with the weights
+    return {
+        "config": config,
+        "video processor": processor.video_processor.to_dict(),
+        "vision tower": (stretches, spec.weights.vision_projector_activation),
+        "engine": (
+            spec.execution.model_dump(exclude={"sources"}),
+            spec.weights.trust_remote_code,
+            generate_only_option(twin),
+        ),
+    }
 
 
 def assemble(
@@ -73,8 +111,7 @@ def assemble(
         return on_plain_engine(model, prompter, details)
 
     backbone = model.language_model.model
-    rows = spec.execution.batch_size or (REPRODUCIBLE_ROWS if spec.execution.reproducible else None)
-    sizing = Sizing(rows, placement.ranks_on_device)
+    sizing = Sizing(spec.execution.rows_at_once(REPRODUCIBLE_ROWS), placement.ranks_on_device)
 
     def start_layers() -> LayerStack:
         placement.replica.connect(split)

@@ -19,6 +19,8 @@ _MEDIA_MARK = uuid.uuid4().hex  # holds the media's place while the chat templat
 
 
 class OmniPrompter(Prompter):
+    """The prompter that expands a clip's placeholders itself."""
+
     def __init__(self, spec: ModelSpec, model: Any, processor: Any, raw_frames: bool) -> None:
         """With `raw_frames`, resizing is left to the engine, which does it on the device."""
         super().__init__(spec, model, processor)

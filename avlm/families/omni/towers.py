@@ -33,10 +33,13 @@ class OmniEncoder:
             torch.tensor(values, device=model.device).view(1, 3, 1, 1)
             for values in (video_processor.norm_mean, video_processor.norm_std)
         )
-        for layer in model.vision_model.encoder.layer:  # multiplying by ones takes 7% of the tower's time
-            for name in ("layer_scale1", "layer_scale2"):
-                if all((scale == 1).all() for scale in getattr(layer, name).parameters()):
-                    setattr(layer, name, torch.nn.Identity())
+
+    def read_weights(self) -> None:
+        for layer in self._model.vision_model.encoder.layer:  # multiplying by ones takes 7% of the tower's time
+            for scale in (layer.layer_scale1, layer.layer_scale2):
+                vars(scale).pop("forward", None)
+                if all((values == 1).all() for values in scale.parameters()):
+                    scale.forward = lambda hidden: hidden
 
     def is_placeholder(self, tokens: Tokens) -> npt.NDArray[np.bool_]:
         return (tokens == self._model.image_token_id) | (tokens == self._model.audio_token_id)

@@ -57,8 +57,7 @@ def _assemble(spec: ModelSpec, sources: ModelSources, model: Any, processor: Any
     prompter = VlmPrompter(spec, model, processor)
     if runs_plain(spec, model, why_forking_is_inexact(model)):
         return on_plain_engine(model, prompter, details)
-    rows = spec.execution.batch_size or (REPRODUCIBLE_ROWS if spec.execution.reproducible else None)
-    start = partial(ForkedEngine, model, rows)
+    start = partial(ForkedEngine, model, spec.execution.rows_at_once(REPRODUCIBLE_ROWS))
     return LoadedModel(prompter, start, details, weight_bytes=bytes_of(model))
 
 

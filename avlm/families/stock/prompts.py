@@ -18,6 +18,8 @@ _TOKEN_INPUTS = ("token_type_ids", "mm_token_type_ids")
 
 
 class VlmPrompter(Prompter):
+    """The prompter for any of transformers' video processors."""
+
     def __init__(self, spec: ModelSpec, model: Any, processor: Any) -> None:
         if getattr(processor, "video_processor", None) is None:
             raise RefusedError(f"{spec.cite('model_path')} has no video processor, so it can't be shown a clip")
