@@ -42,16 +42,13 @@ class Round:
         keys = self._missing()
         queue = iter(keys)
         with Progress("judging", len(self._requests), "answers", self.reused) as progress:
-            async with aclosing(Endpoint(config, api_key)) as endpoint:
-                workers = [
-                    asyncio.create_task(self._work(queue, endpoint, progress)) for _ in keys[: config.max_workers]
-                ]
-                try:
-                    await asyncio.gather(*workers)
-                finally:
-                    for worker in workers:
-                        worker.cancel()
-                    await asyncio.gather(*workers, return_exceptions=True)
+            try:
+                async with aclosing(Endpoint(config, api_key)) as endpoint, asyncio.TaskGroup() as workers:
+                    for _ in keys[: config.max_workers]:
+                        workers.create_task(self._work(queue, endpoint, progress))
+            except ExceptionGroup as errors:  # the command line knows errors by their kind, and a group has none
+                first = errors.exceptions[0]
+                raise first from first.__cause__
 
     async def _work(self, queue: Iterator[str], endpoint: Endpoint, progress: Progress) -> None:
         while not self.stop_reason and (key := next(queue, None)):
