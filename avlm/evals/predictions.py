@@ -8,8 +8,7 @@ from typing import Any, Self
 
 from avlm.data.jsonl import read_json_rows
 from avlm.errors import RefusedError, list_names
-from avlm.evals import earlier_tool
-from avlm.evals.earlier_tool import doubt_about_thoughts
+from avlm.evals.earlier_tool import doubt_about_thoughts, with_cut_thoughts_marked
 from avlm.evals.record import Prediction, read_record
 from avlm.runs.info import RUN_INFO, RunInfo
 from avlm.runs.merge import PARTIAL_PREDICTIONS, PREDICTIONS
@@ -42,7 +41,7 @@ class Predictions:
         if missing:
             raise RefusedError(f"{path} holds no predictions: no row has {' or '.join(sorted(missing))}")
         info = RunInfo.read(folder) if (folder / RUN_INFO).exists() else None
-        return cls(path, earlier_tool.with_cut_thoughts_marked(rows), info, digest.hexdigest(), version)
+        return cls(path, with_cut_thoughts_marked(rows), info, digest.hexdigest(), version)
 
     @property
     def folder(self) -> Path:

@@ -40,15 +40,13 @@ class Journal:
 
     def append(self, record: Mapping[str, Any]) -> None:
         # A path that isn't valid Unicode can reach an error message.
-        self._write(_as_valid_json(_to_json(record).encode(errors="replace")) + b"\n")
-        if time.monotonic() - self._synced > SYNC_INTERVAL_SECONDS:
-            os.fsync(self._file.fileno())
-            self._synced = time.monotonic()
-
-    def _write(self, data: bytes) -> None:
+        data = _as_valid_json(_to_json(record).encode(errors="replace")) + b"\n"
         with naming(self._file.name):
             while data:
                 data = data[self._file.write(data) :]
+        if time.monotonic() - self._synced > SYNC_INTERVAL_SECONDS:
+            os.fsync(self._file.fileno())
+            self._synced = time.monotonic()
 
     def close(self) -> None:
         with self._file:

@@ -75,10 +75,8 @@ class JudgePrompt:
 
     def _metadata(self, row: Prediction) -> str:
         layout: dict[str, Any] = {"separators": (",", ":")} if self._config.metadata_compact else {"indent": 2}
-        text, limit = (
-            json.dumps(row.record.get("metadata"), ensure_ascii=False, **layout),
-            self._config.metadata_max_chars,
-        )
+        text = json.dumps(row.record.get("metadata"), ensure_ascii=False, **layout)
+        limit = self._config.metadata_max_chars
         return f"{text[:limit]} [cut]" if 0 < limit < len(text) else text
 
 

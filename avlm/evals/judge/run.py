@@ -7,7 +7,6 @@ from typing import Any
 from avlm.console import say, warn
 from avlm.errors import StoppedError
 from avlm.evals import earlier_tool, figures
-from avlm.evals.figures import print_table
 from avlm.evals.judge.config import JudgeConfig
 from avlm.evals.judge.ledger import Ledger, request_key
 from avlm.evals.judge.prompt import JudgePrompt
@@ -70,7 +69,7 @@ def _publish(predictions: Predictions, judged: list[Judged], config: JudgeConfig
     if judged:
         whole = figures.scope(predictions.provenance(), is_limited=len(judged) < open_ended)
         classes = [_line(f"  {name}", tally) for name, tally in summary["per_class"].items()]
-        print_table(_HEADINGS, [[_line(whole, summary)], [["class"], *classes]])
+        figures.print_table(_HEADINGS, [[_line(whole, summary)], [["class"], *classes]])
     for caveat in caveats:
         warn(caveat)
     say(f"verdicts: {details_path}\nscores: {summary_path}")
