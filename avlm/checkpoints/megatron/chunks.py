@@ -1,5 +1,6 @@
 """An iteration's tensors under Megatron's own keys."""
 
+import io
 import os
 import struct
 import zipfile
@@ -24,12 +25,14 @@ _ZIP_ENTRY_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the two 
 
 
 def open_chunks(iteration: Iteration) -> dict[str, StoredTensor]:
-    tensors, finder = {}, _BlockFinder()
+    tensors = {}
+    # Thousands of chunks are wrapped alike, and comparing their bytes is much quicker than parsing them.
+    parsed: dict[tuple[Shape, int], _Archive] = {}
     for key, entry in iteration.weights.items():
         if entry.dtype not in _DTYPES:
             raise RefusedError(f"{key} in {iteration.folder} is {entry.dtype}; quantised weights can't be loaded")
         pieces = (
-            Piece(chunk.offsets, chunk.shape, cache(partial(finder.find, key, chunk)), (0,) * len(chunk.shape))
+            Piece(chunk.offsets, chunk.shape, cache(partial(_find_block, key, chunk, parsed)), (0,) * len(chunk.shape))
             for chunk in entry.chunks
         )
         tensors[key] = from_shards(key, entry.shape, _DTYPES[entry.dtype], pieces)
@@ -46,30 +49,24 @@ class _Archive(NamedTuple):
     strides: Shape
 
 
-class _BlockFinder:
-    """A finder of each chunk's array. `torch.load` would read all of a chunk, which may hold many experts."""
-
-    def __init__(self) -> None:
-        # Thousands of chunks are wrapped alike, and comparing their bytes is much quicker than parsing them.
-        self._parsed: dict[tuple[Shape, int], _Archive] = {}
-
-    def find(self, key: str, chunk: Chunk) -> Block:
-        try:
-            with chunk.path.open("rb", buffering=0) as file:
-                window, kind = _Window(file.fileno(), chunk.span), (chunk.shape, len(chunk.span))
-                archive = self._parsed.get(kind)
-                if not archive or window.ends(len(archive.head)) != (archive.head, archive.tail):
-                    archive = self._parsed[kind] = _parse(window, chunk)
-        except Exception as error:  # a damaged archive or pickle can raise nearly anything
-            raise RefusedError(f"{chunk.path} is damaged where it holds {key}: {error!r}") from None
-        start = chunk.span.start + len(archive.head) + archive.skipped_bytes
-        return Block(chunk.path, start, archive.dtype, archive.strides)
+def _find_block(key: str, chunk: Chunk, parsed: dict[tuple[Shape, int], _Archive]) -> Block:
+    """The chunk's array. `torch.load` would read all of a chunk, which may hold many experts."""
+    try:
+        with chunk.path.open("rb", buffering=0) as file:
+            window, kind = _Window(file.fileno(), chunk.span), (chunk.shape, len(chunk.span))
+            archive = parsed.get(kind)
+            if not archive or window.ends(len(archive.head)) != (archive.head, archive.tail):
+                archive = parsed[kind] = _parse(window, chunk)
+    except Exception as error:  # a damaged archive or pickle can raise nearly anything
+        raise RefusedError(f"{chunk.path} is damaged where it holds {key}: {error!r}") from None
+    start = chunk.span.start + len(archive.head) + archive.skipped_bytes
+    return Block(chunk.path, start, archive.dtype, archive.strides)
 
 
 def _parse(window: Any, chunk: Chunk) -> _Archive:
     archive = zipfile.ZipFile(window)
     members = {member.filename.partition("/")[2]: member for member in archive.infolist()}
-    tensor = inert_pickle.loads(archive.read(members["data.pkl"]))
+    tensor = inert_pickle.load(io.BytesIO(archive.read(members["data.pkl"])))
     if type(tensor).__name__ == "_rebuild_parameter":
         tensor = tensor.arguments[0]
     (_, storage_class, storage_name, *_), skipped, shape, strides, *_ = tensor.arguments

@@ -96,8 +96,6 @@ def read_iteration(folder: Path, has_run_config: bool = True) -> Iteration:
             for key, entry in entries.items()
             if entry and "chunks" in entry and not _NOT_WEIGHTS.search(key)
         }
-    except RefusedError:
-        raise
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise RefusedError(f"{folder / METADATA} is damaged or half written: {error!r:.200}") from None
     _require_whole_files(folder, list(stored.values()))

@@ -1,6 +1,5 @@
 """Reads a pickle as data: whatever class or function it names becomes a record of what it was given."""
 
-import io
 import pickle
 from functools import cache
 from typing import Any, BinaryIO
@@ -16,9 +15,6 @@ class Record:
 
     def __init__(self, *arguments: Any) -> None:
         self.arguments = arguments
-
-    def __new__(cls, *_: Any, **__: Any) -> "Record":
-        return super().__new__(cls)
 
     def __call__(self, *arguments: Any) -> "Record":
         return Record(*arguments)
@@ -69,7 +65,3 @@ class _Unpickler(pickle._Unpickler):
 
 def load(file: BinaryIO) -> Any:
     return _Unpickler(_BoundedFile(file)).load()
-
-
-def loads(data: bytes) -> Any:
-    return load(io.BytesIO(data))
