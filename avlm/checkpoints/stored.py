@@ -133,10 +133,9 @@ class StoredTensor:
                 parts[row.offsets[0]].append(row._replace(offsets=row.offsets[1:], shape=row.shape[1:]))
         return [replace(self, shape=self.shape[1:], pieces=tuple(pieces)) for pieces in parts]
 
-    def read(self, region: Region = ()) -> torch.Tensor:
-        part = self[region]
-        tensor = torch.empty(part.shape, dtype=self.dtype)
-        part.copy_to(tensor)
+    def read(self) -> torch.Tensor:
+        tensor = torch.empty(self.shape, dtype=self.dtype)
+        self.copy_to(tensor)
         return tensor
 
     def copy_to(self, target: torch.Tensor) -> None:

@@ -65,7 +65,7 @@ def test_rows_outside_a_region_are_not_read(paths, monkeypatch):
     assert weights
     for name, weight in weights.items():
         sizes.clear()
-        assert weight.base.read((middle(weight.base.shape[0]),)).nbytes == sum(sizes), name
+        assert weight.base[middle(weight.base.shape[0])].read().nbytes == sum(sizes), name
 
 
 @given(st.slices(7), st.slices(5), st.booleans(), st.booleans())
@@ -98,7 +98,7 @@ def test_any_tiling_of_chunks_assembles_the_tensor_and_a_lost_chunk_is_refused(t
 
     region = tuple(slice(data.draw(st.integers(0, size - 1)), size) for size in shape)
     assert assemble(chunks).read().equal(whole)
-    assert assemble(chunks).read(region).equal(whole[region])
+    assert assemble(chunks)[region].read().equal(whole[region])
     with pytest.raises(RefusedError, match="don't cover w exactly once"):
         assemble(chunks[1:])
 
