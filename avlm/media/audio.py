@@ -18,7 +18,7 @@ PARTIAL_PACKETS = 8  # a capture may begin in the middle of one, and the parser 
 _UNSUPPORTED = "its sound's codec is unsupported; convert it, or set include_audio: false"
 
 
-def read_sound(path: str, sampling_rate: int, seconds_in_context: float | None = None) -> Sound | None:
+def read_sound(path: str, sampling_rate: int, seconds_in_context: float | None) -> Sound | None:
     """None if the clip has no track, or one too short to hear."""
     samples = bytearray()
     with open_container(path, for_frames=False) as container:
@@ -37,7 +37,7 @@ def read_sound(path: str, sampling_rate: int, seconds_in_context: float | None =
     return np.divide(np.frombuffer(samples, np.int16), 32768, dtype=np.float32)
 
 
-def stated_samples(path: str, sampling_rate: int, seconds_in_context: float | None = None) -> int:
+def stated_samples(path: str, sampling_rate: int, seconds_in_context: float | None) -> int:
     """About as many as `read_sound` would give, with nothing decoded."""
     with open_container(path, for_frames=False) as container:
         if (stream := _decodable_track(container)) is None:

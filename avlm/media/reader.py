@@ -72,7 +72,10 @@ def usable_file(path: str) -> Iterator[str]:
 def _read_video(path: str, options: MediaOptions) -> Clip:
     """The sound comes first, so that a clip with too much of it fails at once."""
     sound = read_sound(path, options.sampling_rate, options.seconds_in_context) if options.sampling_rate else None
-    return replace(DECODERS[options.decoder](path, options.rule), sound=sound)
+    # For decord too: it would open a playlist, and its own errors name no cause.
+    with open_container(path, for_frames=False) as container:
+        packets = list_packets(container)
+    return replace(DECODERS[options.decoder](path, packets, options.rule), sound=sound)
 
 
 def _adjust(frame: Frames, options: MediaOptions) -> Frames:

@@ -1,6 +1,6 @@
 """The two video decoders. Each returns the frames that the frame rule picks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import dropwhile, islice
 from typing import Any
 
@@ -12,7 +12,7 @@ from avlm.errors import RowError
 from avlm.media.clip import UNKNOWN_FPS, Clip, Frames, require_frames_fit
 from avlm.media.containers import open_container
 from avlm.media.frame_rule import FrameRule
-from avlm.media.packets import Integers, Packets, list_packets, video_stream
+from avlm.media.packets import Integers, Packets, video_stream
 from avlm.media.pictures import Orientation, as_rgb
 from avlm.media.timeline import Choice, Timeline
 
@@ -20,9 +20,7 @@ SEEK_PAST_PACKETS = 300  # fewer are quicker read than sought past
 SEEK_MARGIN_SECONDS = 1  # some formats seek by the time of decoding, and none may land after the key frame
 
 
-def read_with_pyav(path: str, rule: FrameRule) -> Clip:
-    with open_container(path, for_frames=False) as container:
-        packets = list_packets(container)
+def read_with_pyav(path: str, packets: Packets, rule: FrameRule) -> Clip:
     choice = packets.timeline.choose(rule)
     decoded: list[float | None] = []
     frames = _to_rgb(_by_time(path, packets, choice.indices), len(choice.indices))
@@ -106,10 +104,7 @@ def _to_rgb(frames: Iterator[av.VideoFrame], count: int) -> Frames | None:
     return pictures if filled == count else None
 
 
-def read_with_decord(path: str, rule: FrameRule) -> Clip:
-    # decord would open a playlist, and its own errors name no cause.
-    with open_container(path, for_frames=False) as container:
-        packets = list_packets(container)
+def read_with_decord(path: str, packets: Packets, rule: FrameRule) -> Clip:
     reader = open_with_decord(path)
     wanted, fps, ticks = choose_with_decord(reader, packets.timeline, rule)
     require_frames_fit(len(wanted), *packets.size)
@@ -130,4 +125,4 @@ def choose_with_decord(reader: Any, timeline: Timeline, rule: FrameRule) -> Choi
     return Choice(wanted, fps, timeline.ticks(wanted, fps) if has_times else None)
 
 
-DECODERS: dict[str, Callable[[str, FrameRule], Clip]] = {"pyav": read_with_pyav, "decord": read_with_decord}
+DECODERS = {"pyav": read_with_pyav, "decord": read_with_decord}
