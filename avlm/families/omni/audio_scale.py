@@ -4,7 +4,6 @@ AutoModel builds Parakeet without passing `scale_input`, whose default multiplie
 of its width. It neither reads that key from a config nor writes it, so only who wrote the files tells.
 """
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from avlm.checkpoints import automodel
@@ -87,9 +86,7 @@ def _trained(sources: ModelSources) -> AudioScale | None:
     iteration = sources.megatron_adapter if sources.adapter else checkpoint.megatron
     if iteration:  # Megatron-Bridge never scales, whatever the config says
         return AudioScale(False, str(iteration.folder / RUN_CONFIG)) if _configured(sources).is_on else None
-    mark: Path | None = (
-        automodel.mark_on_adapter(sources.adapter) if sources.adapter else automodel.mark_on_checkpoint(checkpoint)
-    )
+    mark = automodel.mark_on_adapter(sources.adapter) if sources.adapter else automodel.mark_on_checkpoint(checkpoint)
     try:
         recipe = adapter_recipe(sources.adapter) if sources.adapter else checkpoint_recipe(checkpoint)
     except RefusedError as error:

@@ -52,7 +52,9 @@ def write(spec: ModelSpec, sources: ModelSources, dtype: torch.dtype | None, fol
     else:
         config.video_temporal_patch_size = config.vision_config.video_temporal_patch_size = video.temporal_size
     _write_shards(tensors, dtype, folder)
-    _write_config(config, type(model).__name__, main_dtype, folder)
+    config.architectures = [type(model).__name__]
+    setup.set_dtype(config, main_dtype)
+    config.save_pretrained(folder)
     setup.build_generation_config(sources, config, processor.tokenizer).to_json_file(folder / "generation_config.json")
     processor.save_pretrained(folder)
     details |= audio_details(spec, sources)
@@ -95,9 +97,3 @@ def _outline(name: str, parts: list[Weight], dtype: torch.dtype | None) -> torch
         dtype = torch.float32 if parts[0].update or dtype == torch.float32 else None
     shape = (len(parts) * base.shape[0], *base.shape[1:]) if base.shape else ()
     return torch.empty(shape, dtype=dtype if dtype and base.dtype.is_floating_point else base.dtype, device="meta")
-
-
-def _write_config(config: Any, architecture: str, dtype: torch.dtype, folder: Path) -> None:
-    config.architectures = [architecture]
-    setup.set_dtype(config, dtype)
-    config.save_pretrained(folder)
