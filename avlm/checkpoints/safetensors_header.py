@@ -11,6 +11,8 @@ from avlm.errors import RefusedError
 
 
 class HeaderEntry(NamedTuple):
+    """A tensor as a safetensors header describes it."""
+
     dtype: str
     shape: tuple[int, ...]
     span: range  # of bytes in the file

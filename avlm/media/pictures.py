@@ -15,6 +15,8 @@ _BT2020_CONSTANT_LUMINANCE = 10  # in FFmpeg's AVColorSpace
 
 
 class Orientation(NamedTuple):
+    """The turn and mirroring that set a decoded picture upright."""
+
     transposed: bool = False
     row_step: int = 1  # -1 reverses them, after any transposing
     column_step: int = 1

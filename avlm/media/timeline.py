@@ -17,6 +17,8 @@ TIME_TOLERANCE_SECONDS = 0.25  # a cut without re-encoding leaves gaps of a few 
 
 
 class Choice(NamedTuple):
+    """The frames picked from a video, with the rate and any ticks that tell the model their times."""
+
     indices: list[int]
     fps: float
     ticks: list[int] | None

@@ -28,6 +28,8 @@ class Chunk(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """A tensor as an iteration's index lists it, with the chunks that hold its values."""
+
     shape: tuple[int, ...]
     dtype: str
     chunks: list[Chunk]

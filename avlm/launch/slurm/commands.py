@@ -19,6 +19,8 @@ class SlurmUnreachableError(RunError):
 
 
 class QueueEntry(NamedTuple):
+    """A job as squeue lists it."""
+
     job_id: str
     state: str
     reason: str

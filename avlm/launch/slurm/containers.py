@@ -18,6 +18,8 @@ _BREAKS_A_MOUNT_LIST = re.compile(r"""[\s,:"'\\$]""")
 
 @dataclass(frozen=True)
 class Container:
+    """An image, the runtime that starts it, and the folders that it sees."""
+
     image: str
     apptainer: str | None  # the program's name; None for pyxis
     mounts: tuple[Path, ...]

@@ -26,6 +26,8 @@ _GLIBC_MINORS = range(17, 29)
 
 
 class Overlay(BaseModel):
+    """A folder of the packages that an image lacks, and the wheels that fill it."""
+
     wheels: Path  # shared by all images with this Python and processor
     folder: Path  # what this image needs of them
     python_version: str

@@ -14,6 +14,8 @@ _JOB_NAMES = {"automodel": "avlm_infer_automodel_interactive", "megatron_bridge"
 
 
 class Shell:
+    """An interactive shell that is yet to be opened. Making one changes nothing on disk."""
+
     def __init__(self, launch: Launch) -> None:
         # The launch file also serves batch jobs, but a variable was meant for this command.
         if launch.num_nodes > 1 and launch.sources["num_nodes"].startswith("$"):
