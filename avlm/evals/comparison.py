@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from avlm.evals.earlier_tool import comparable_question
-from avlm.evals.intervals import estimate_mean
+from avlm.evals.intervals import Estimate, estimate_mean
 from avlm.evals.record import Prediction, split_by
 
 
@@ -21,6 +21,12 @@ class _Pair(NamedTuple):
     row: Prediction
     ours: int
     theirs: int
+
+
+def estimate_score(
+    scored: list[Scored], limits: tuple[int, int] = (0, 1), weights: list[float] | None = None
+) -> Estimate:
+    return estimate_mean([item.value for item in scored], [item.row.clip for item in scored], limits, weights)
 
 
 def compare(ours: Sequence[Scored], baseline: Sequence[Scored], widest: int = 1) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from statistics import fmean
 from typing import Any
 
 from avlm.errors import list_names
-from avlm.evals.choices.grading import Grade, Standing, counted
-from avlm.evals.intervals import estimate_mean
+from avlm.evals.choices.grading import Grade, Standing, as_scores, counted
+from avlm.evals.comparison import estimate_score
 from avlm.evals.predictions import Predictions
 from avlm.evals.record import GROUPINGS, split_by
 
@@ -22,7 +22,7 @@ def summarise(predictions: Predictions, grades: list[Grade], strict: bool) -> di
         for grouping in GROUPINGS
     }
     sizes = Counter(grade.row.groups["class"] for grade in kept)
-    macro = estimate_mean(*_hits_and_clips(kept), weights=[1 / sizes[grade.row.groups["class"]] for grade in kept])
+    macro = estimate_score(as_scores(kept), weights=[1 / sizes[grade.row.groups["class"]] for grade in kept])
     results = {
         **_tally(grades),
         "macro_pct_correct": macro.mean,
@@ -69,7 +69,7 @@ def _told_by_words(grades: list[Grade]) -> list[Grade]:
 
 def _tally(grades: list[Grade]) -> dict[str, Any]:
     counts, kept = Counter(grade.outcome for grade in grades), counted(grades)
-    accuracy = estimate_mean(*_hits_and_clips(kept))
+    accuracy = estimate_score(as_scores(kept))
     chances = [1 / grade.options for grade in kept if grade.options]
     return {
         "total_mcq_questions": len(kept),
@@ -83,7 +83,3 @@ def _tally(grades: list[Grade]) -> dict[str, Any]:
         "num_cut_off": counts[Standing.CUT_OFF],
         "num_unscored": counts[Standing.UNSCORED],
     }
-
-
-def _hits_and_clips(grades: list[Grade]) -> tuple[list[bool], list[str | None]]:
-    return [grade.outcome == Standing.RIGHT for grade in grades], [grade.row.clip for grade in grades]

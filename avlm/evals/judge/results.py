@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from avlm.errors import list_names
-from avlm.evals.comparison import Scored
-from avlm.evals.intervals import Estimate, estimate_mean
+from avlm.evals.comparison import Scored, estimate_score
 from avlm.evals.judge.config import JudgeConfig
 from avlm.evals.judge.prompt import JudgePrompt
 from avlm.evals.judge.verdict import HIGHEST, LOWEST, Cause, Failure, Judged, Verdict, failure_without_asking
@@ -92,7 +91,8 @@ def detail(predictions: Predictions, judged: list[Judged], config: JudgeConfig, 
 def _tally(judged: Sequence[Judged]) -> dict[str, Any]:
     scored = [Scored(row, result.score) for row, result in judged if isinstance(result, Verdict)]
     scores = [item.value for item in scored]
-    mean, harsh_mean = _estimate(scored), _estimate(scores_with_unanswered(judged))
+    mean = estimate_score(scored, (LOWEST, HIGHEST))
+    harsh_mean = estimate_score(scores_with_unanswered(judged), (LOWEST, HIGHEST))
     return {
         "total_judged": len(judged),
         "num_success": len(scores),
@@ -109,10 +109,6 @@ def _tally(judged: Sequence[Judged]) -> dict[str, Any]:
         },
         "ci95": mean.interval,
     }
-
-
-def _estimate(scored: list[Scored]) -> Estimate:
-    return estimate_mean([item.value for item in scored], [item.row.clip for item in scored], (LOWEST, HIGHEST))
 
 
 def _entry(judged: Judged, config: JudgeConfig, prompt: JudgePrompt) -> dict[str, Any]:
