@@ -22,6 +22,8 @@ SAMPLING_RATE = 48000
 
 
 class Scene(NamedTuple):
+    """The content of one drawn clip, and so the answers to its questions."""
+
     colour: str
     shape: str
     background: str

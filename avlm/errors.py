@@ -10,6 +10,8 @@ NOT_ALLOWED = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 class ExitStatus(IntEnum):
+    """A command's exit status, which tells scripts how it ended."""
+
     DONE = 0
     CRASHED = 1
     REFUSED = 2

@@ -12,6 +12,8 @@ LOG_INTERVAL_SECONDS = 15
 
 
 class Progress:
+    """A display of how much of some work is done, with its rate and the time to go."""
+
     def __init__(self, action: str, total: int, unit: str, done: int = 0) -> None:
         self._action, self._total, self._unit = action, total, unit
         self._done = self._done_before = done

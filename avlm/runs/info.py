@@ -57,6 +57,8 @@ class Attempt(BaseModel):
 
 
 class RunInfo(BaseModel):
+    """The content of run_info.json: a run's settings, fingerprints, warnings and attempts."""
+
     model_config = ConfigDict(extra="allow")
 
     format_version: int = FORMAT_VERSION

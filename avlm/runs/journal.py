@@ -54,6 +54,8 @@ class Journal:
 
 
 class RowState(IntEnum):
+    """A row's state, as the journals have it."""
+
     LEFT = 0
     FAILED = 1
     ANSWERED = 2

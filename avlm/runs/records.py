@@ -23,6 +23,8 @@ class Shown(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """The text that the model generated for a row, and how it ended."""
+
     text: str
     finish_reason: str | None
     tokens: int

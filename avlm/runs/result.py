@@ -11,6 +11,8 @@ _ERRORS = {error.status: error for error in (RunError, RefusedError, StoppedErro
 
 
 class Result(BaseModel):
+    """An attempt's ending: its summary, or the status and message of its error."""
+
     summary: Summary | None = None
     status: ExitStatus = ExitStatus.DONE
     message: str = ""

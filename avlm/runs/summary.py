@@ -8,6 +8,8 @@ from pathlib import Path
 
 
 class Phases:
+    """A stopwatch that adds up the seconds of each phase of an attempt."""
+
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
 
@@ -26,6 +28,8 @@ class Phases:
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
+    """A finished run's figures, and the path of its predictions."""
+
     predictions: Path  # predictions.jsonl, in the run folder
     rows: int
     answered: int

@@ -27,6 +27,8 @@ class Mark(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """A chart of named lines on one axis, each with its marks."""
+
     title: str
     lines: list[tuple[str, list[Mark]]]
     ticks: Sequence[float]  # the first and last are the axis's ends

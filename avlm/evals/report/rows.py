@@ -18,6 +18,8 @@ MAX_TEXT = 4000
 
 
 class RunAnswer(NamedTuple):
+    """One run's answer to a question, and how it was graded."""
+
     row: Prediction
     outcome: str
     reading: str = ""  # the letter that was read, or the judge's score

@@ -14,6 +14,8 @@ from avlm.evals.predictions import Predictions, caveats_of
 
 @dataclass(frozen=True)
 class Run:
+    """One run of a report: its predictions, their scores and verdicts, and the caveats on them."""
+
     name: str
     predictions: Predictions
     grades: list[Grade]

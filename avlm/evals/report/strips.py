@@ -16,6 +16,8 @@ _HAS_DECORD = find_spec("decord") is not None
 
 
 class Strips(NamedTuple):
+    """The page's strips of frames, the cases that show each, and a note on what is left out."""
+
     strips: list[dict[str, Any]]
     of_cases: list[list[tuple[int, list[int]]]]  # for each case its strips' numbers, and the runs that saw each
     note: str
