@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +11,12 @@ import yaml
 from PIL import Image, ImageDraw, ImageFont
 
 from avlm.config.spec import RunSpec
-from avlm.media.clip import Frames, Sound
+from avlm.media.clip import Frames
 
 MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 SIZE = (480, 360)
 FPS = 12
 SECONDS = 2
-SAMPLING_RATE = 48000
 
 
 class Scene(NamedTuple):
@@ -47,7 +45,7 @@ def write_example(folder: Path) -> RunSpec:
     rows: list[dict[str, Any]] = []
     for scene in SCENES:
         clip = f"clips/{scene.colour}_{scene.shape}.mp4"
-        write_video(folder / clip, _draw(scene), FPS)
+        _write_clip(folder / clip, _draw(scene))
         rows += _questions(scene, clip)
     (folder / "questions.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     config: dict[str, Any] = {
@@ -101,27 +99,11 @@ def _row(clip: str, topic: str, kind: str, question: str, truth: str) -> dict[st
     }
 
 
-def write_video(
-    path: Path,
-    frames: Iterable[Frames],
-    fps: int | Fraction,
-    sound: Sound | None = None,
-    codec: str = "libx264",
-    options: dict[str, str] | None = None,
-) -> Path:
-    """`frames` are RGB pictures, and `sound` is mono at SAMPLING_RATE."""
+def _write_clip(path: Path, pictures: Iterable[Frames]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(f"file:{path}", "w") as container:
-        video = container.add_stream(codec, rate=fps, options=options)
-        assert isinstance(video, av.VideoStream)
-        audio = None if sound is None else container.add_stream("aac", rate=SAMPLING_RATE, layout="mono")
-        for number, picture in enumerate(frames):
-            if number == 0:
-                video.codec_context.height, video.codec_context.width = picture.shape[:2]
+        video = container.add_stream("libx264", rate=FPS)
+        video.width, video.height = SIZE
+        for picture in pictures:
             container.mux(video.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
         container.mux(video.encode(None))
-        if audio is not None:
-            samples = av.AudioFrame.from_ndarray(np.asarray(sound, np.float32)[None], format="fltp", layout="mono")
-            samples.sample_rate, samples.pts = SAMPLING_RATE, 0
-            container.mux(audio.encode(samples) + audio.encode(None))
-    return path

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 from stand_in import WORDS
 
-from avlm.demo import SAMPLING_RATE, write_video
+from tests.support.inputs import SAMPLING_RATE, write_video
 
 WIDTH, HEIGHT, FPS = 1280, 720, 30
 SOURCE_CLIPS = 2

@@ -99,10 +99,6 @@ def setting_variables() -> dict[str, str]:
     return values
 
 
-def config_file() -> str | None:
-    return variables.get("INFERENCE_CONFIG") or None
-
-
 def base_folder() -> Path:
     """Where relative paths start."""
     return Path(variables.get("AVLM_BASE_REPO_ROOT") or Path.cwd()).absolute()

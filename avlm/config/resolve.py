@@ -28,7 +28,7 @@ def resolve_spec(config: str | os.PathLike[str] | None, overrides: Sequence[Over
 def resolve(kind: type[AnySpec], config: str | os.PathLike[str] | None, overrides: Sequence[Override]) -> AnySpec:
     """A file or variable may hold any key of a run. Those that this kind of spec lacks are left out."""
     with collect_warnings() as warnings:
-        spec = _resolve(kind, config or environment.config_file(), overrides)
+        spec = _resolve(kind, config or environment.variables.get("INFERENCE_CONFIG"), overrides)
     return spec.model_copy(update={"warnings": warnings})
 
 

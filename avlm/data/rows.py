@@ -5,16 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from avlm.config.presets import Preset
-from avlm.data.turns import (
-    Turn,
-    clip_path,
-    final_answer,
-    raw_turns,
-    read_turns,
-    require_one_conversation,
-    require_plain_turns,
-    with_clip,
-)
+from avlm.data.turns import Turn, clip_path, final_answer, raw_turns, read_turns, require_plain_turns, with_clip
 from avlm.data.unused_fields import require_all_used, require_no_hidden_clip
 from avlm.errors import RowError
 from avlm.media.paths import MediaRef, is_url
@@ -96,7 +87,6 @@ def _require_nothing_dropped(fields: dict[str, Any], turns: list[Turn], end: int
         raise RowError("the question is empty")
     if any(turn.role == "system" for turn in turns[end:]):
         raise RowError("a system turn follows the question; put it first")
-    require_one_conversation(fields)
     require_plain_turns(fields, clip)
     prompt = "\n".join(turn.content() for turn in turns[:end])
     require_all_used(fields, clip, prompt, "the row")

@@ -78,7 +78,7 @@ def final_answer(fields: dict[str, Any], as_written: bool) -> str:
     return turn.content() if turn.role == "assistant" else ""
 
 
-def require_one_conversation(fields: dict[str, Any]) -> None:
+def _require_one_conversation(fields: dict[str, Any]) -> None:
     """A row may hold it in several forms, if they say the same."""
     forms = _forms(fields)
     if len(forms) > 1 and len({_said(form) for form in forms.values()}) > 1:
@@ -95,7 +95,8 @@ def _said(fields: dict[str, Any]) -> tuple[tuple[str, str], ...]:
 
 
 def require_plain_turns(fields: dict[str, Any], clip: str | None) -> None:
-    """Fails a row whose turns hold more than the one clip and some text."""
+    """Fails a row whose turns hold more than one conversation, with the one clip and some text."""
+    _require_one_conversation(fields)
     if len(_video_parts(fields)) > 1:
         raise RowError(_SEVERAL_CLIPS)
     for turn in raw_turns(fields):

@@ -17,7 +17,8 @@ _ABOUT_THE_FILE = ("processor_class", "auto_map", "transformers_version", "_from
 
 
 def use_processor_settings(processor: Any, sources: ModelSources) -> None:
-    """For a processor that transformers or a plug-in built from the base's files."""
+    """For a processor that transformers or a plug-in built from the base's files. Includes the chat template."""
+    sources.fit_to_adapter(processor)
     folder, base = sources.extras.folder, sources.processor_folder
     if folder is None:
         return

@@ -49,10 +49,6 @@ class ModelSources:
         return self.folder_with(*_PROCESSOR_FILES)
 
     @property
-    def adapter_weight_files(self) -> tuple[Path, ...]:
-        return (locate.adapter_weights(self.adapter), *self.extras.weights) if self.adapter else ()
-
-    @property
     def last_bridge_training(self) -> Iteration | None:
         """Another writer's adapter doesn't hide its base's, as it may have been converted from one of Bridge's."""
         base = self.checkpoint.megatron
@@ -79,7 +75,8 @@ class ModelSources:
         iteration = self.checkpoint.megatron or self.checkpoint.torch_save
         files = {"weights": ModelFiles(folders, self.checkpoint.weight_files, iteration, self.reader)}
         if self.adapter:
-            files["adapter"] = ModelFiles((self.adapter,), self.adapter_weight_files, self.megatron_adapter)
+            weights = (locate.adapter_weights(self.adapter), *self.extras.weights)
+            files["adapter"] = ModelFiles((self.adapter,), weights, self.megatron_adapter)
         return files
 
     def fingerprints(self) -> dict[str, str | None]:
@@ -131,10 +128,8 @@ def find_foreign_sources(spec: ModelSpec, run_dir: Path | None) -> ModelSources:
         place = locate.fetch(spec.weights.model_path, spec.cite("model_path"), ("*",))
         files = [file for file in place.rglob("*") if "__pycache__" not in file.parts]
         if run_dir:
-            outputs = (
-                run_dir if place.resolve().is_relative_to(run_dir.parent.resolve()) else run_dir.parent
-            ).resolve()
-            files = [file for file in files if not file.resolve().is_relative_to(outputs)]
+            outputs = run_dir if place.resolve().is_relative_to(run_dir.parent.resolve()) else run_dir.parent
+            files = [file for file in files if not file.resolve().is_relative_to(outputs.resolve())]
     return _with_extras(spec, ModelSources(Checkpoint(place, tuple(files)), adapter, reader="plug-in"))
 
 

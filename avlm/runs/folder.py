@@ -14,8 +14,6 @@ _RUN_ENTRIES = (
     "predictions.jsonl", "predictions.json", "predictions.partial.jsonl", "predictions.partial.json", "mcq",
     "llm_judge", "report.html", JOURNALS, RUN_INFO,
 )  # fmt: skip
-_SCORES = ("mcq/mcq_results*.json", "mcq/mcq_rows*.jsonl", "llm_judge/llm_judge_*", "report.html")
-
 FingerprintCheck = Callable[[Mapping[str, str | None]], list[str]]  # gives the names of those that still hold
 
 
@@ -46,11 +44,6 @@ def move_aside(run_dir: Path) -> Path | None:
     """Returns where the earlier run went, if there was one."""
     entries = [run_dir / name for name in _RUN_ENTRIES if (run_dir / name).exists()]
     return set_aside(run_dir, entries) if entries else None
-
-
-def scores_in(run_dir: Path) -> list[Path]:
-    """The files that are true of one version of the predictions only."""
-    return [path for pattern in _SCORES for path in run_dir.glob(pattern)]
 
 
 def set_aside(run_dir: Path, entries: list[Path]) -> Path:

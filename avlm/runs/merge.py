@@ -7,11 +7,12 @@ from pydantic_core import from_json, to_json
 
 from avlm.console import say
 from avlm.runs.files import publish
-from avlm.runs.folder import scores_in, set_aside
+from avlm.runs.folder import set_aside
 from avlm.runs.journal import JournalIndex, RowState
 
 PREDICTIONS = "predictions.jsonl"
 PARTIAL_PREDICTIONS = "predictions.partial.jsonl"
+_SCORES = ("mcq/mcq_results*.json", "mcq/mcq_rows*.jsonl", "llm_judge/llm_judge_*", "report.html")
 
 
 def publish_predictions(index: JournalIndex, run_dir: Path) -> Path:
@@ -27,7 +28,8 @@ def publish_predictions(index: JournalIndex, run_dir: Path) -> Path:
 
 def _write(index: JournalIndex, path: Path) -> None:
     """Writes `path`, and beside it the same records as an indented array."""
-    if (scores := scores_in(path.parent)) and not _holds(path, index):
+    scores = [file for pattern in _SCORES for file in path.parent.glob(pattern)]  # true of one version only
+    if scores and not _holds(path, index):
         say(f"the predictions change, so their scores and report were moved to {set_aside(path.parent, scores)}")
     with publish(path) as lines, publish(path.with_suffix(".json")) as array:
         array.write(b"[")

@@ -167,6 +167,15 @@ def test_verdicts_stay_with_their_rows_where_indices_repeat_and_gaps_are_announc
     assert saved.caveats == ["the judge failed on 1 of 3 rows, which its scores leave out"]
 
 
+def test_every_row_without_a_ground_truth_is_among_the_failures(tmp_path):
+    rows = [open_record(number, "A lob.", truth) for number, truth in enumerate(["A lob.", "", "N/A", "null"])]
+    write_run(tmp_path, rows)
+    (tmp_path / "llm_judge").mkdir()
+    verdicts = {"statistics": {"total_entries": 4, "mean_score": 9}, "results": [{"index": 0, "score": 9}]}
+    (tmp_path / "llm_judge/llm_judge_predictions.json").write_text(json.dumps(verdicts))
+    assert facts.failures(read_runs([tmp_path], strict=False)) == [("Not judged: the row has no ground_truth", [3])]
+
+
 def test_failures_are_grouped_by_cause_and_not_by_clip(tmp_path):
     rows = [failed_record(2 * number, f"/clips/{number}.mp4: frame {number}0 is damaged") for number in (1, 2)]
     runs = read_runs([write_run(tmp_path, [*rows, record(9, "", finish_reason="length")])], strict=False)

@@ -58,7 +58,7 @@ def test_a_dry_run_prints_a_sound_script_and_changes_nothing(site, backend, tmp_
 def test_a_login_node_needs_no_torch(site):
     light = (sys.executable, "-c", WITHOUT_HEAVY_PACKAGES)
     assert "has no torch; set CONTAINER_IMAGE or JOB_PYTHON" in site.run(*light, "submit", "--dry-run", expect=2).stderr
-    site.put_on_path("sbatch", "echo '41;cluster'")
+    site.put_on_path("sbatch", r"printf 'Caf\351 cluster\n41;cluster\n'")  # after a site's banner, in Latin-1
     site.put_on_path("squeue", "echo Unable to contact slurm controller >&2; exit 1")
     assert site.run(*light, "submit", JOB_PYTHON="/opt/python").stdout == "Submitted batch job 41\n"
     assert "job 41 UNKNOWN" in site.run(*light, "status", site.run_dir).stdout

@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from avlm.demo import write_video
 from avlm.errors import RowError
 from avlm.media import video
 from avlm.media.clip import MediaOptions
 from avlm.media.frame_rule import FrameRule
 from avlm.media.reader import read_clip
-from tests.support.inputs import frame_number, numbered_frame, tone, write_clip
+from tests.support.inputs import frame_number, numbered_frame, tone, write_clip, write_video
 
 TWO_FPS = MediaOptions(FrameRule(2, 128), sampling_rate=16000)
 ENCODINGS = {

@@ -15,13 +15,14 @@ from avlm.config.resolve import resolve_spec
 from avlm.data.dataset import Dataset
 from avlm.data.rows import Row
 from avlm.data.turns import make_turn
-from avlm.demo import SAMPLING_RATE, write_video
 from avlm.media.clip import Clip
 from avlm.media.frame_rule import FrameRule
 from avlm.media.paths import MediaRef
 from avlm.runs.info import RunInfo
 
 NUMBER_BITS = 10
+
+SAMPLING_RATE = 48000
 
 
 def noise_clip(seed, frames=5, size=(48, 80), seconds_of_sound=0.7):
@@ -127,3 +128,21 @@ def run_info(rows=1, dtype="bfloat16", **values):
         spec = make_spec(data_path=write_rows(Path(folder, "rows.jsonl"), [hf_row("a.mp4", "?")] * rows), **values)
         with closing(open_dataset(spec := spec.with_values(video_root=Path("/")))) as dataset:
             return RunInfo.describe(spec, dataset, {}, dtype, 1)
+
+
+def write_video(path, frames, fps, sound=None, codec="libx264", options=None):
+    """`frames` are RGB pictures, and `sound` is mono at SAMPLING_RATE."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(f"file:{path}", "w") as container:
+        video = container.add_stream(codec, rate=fps, options=options)
+        audio = None if sound is None else container.add_stream("aac", rate=SAMPLING_RATE, layout="mono")
+        for number, picture in enumerate(frames):
+            if number == 0:
+                video.codec_context.height, video.codec_context.width = picture.shape[:2]
+            container.mux(video.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+        container.mux(video.encode(None))
+        if audio is not None:
+            samples = av.AudioFrame.from_ndarray(np.asarray(sound, np.float32)[None], format="fltp", layout="mono")
+            samples.sample_rate, samples.pts = SAMPLING_RATE, 0
+            container.mux(audio.encode(samples) + audio.encode(None))
+    return path

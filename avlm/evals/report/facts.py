@@ -7,7 +7,7 @@ from typing import Any
 
 from avlm.config.part import DEFAULT_SOURCE, spell_value
 from avlm.evals.choices.grading import Standing
-from avlm.evals.judge.verdict import Failure, failure_without_asking
+from avlm.evals.judge.verdict import Cause, Failure
 from avlm.evals.record import Prediction
 from avlm.evals.report.rows import UNKNOWN_TYPE
 from avlm.evals.report.runs import Run
@@ -43,8 +43,8 @@ def _causes(run: Run) -> Iterator[str]:
     for row in run.predictions.of_kind(OPEN_ENDED):
         if not row.error and (row.is_thinking or not row.answer):
             yield _CUT_OFF if row.is_cut_off else "The answer is empty"
-    for row, result in run.verdicts.judged:
-        if isinstance(result, Failure) and not (row.truth and failure_without_asking(row)):
+    for _, result in run.verdicts.judged:
+        if isinstance(result, Failure) and result.cause != Cause.NO_ANSWER:
             yield f"Not judged: {result.message[:200]}"
 
 
@@ -55,11 +55,10 @@ def _without_clip(row: Prediction) -> str:
 
 def phases(runs: list[Run]) -> list[tuple[str, list[float | None]]]:
     """Seconds, summed over a run's attempts."""
-    totals: list[dict[str, float]] = [{} for _ in runs]
+    totals: list[Counter[str]] = [Counter() for _ in runs]
     for run, total in zip(runs, totals, strict=True):
         for attempt in run.predictions.info.attempts if run.predictions.info else []:
-            for phase, seconds in attempt.seconds.items():
-                total[phase] = total.get(phase, 0) + seconds
+            total.update(attempt.seconds)
     names = dict.fromkeys(phase for total in totals for phase in total)
     return [(name.replace("_", " "), [total.get(name) for total in totals]) for name in names]
 

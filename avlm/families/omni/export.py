@@ -17,7 +17,7 @@ from avlm.config.spec import ModelSpec
 from avlm.errors import RefusedError
 from avlm.families.omni import names, positions, setup
 from avlm.families.omni.audio_scale import audio_details
-from avlm.families.omni.model import ROUTER_WEIGHTS, empty_model
+from avlm.families.omni.model import ROUTER_WEIGHTS, describe_model
 from avlm.families.omni.weights import plan_weights, require_exact_merge
 from avlm.families.sources import ModelSources
 
@@ -33,12 +33,10 @@ def write(spec: ModelSpec, sources: ModelSources, dtype: torch.dtype | None, fol
     if recipe := positions.stretched_by(spec, sources):
         raise RefusedError(f"{recipe} sets {positions.KEY}, which can't be exported: transformers has no such setting")
     require_exact_merge(spec, sources)
-    video = setup.read_video_settings(sources)
-    config = setup.config_for(spec, sources)
-    processor = setup.build_processor(sources, config, video)
+    model, processor, video = describe_model(spec, sources, torch.float32)
+    config = model.config
     if not processor.chat_template:
         raise RefusedError(f"{spec.cite('model_path')} has no chat template, so its export could answer nothing")
-    model = empty_model(config, video.temporal_size, torch.float32)
     weights, details = plan_weights(sources, config, WeightMap(model, names.model_names))
     main_dtype = dtype or weights["language_model.model.embeddings.weight"].base.dtype
 
@@ -55,7 +53,7 @@ def write(spec: ModelSpec, sources: ModelSources, dtype: torch.dtype | None, fol
     config.architectures = [type(model).__name__]
     setup.set_dtype(config, main_dtype)
     config.save_pretrained(folder)
-    setup.build_generation_config(sources, config, processor.tokenizer).to_json_file(folder / "generation_config.json")
+    model.generation_config.to_json_file(folder / "generation_config.json")
     processor.save_pretrained(folder)
     details |= audio_details(spec, sources)
     return video.details | details | {"dtype": str(main_dtype).removeprefix("torch.")}

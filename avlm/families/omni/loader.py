@@ -21,7 +21,7 @@ from avlm.families.loaded import LoadedModel, Placement, bytes_of, generate_only
 from avlm.families.omni import names, remote_code, setup
 from avlm.families.omni.audio_scale import audio_details
 from avlm.families.omni.bridge import loader as bridge
-from avlm.families.omni.model import allocate_model, empty_model, use_video_embedder
+from avlm.families.omni.model import allocate_model, describe_model, use_video_embedder
 from avlm.families.omni.positions import position_details, stretch_positions, stretched_by
 from avlm.families.omni.prompts import OmniPrompter
 from avlm.families.omni.towers import OmniEncoder
@@ -42,28 +42,23 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
     if spec.execution.engine == "megatron":
         return bridge.load(spec, sources, placement)
     if spec.weights.trust_remote_code:
-        video = setup.read_video_settings(sources)
-        return remote_code.load(spec, sources, placement, video, video.details | audio_details(spec, sources))
+        return remote_code.load(spec, sources, placement)
     return _load_into(None, placement, spec, sources)
 
 
 def _load_into(resident: _Resident | None, placement: Placement, spec: ModelSpec, sources: ModelSources) -> LoadedModel:
     """Without a resident model, it allocates one."""
-    video = setup.read_video_settings(sources)
-    details = video.details | audio_details(spec, sources)
     require_exact_merge(spec, sources)
-    details |= position_details(stretches := stretched_by(spec, sources))
-    config = setup.config_for(spec, sources)
-    processor = setup.build_processor(sources, config, video)
+    twin, processor, video = describe_model(spec, sources, placement.dtype)
+    config, stretches = twin.config, stretched_by(spec, sources)
     split = choose_split(spec.execution, config.text_config, placement.replica.size, placement.replica.rank)
-    twin = empty_model(config, video.temporal_size, placement.dtype)
     plan = plan_weights(sources, config, WeightMap(twin, names.model_names))
-    twin.generation_config = setup.build_generation_config(sources, config, processor.tokenizer)
     build = _describe_build(spec, twin, processor, bool(stretches))
     if resident and (changes := [name for name in build if build[name] != resident.build[name]]):
         raise RefusedError(f"the loaded model can't take these weights, as they need another {' and '.join(changes)}")
     model = resident.model if resident else allocate_model(config, video.temporal_size, placement, split)
     model.generation_config = twin.generation_config
+    details = video.details | audio_details(spec, sources) | position_details(stretches)
     details |= plan.details | ({"split": str(split)} if wants_split(spec.execution) else {})
     loaded = assemble(spec, model, processor, details, placement, split)  # it may refuse, so before the long read
     if placement.is_dry:
@@ -94,11 +89,8 @@ def _describe_build(spec: ModelSpec, twin: Any, processor: Any, stretches: bool)
         "config": config,
         "video processor": processor.video_processor.to_dict(),
         "vision tower": (stretches, spec.weights.vision_projector_activation),
-        "engine": (
-            spec.execution.model_dump(exclude={"sources"}),
-            spec.weights.trust_remote_code,
-            generate_only_option(twin),
-        ),
+        "engine": (spec.execution.model_dump(exclude={"sources"}), generate_only_option(twin)),
+        "model code": spec.weights.trust_remote_code,
     }
 
 

@@ -15,9 +15,9 @@ from avlm.errors import RefusedError, RowError
 from avlm.families.adapter_settings import use_processor_settings
 from avlm.families.loaded import LoadedModel, Placement, on_plain_engine
 from avlm.families.omni import names
-from avlm.families.omni.audio_scale import choose_audio_scale
+from avlm.families.omni.audio_scale import audio_details, choose_audio_scale
 from avlm.families.omni.conv_biases import CONV_BIASES, has_biases_in_effect
-from avlm.families.omni.setup import VideoSettings, scale_audio_input
+from avlm.families.omni.setup import read_video_settings, scale_audio_input
 from avlm.families.pretrained import load_pretrained, merge_adapter, remote_class
 from avlm.families.prompter import Prompt, Prompter, opens_thought
 from avlm.families.sources import ModelSources
@@ -26,9 +26,8 @@ from avlm.media.clip import Clip
 _HARMLESS = re.compile(f"{names.UNUSED.pattern}|{names.OPTIONAL.pattern}")
 
 
-def load(
-    spec: ModelSpec, sources: ModelSources, placement: Placement, video: VideoSettings, details: dict[str, str]
-) -> LoadedModel:
+def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> LoadedModel:
+    video = read_video_settings(sources)
     config_class = remote_class(sources, "AutoConfig")
     model_class = remote_class(sources, "AutoModelForCausalLM", "AutoModel")
     if config_class is None or model_class is None:
@@ -44,12 +43,11 @@ def load(
     model = load_pretrained(model_class, config, spec, sources, placement, harmless)
     if spec.weights.audio_scale_input is not None or choose_audio_scale(spec, sources).is_on:
         _scale_audio_input(spec, sources, model)
-    details |= merge_adapter(model, sources, _renamer(model))
+    details = video.details | audio_details(spec, sources) | merge_adapter(model, sources, _renamer(model))
 
     code = sources.fallback or sources.checkpoint.folder
     processor = transformers.AutoProcessor.from_pretrained(code, trust_remote_code=True)
     processor.chat_template = sources.chat_template() or processor.chat_template or processor.tokenizer.chat_template
-    sources.fit_to_adapter(processor)
     use_processor_settings(processor, sources)
     processor.video_temporal_patch_dim = video.temporal_size
     for part in filter(None, [processor.image_processor, getattr(processor, "video_processor", None)]):

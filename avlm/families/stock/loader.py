@@ -1,6 +1,5 @@
 """Loads and exports any video model of transformers, or takes one from a third party's loader."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,16 +41,13 @@ def _read_setup(spec: ModelSpec, sources: ModelSources, trust: bool) -> tuple[An
     return model_class or transformers.AutoModelForImageTextToText, config, processor
 
 
-def load_plug_in(
-    plug_in: Callable[..., tuple[Any, Any]], spec: ModelSpec, sources: ModelSources, placement: Placement
-) -> LoadedModel:
+def load_plug_in(plug_in: Any, spec: ModelSpec, sources: ModelSources, placement: Placement) -> LoadedModel:
     use_own_code_cache()
     model, processor = plug_in(sources.checkpoint.folder, device=placement.device, dtype=placement.dtype)
     return _assemble(spec, sources, off_the_files(model.to(placement.device)).eval(), processor)
 
 
 def _assemble(spec: ModelSpec, sources: ModelSources, model: Any, processor: Any) -> LoadedModel:
-    sources.fit_to_adapter(processor)
     use_processor_settings(processor, sources)
     details = merge_adapter(model, sources)
     prompter = VlmPrompter(spec, model, processor)
@@ -64,7 +60,6 @@ def _assemble(spec: ModelSpec, sources: ModelSources, model: Any, processor: Any
 def write(spec: ModelSpec, sources: ModelSources, dtype: torch.dtype | None, folder: Path) -> dict[str, str]:
     """An export, as transformers saves it."""
     model_class, config, processor = _read_setup(spec, sources, trust=False)
-    sources.fit_to_adapter(processor)
     use_processor_settings(processor, sources)
     placement = Placement(torch.device("cpu"), dtype or config.dtype or torch.float32)
     model = load_pretrained(model_class, config, spec, sources, placement)

@@ -44,9 +44,9 @@ def require(program: str) -> None:
 
 def sbatch(arguments: Sequence[str], environment: Mapping[str, str]) -> str:
     """Returns the job's id."""
-    done = subprocess.run(["sbatch", "--parsable", *arguments], env=environment, capture_output=True, text=True)
-    if done.returncode:
-        raise RefusedError(f"Slurm refused the job: {done.stderr.strip()}")
+    done = subprocess.run(["sbatch", "--parsable", *arguments], env=environment, capture_output=True, errors="replace")
+    if done.returncode or not done.stdout.strip():
+        raise RefusedError(f"Slurm refused the job: {done.stderr.strip() or 'sbatch gave no job id'}")
     return done.stdout.split()[-1].partition(";")[0]  # a site's wrapper may print a banner first
 
 
@@ -74,8 +74,6 @@ def _ask(*command: str) -> subprocess.CompletedProcess[str]:
     # A user's SQUEUE_PARTITION or SCANCEL_ACCOUNT would hide jobs.
     environment = {name: value for name, value in variables.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
-        return subprocess.run(
-            command, env=environment, capture_output=True, text=True, errors="replace", timeout=QUERY_SECONDS
-        )
+        return subprocess.run(command, env=environment, capture_output=True, errors="replace", timeout=QUERY_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise SlurmUnreachableError(f"{command[0]} failed: {error}") from None

@@ -24,7 +24,7 @@ from avlm.families.omni.audio_scale import audio_details
 from avlm.families.omni.bridge.adapter import check_adapter
 from avlm.families.omni.bridge.engine import MegatronEngine, follow
 from avlm.families.omni.bridge.locate import find_bridge, import_bridge
-from avlm.families.omni.model import allocate_model, empty_model
+from avlm.families.omni.model import allocate_model, describe_model
 from avlm.families.omni.positions import position_details, stretched_by
 from avlm.families.omni.prompts import OmniPrompter
 from avlm.families.omni.weights import plan_weights
@@ -38,14 +38,11 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
             f"{spec.cite('reproducible')}, but Megatron adds up its experts' outputs in an order that changes "
             "from run to run; unset it, or use engine fast"
         )
-    video = setup.read_video_settings(sources)
+    twin, processor, video = describe_model(spec, sources, placement.dtype)
     if video.temporal_size == 1:
         raise RefusedError(f"{spec.cite('engine')} doesn't run models of temporal size 1; use engine fast")
-    config = setup.config_for(spec, sources)
-    processor = setup.build_processor(sources, config, video)
+    config = twin.config
     split = choose_split(spec.execution, config.text_config, replica.size, replica.rank)
-    twin = empty_model(config, video.temporal_size, placement.dtype)  # it has no weights, and only describes the model
-    twin.generation_config = setup.build_generation_config(sources, config, processor.tokenizer)
     if option := generate_only_option(twin):
         raise RefusedError(f"the model's generation config sets {option}, which only engine plain knows")
     prompter = OmniPrompter(spec, twin, processor, raw_frames=placement.is_dry)
