@@ -19,9 +19,8 @@ class Progress:
         self._done = self._done_before = done
         self._started = self._logged = time.monotonic()
         columns = (progress.TextColumn(action), progress.BarColumn(), progress.TextColumn("{task.fields[figures]}"))
-        self._bar = progress.Progress(
-            *columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
-        )
+        in_log = not console.is_terminal
+        self._bar = progress.Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=in_log)
         self._task = self._bar.add_task(action, total=total, completed=done, figures=self._figures())
 
     def __enter__(self) -> Self:

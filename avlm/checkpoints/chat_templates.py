@@ -38,9 +38,7 @@ def adapters_template(adapter: Path, base_folders: list[Path]) -> Template | Non
     own = next(iter(templates_in(adapter)), None)
     base = next(filter(None, map(templates_in, base_folders)), [])
     known = [template.text for template in (*base, *filter(None, [own]))]
-    for path in sorted(
-        path for pattern in ("[!.]*.jinja", "[!.]*.jinja2", "[!.]*.j2") for path in adapter.glob(pattern)
-    ):
+    for path in sorted(path for suffix in ("jinja", "jinja2", "j2") for path in adapter.glob(f"[!.]*.{suffix}")):
         with open_text(path) as file:
             text = file.read()
         if "messages" in text and text not in known:  # a template for anything else loops over none

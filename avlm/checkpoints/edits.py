@@ -7,6 +7,7 @@ import torch
 
 from avlm.checkpoints.stored import Region, StoredTensor
 from avlm.console import warn
+from avlm.errors import RefusedError, list_names
 
 Values = torch.Tensor | StoredTensor
 
@@ -45,9 +46,8 @@ class LowRank:
         before, after = ([slice(None)] * len(inputs), inputs) if self.magnitude is not None else (inputs, [])
         update = self.rows(outputs)
         a, b = _float32(update.a[:, *before], device).flatten(1), _float32(update.b, device).flatten(1)
-        weight = (
-            _float32(base[*before, outputs], device).T if self.transposed else _float32(base[outputs, *before], device)
-        )
+        weight = _float32(base[*before, outputs] if self.transposed else base[outputs, *before], device)
+        weight = weight.T if self.transposed else weight
         merged = (b @ a).mul_(self.scale).add_(weight.flatten(1))
         if update.magnitude is not None:
             merged *= update.magnitude.to(merged).view(-1, 1) / merged.norm(dim=1, keepdim=True)
@@ -87,12 +87,14 @@ class Edits:
     def targets(self) -> set[str]:
         return self.replacements.keys() | self.updates.keys()
 
-    def warn_if_untrained(self, adapter: Path) -> None:
+    def require_usable(self, adapter: Path, strays: list[str]) -> None:
+        """`strays` are the adapter's tensors that found no place."""
+        if strays:
+            problem = f"the model has no place for these tensors of the adapter in {adapter}: {list_names(strays)}"
+            raise RefusedError(f"{problem}. Was it trained on another model?")
         if self.updates and all(update.is_zero for update in self.updates.values()):
-            warn(
-                f"the LoRA factors in {adapter} are all zero, as before training, so they change no answer",
-                affects_scores=True,
-            )
+            problem = f"the LoRA factors in {adapter} are all zero, as before training"
+            warn(f"{problem}, so they change no answer", affects_scores=True)
 
     def applied_to(self, name: str, base: Values) -> Weight:
         return Weight(self.replacements.get(name, base), self.updates.get(name))

@@ -11,7 +11,7 @@ import torch
 from avlm.checkpoints.edits import Weight
 from avlm.checkpoints.lora import read_adapter
 from avlm.checkpoints.stored import Region, StoredTensor
-from avlm.checkpoints.weight_map import Rename, WeightMap, same_name
+from avlm.checkpoints.weight_map import Rename, WeightMap
 from avlm.errors import RefusedError, list_names
 from avlm.progress import Progress
 
@@ -69,11 +69,9 @@ def fill(copies: Sequence[Copy], action: str = "loading") -> None:
         pool.shutdown(cancel_futures=True)
 
 
-def merge_into_loaded(
-    model: torch.nn.Module, adapter: Path, rename: Rename = same_name, beside: Sequence[Path] = ()
-) -> int:
+def merge_into_loaded(model: torch.nn.Module, adapter: Path, rename: Rename, beside: Sequence[Path]) -> int:
     """Merges an adapter into a model that someone else loaded. Returns how many tensors changed."""
-    edits = read_adapter(adapter, WeightMap(model, rename), beside=beside)
+    edits = read_adapter(adapter, WeightMap(model, rename), None, beside)
     # A head tied to the embeddings gets its own copy, or editing one would change both.
     names_by_tensor: dict[int, list[str]] = {}
     for name, parameter in model.named_parameters(remove_duplicate=False):

@@ -38,10 +38,8 @@ def matches_format_1(model: ModelFiles, recorded: str) -> bool:
     strays = sorted(digests.keys() - model.small_files() - model.weight_files(), key=lambda path: -path.stat().st_mtime)
     counts = range(len(strays) + 1)
     guesses = chain((strays[:count] for count in counts), *(combinations(strays, count) for count in counts))
-    return any(
-        _combine(digests[path] for path in digests.keys() - set(added)) == recorded
-        for added in islice(guesses, MAX_GUESSES)
-    )
+    kept = (digests.keys() - set(added) for added in islice(guesses, MAX_GUESSES))
+    return any(_combine(digests[path] for path in paths) == recorded for paths in kept)
 
 
 def _digests(small: set[Path], weight_files: set[Path], iteration: Iteration | None) -> dict[Path, bytes]:

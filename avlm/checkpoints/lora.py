@@ -32,9 +32,7 @@ _HARMLESS_INITIALISATIONS = (True, False, None, "gaussian", "eva", "orthogonal")
 _ROW_FOR_EACH_TOKEN = re.compile(r"(^|\.)(embeddings|embed_tokens|lm_head)\.weight$")
 
 
-def read_adapter(
-    folder: Path, weights: WeightMap, unused: re.Pattern[str] | None = None, beside: Sequence[Path] = ()
-) -> Edits:
+def read_adapter(folder: Path, weights: WeightMap, unused: re.Pattern[str] | None, beside: Sequence[Path]) -> Edits:
     """Every tensor but the unused finds its place in the model, or the adapter is refused.
 
     `beside` are files of whole weights that were trained with it.
@@ -63,14 +61,9 @@ def read_adapter(
         if twice := sorted(updates.keys() & edits.updates.keys()):
             raise RefusedError(f"the adapter in {folder} changes {list_names(twice)} twice")
         edits.updates |= updates
-    if strays:
-        raise RefusedError(
-            f"the model has no place for these tensors of the adapter in {folder}: {list_names(strays)}. "
-            "Was it trained on another model?"
-        )
+    edits.require_usable(folder, strays)
     if not edits.targets:
         raise RefusedError(f"{own} holds no tensors that the model uses")
-    edits.warn_if_untrained(folder)
     return edits
 
 
@@ -136,9 +129,8 @@ def _scale(config: dict[str, Any], module: str, a: torch.Tensor, b: torch.Tensor
     if config["moe_rank_scaling"] and _ROUTED_EXPERT.search(module):
         rank = len(a)  # AutoModel divides the rank by the experts a token, and records only the undivided one
     if min(a.ndim, b.ndim) < 2 or not len(a) == b.shape[1] == rank * experts:
-        raise RefusedError(
-            f"{module}: lora_A is {list(a.shape)} and lora_B is {list(b.shape)}, but {ADAPTER_CONFIG} says rank {rank}"
-        )
+        shapes = f"lora_A is {list(a.shape)} and lora_B is {list(b.shape)}"
+        raise RefusedError(f"{module}: {shapes}, but {ADAPTER_CONFIG} says rank {rank}")
     alpha = _by_pattern(config.get("alpha_pattern"), module, config["lora_alpha"])
     return alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
 
@@ -164,10 +156,8 @@ def _replacements(path: Path, name: str, tensor: StoredTensor, weights: WeightMa
     needed = tuple(target.shape) if target is not None and _ROW_FOR_EACH_TOKEN.search(name) else tensor.shape
     if needed != tensor.shape and needed[1:] == tensor.shape[1:]:
         change = "grew" if tensor.shape > needed else "shrank"
-        raise RefusedError(
-            f"{path}: the adapter {change} the vocabulary from {needed[0]:,} to {tensor.shape[0]:,} tokens, in {name}. "
-            f"{MERGE_FIRST}"
-        )
+        problem = f"the adapter {change} the vocabulary from {needed[0]:,} to {tensor.shape[0]:,} tokens, in {name}"
+        raise RefusedError(f"{path}: {problem}. {MERGE_FIRST}")
     try:
         return weights.cut(tensor, weights.places(name, tensor.shape))
     except RefusedError as error:

@@ -1,12 +1,13 @@
 """Opens every clip in worker processes, and builds every row's prompt on blank frames of its clip's outline."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from avlm.checks.findings import Findings
-from avlm.config.parts import Execution
+from avlm.config.spec import RunSpec
 from avlm.data.dataset import ClipRows, Dataset
+from avlm.data.rows import Row
 from avlm.errors import RowError, describe
 from avlm.families.prompter import Prompter
 from avlm.media.clip import MediaOptions, Outline
@@ -23,16 +24,11 @@ class Opened(NamedTuple):
 
 
 def open_clips(
-    execution: Execution,
-    options: MediaOptions,
-    dataset: Dataset,
-    groups: Sequence[ClipRows],
-    findings: Findings,
-    decode: bool,
+    spec: RunSpec, options: MediaOptions, dataset: Dataset, groups: list[ClipRows], findings: Findings, decode: bool
 ) -> list[Opened]:
     """Those that open. The others go to `findings`."""
     opened, read = [], decode_outline if decode else skim_outline
-    limits = execution.decode_workers, execution.decode_timeout_seconds
+    limits = spec.execution.decode_workers, spec.execution.decode_timeout_seconds
     outlines = sweep(lambda pool, group: pool.call(read, group.path, options) if group.path else None, groups, *limits)
     with Progress("opening", len(groups), "clips") as progress:
         for group, outline in zip(groups, outlines, strict=True):
@@ -53,15 +49,16 @@ def count_prompt_tokens(prompter: Prompter, dataset: Dataset, clips: Sequence[Op
     with Progress("prompting", len(clips), "clips") as progress:
         for group in alike.values():
             longest = max((clip.outline for clip in group if clip.outline), key=lambda o: o.samples, default=None)
-            for rows, results in zip(group, _lengths(prompter, dataset, group, longest), strict=True):
+            length_of = _measurer(prompter, longest)
+            for rows, _ in group:
                 failures: dict[str, list[int]] = {}
-                for index, result in zip(rows.rows.indices, results, strict=True):
-                    if isinstance(result, str):
-                        failures.setdefault(result, []).append(index)
+                for row in map(dataset.row, rows.indices):
+                    if isinstance(result := length_of(row), str):
+                        failures.setdefault(result, []).append(row.index)
                     else:
                         lengths.append(result)
                 for cause, indices in failures.items():
-                    findings.add_rows(dataset, indices, cause, rows.rows.path)
+                    findings.add_rows(dataset, indices, cause, rows.path)
                 progress.advance()
     return lengths
 
@@ -70,23 +67,21 @@ def _shape(outline: Outline | None, sampling_rate: int | None) -> object:
     return outline and (len(outline.steady_indices), outline.size, math.ceil(outline.samples / (sampling_rate or 1)))
 
 
-def _lengths(
-    prompter: Prompter, dataset: Dataset, clips: Sequence[Opened], outline: Outline | None
-) -> Iterable[Sequence[int | str]]:
-    """For each clip, each row's number of tokens or the reason why it has no prompt."""
+def _measurer(prompter: Prompter, outline: Outline | None) -> Callable[[Row], int | str]:
+    """Gives a row's number of tokens on such a clip, or the reason why it has no prompt."""
     try:
         prompts = prompter.for_clip(outline.blank_clip() if outline else None)
     except Exception as error:
-        yield from ([describe(error)] * len(clip.rows.indices) for clip in clips)
-        return
+        cause = describe(error)
+        return lambda _: cause
     known: dict[str, int | str] = {}  # eval sets ask the same of many clips
-    for clip in clips:
-        lengths = []
-        for row in map(dataset.row, clip.rows.indices):
-            if (asked := repr(row.messages(media="\0"))) not in known:
-                try:
-                    known[asked] = len(prompts.prompt(row).request.tokens)
-                except Exception as error:
-                    known[asked] = describe(error)
-            lengths.append(known[asked])
-        yield lengths
+
+    def length_of(row: Row) -> int | str:
+        if (asked := repr(row.messages(media="\0"))) not in known:
+            try:
+                known[asked] = len(prompts.prompt(row).request.tokens)
+            except Exception as error:
+                known[asked] = describe(error)
+        return known[asked]
+
+    return length_of

@@ -47,16 +47,14 @@ def survey(spec: RunSpec, family: Family, ranks_on_node: int, decode: bool) -> S
         if malformed.failing_rows:
             result.refusals.append("\n  ".join([f"{spec.data.data_path} has malformed lines.", *malformed.lines()]))
         with result.noting_refusal():
-            model = _model_without_weights(spec, family, sources, ranks_on_node) if sources else None
+            model = _load_dry(spec, family, sources, ranks_on_node) if sources else None
         if dataset:
             with result.noting_refusal():
                 _survey_rows(spec, dataset, model, result, decode)
     return result
 
 
-def _model_without_weights(
-    spec: RunSpec, family: Family, sources: ModelSources, ranks_on_node: int
-) -> LoadedModel | None:
+def _load_dry(spec: RunSpec, family: Family, sources: ModelSources, ranks_on_node: int) -> LoadedModel | None:
     """The run's own loader, so that it refuses what the run would."""
     dtype = getattr(torch, spec.execution.dtype_on(is_gpu=spec.execution.device != "cpu"))
     placement = Placement(torch.device("meta"), dtype, Replica(replica_size(spec.execution, ranks_on_node)))
@@ -74,7 +72,7 @@ def _survey_rows(spec: RunSpec, dataset: Dataset, model: LoadedModel | None, res
     groups = [group for group in kept if group.indices]
     result.figures["rows"] = f"{len(dataset):,}"
     require_openable_clips(spec, dataset)
-    clips = open_clips(spec.execution, options, dataset, groups, result.findings, decode)
+    clips = open_clips(spec, options, dataset, groups, result.findings, decode)
     result.figures |= _clip_figures(spec, len(dataset.clips), clips, hears=bool(options.sampling_rate))
     if model and (lengths := count_prompt_tokens(model.prompter, dataset, clips, result.findings)):
         result.figures["prompt tokens"] = f"about {sum(lengths):,}; {_spread(lengths)} a row"

@@ -48,11 +48,10 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _own_flags(
-    version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
-    ] = False,
-) -> None:
+_VERSION = typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+
+
+def _own_flags(version: Annotated[bool, _VERSION] = False) -> None:
     """Answers JSONL files of questions about video clips with an audio-video model."""
 
 

@@ -63,9 +63,7 @@ def _show_report(report: "Survey", decoded: bool) -> bool:
     elif failing:
         verdict = f"{count(failing, 'row')} would fail"
     else:
-        verdict = (
-            "no row would fail" if decoded else "no row would fail, unless a frame is damaged, which --decode finds"
-        )
+        verdict = "no row would fail" + ("" if decoded else ", unless a frame is damaged, which --decode finds")
     if report.refusals or failing:
         _print("")
     _print_table(report.figures | {"verdict": verdict})

@@ -30,10 +30,8 @@ def _option(name: str, kind: Any, default: Any, *flags: str, **options: Any) -> 
 
 def _setting_option(key: str) -> inspect.Parameter:
     """A list, so that a second value can be refused."""
-    meaning = f"{SETTINGS[key].description}."
-    return _option(
-        key, list[str] | None, None, flag_of(key), help=meaning, metavar="VALUE", hidden=key not in _SHOWN_KEYS
-    )
+    meaning, is_hidden = f"{SETTINGS[key].description}.", key not in _SHOWN_KEYS
+    return _option(key, list[str] | None, None, flag_of(key), help=meaning, metavar="VALUE", hidden=is_hidden)
 
 
 def flag_of(key: str) -> str:

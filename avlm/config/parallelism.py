@@ -82,17 +82,15 @@ def choose_split(execution: Execution, config: Any, ranks: int, rank: int) -> Sp
     possible = _possible_sizes(config)
     for key, sizes in zip(SIZE_KEYS, possible, strict=True):
         if getattr(execution, key) not in sizes:
-            raise RefusedError(
-                f"{execution.cite(key)} doesn't divide this model; it takes {', '.join(map(str, sizes))}"
-            )
+            fitting = ", ".join(map(str, sizes))
+            raise RefusedError(f"{execution.cite(key)} doesn't divide this model; it takes {fitting}")
     if execution.fsdp_sharding_strategy == "no_shard":
         return split
 
     # Gathering weights for every pass, as FSDP does, would cost more than the pass. Whole experts need the fewest
     # exchanges, and a pass is bound by reading weights, so everything else is split as far as it goes too.
-    tps, eps, etps = (
-        [asked] if asked > 1 else sizes for asked, sizes in zip((split.tp, split.ep, split.etp), possible, strict=True)
-    )
+    asked = (split.tp, split.ep, split.etp)
+    tps, eps, etps = ([size] if size > 1 else sizes for size, sizes in zip(asked, possible, strict=True))
     experts = [(ep, etp) for ep in eps for etp in etps if ep * etp == ranks]
     if not experts:
         counts = sorted({ep * etp for ep in eps for etp in etps})[:8]

@@ -68,11 +68,8 @@ def locate(path: str | os.PathLike[str]) -> Path:
 
 
 def _unknown_keys(layers: Sequence[Override]) -> list[str]:
-    return [
-        f"{key} (from {source}) is not a setting; {explain_unknown(key)}"
-        for key, _, source in layers
-        if key not in KEYS
-    ]
+    unknown = (layer for layer in layers if layer.key not in KEYS)
+    return [f"{key} (from {source}) is not a setting; {explain_unknown(key)}" for key, _, source in unknown]
 
 
 def _repeated_keys(layers: Sequence[Override]) -> list[str]:
@@ -80,10 +77,8 @@ def _repeated_keys(layers: Sequence[Override]) -> list[str]:
     problems = []
     for layer in layers:
         if (earlier := first.setdefault(layer.key, layer)).value != layer.value:
-            problems.append(
-                f"{layer.key} is given twice, as {earlier.value} (from {earlier.source}) and as {layer.value} "
-                f"(from {layer.source}); a run takes one"
-            )
+            both = " and ".join(f"as {value} (from {source})" for _, value, source in (earlier, layer))
+            problems.append(f"{layer.key} is given twice, {both}; a run takes one")
     return problems
 
 
@@ -93,13 +88,11 @@ def _word(value: object) -> str | None:
 
 def _as_meant(layer: Override) -> Override:
     """Unlike `null`, `none` takes back what a lower layer set."""
-    key, word = layer.key, _word(layer.value)
+    key, word, source = layer.key, _word(layer.value), layer.source
     if (key, word) == ("adapter_path", "none"):  # remembered, as it says that an adapter nearby is not wanted
         return layer._replace(value=None)
     if word == "none" and key in _LIMITS:
-        raise RefusedError(
-            f"{key} is none (from {layer.source}), which could mean no limit or the default; {_LIMITS[key]}"
-        )
+        raise RefusedError(f"{key} is none (from {source}), which could mean no limit or the default; {_LIMITS[key]}")
     if (word == "none" and key != "inference_name") or (key, word) == ("max_inference_samples", "all"):
         return layer._replace(value=DEFAULT)
     return layer

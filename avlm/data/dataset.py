@@ -108,10 +108,8 @@ class Dataset:
                 "or set text_only: true if the questions are meant to be asked alone"
             )
         if self.clips and not any(os.path.exists(clip.path or "") for clip in self.clips):  # noqa: PTH110 (never raises)
-            raise RefusedError(
-                f"none of the {len(self.clips):,} clips exists, such as {self.clips[0].path}; "
-                f"check {data.cite('video_root')}"
-            )
+            problem = f"none of the {len(self.clips):,} clips exists, such as {self.clips[0].path}"
+            raise RefusedError(f"{problem}; check {data.cite('video_root')}")
 
     def close(self) -> None:
         self._spool.close()

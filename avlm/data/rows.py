@@ -59,9 +59,8 @@ def parse_row(index: int, fields: dict[str, Any], rules: RowRules) -> Row:
             if not continues_format_1 or (clip is None and not _was_asked_as_text(fields, turns[end - 1])):
                 raise
             passed_over = str(error)
-        prompt = with_clip(
-            turns[0 if preset.keeps_earlier_turns else end - 1 : end], None if shown is None else locate(shown)
-        )
+        asked = turns[:end] if preset.keeps_earlier_turns else [turns[end - 1]]
+        prompt = with_clip(asked, None if shown is None else locate(shown))
         return Row(index, fields, prompt, ground_truth, clip, passed_over=passed_over)
     except RowError as error:
         return Row(index, fields, ground_truth=ground_truth, clip=clip, problem=str(error))

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor
 from concurrent.futures import wait as wait_for
 from dataclasses import dataclass, field
-from typing import Any
 
 from avlm.data.dataset import Dataset
 from avlm.data.rows import Row
@@ -16,10 +15,8 @@ from avlm.media.clip import Clip
 from avlm.media.pool import DecodePool
 from avlm.runs.claims import Claim, Claims
 from avlm.runs.crash_log import MAX_CRASHES, CrashLog
-from avlm.runs.records import Answer, Shown, make_record
+from avlm.runs.records import Answer, Record, Shown, make_record
 from avlm.runs.summary import Phases
-
-Record = dict[str, Any]
 
 
 @dataclass

@@ -64,6 +64,5 @@ def _rows_with_other_media(spec: RunSpec, dataset: Dataset, rows: set[int], hear
     limits = spec.execution.decode_workers, spec.execution.decode_timeout_seconds
     verdicts = sweep(lambda pool, clip: pool.call(was_shown_otherwise, str(clip.path), options), clips, *limits)
     # Of a clip that has gone since, nothing can be said.
-    return {
-        index for clip, other in zip(clips, verdicts, strict=True) if other is True for index in clip.indices
-    } & rows
+    changed = (clip for clip, verdict in zip(clips, verdicts, strict=True) if verdict is True)
+    return {index for clip in changed for index in clip.indices} & rows

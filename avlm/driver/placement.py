@@ -35,10 +35,8 @@ def _device(execution: Execution, local_rank: int) -> torch.device:
         return torch.device("cpu")
     if torch.cuda.is_available():
         number = int(execution.device.partition(":")[2] or local_rank)
-        if number >= torch.cuda.device_count():
-            raise RefusedError(
-                f"GPU {number} is wanted, but only {torch.cuda.device_count()} are visible; check ranks and device"
-            )
+        if number >= (visible := torch.cuda.device_count()):
+            raise RefusedError(f"GPU {number} is wanted, but only {visible} are visible; check ranks and device")
         return torch.device("cuda", number)
     if execution.device != "auto":
         raise RefusedError(f"{execution.cite('device')}, but torch {torch.__version__} finds no usable GPU")

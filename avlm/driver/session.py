@@ -9,7 +9,7 @@ from avlm.config.spec import RunSpec
 from avlm.console import collect_warnings
 from avlm.driver import display
 from avlm.driver.false_start import FalseStart
-from avlm.driver.feed import ClipFeed, Record
+from avlm.driver.feed import ClipFeed
 from avlm.driver.inputs import Inputs
 from avlm.driver.leader import Leader, with_recorded_settings
 from avlm.driver.placement import choose_placement
@@ -24,6 +24,7 @@ from avlm.runs.crash_log import CrashLog
 from avlm.runs.heartbeat import HeartbeatFile
 from avlm.runs.info import RunInfo
 from avlm.runs.journal import Journal
+from avlm.runs.records import Record
 from avlm.runs.summary import Phases, Summary
 
 
@@ -122,13 +123,11 @@ class Session:
 
     def _answer(self) -> int:
         """Answers clips until none is left to claim, and returns how many that was."""
-        spec, team = self._spec, self._team
+        spec, team, groups = self._spec, self._team, self._dataset.groups
         replicas = team.size // self._placement.replica.size
-        claims = Claims(
-            self._work, self._dataset.groups, partial(team.add, "ticket"), replicas, spec.execution.reproducible
-        )
-        log = display.RowLog(len(self._dataset))
-        false_start = FalseStart(self._work, self._dataset.groups, partial(team.add, "failed first rows"))
+        claims = Claims(self._work, groups, partial(team.add, "ticket"), replicas, spec.execution.reproducible)
+        log, prompter = display.RowLog(len(self._dataset)), self._model.prompter
+        false_start = FalseStart(self._work, groups, partial(team.add, "failed first rows"))
 
         def save(record: Record) -> None:
             if not self._work.answered[record["index"]]:
@@ -145,9 +144,7 @@ class Session:
         with (
             closing(Journal(self._run_dir, team.rank)) as journal,
             CrashLog(self._run_dir, team.rank) as crash_log,
-            closing(
-                ClipFeed(claims, save, crash_log, self._dataset, self._decoders, self._model.prompter, self._phases)
-            ) as feed,
+            closing(ClipFeed(claims, save, crash_log, self._dataset, self._decoders, prompter, self._phases)) as feed,
         ):
             for outcome in self._engine.answer(feed):
                 feed.finish(outcome)

@@ -16,13 +16,11 @@ def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 def as_model_inputs(inputs: Mapping[str, torch.Tensor], model: torch.nn.Module) -> dict[str, object]:
     """Tensors on the model's device, floating-point ones in its dtype; anything else as it is."""
-    parameter = next(model.parameters())
-    return {
-        name: value.to(parameter.device, parameter.dtype if value.is_floating_point() else None)
-        if isinstance(value, torch.Tensor)
-        else value
-        for name, value in inputs.items()
-    }
+    parameter, placed = next(model.parameters()), dict[str, object](inputs)
+    for name, value in inputs.items():
+        if isinstance(value, torch.Tensor):
+            placed[name] = value.to(parameter.device, parameter.dtype if value.is_floating_point() else None)
+    return placed
 
 
 def free_bytes(device: torch.device) -> int:

@@ -10,7 +10,7 @@ import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from avlm.engine.devices import as_model_inputs, free_bytes, inference
-from avlm.engine.jobs import Feed, LogitsObserver, Outcome, Request, Tokens, cause_of, share_prefixes
+from avlm.engine.jobs import ClipJob, Feed, LogitsObserver, Outcome, Request, Tokens, cause_of, share_prefixes
 from avlm.engine.sampler import Sampler
 
 MAX_ROWS = 32
@@ -43,13 +43,11 @@ class ForkedEngine:
     def answer(self, feed: Feed) -> Iterator[Outcome]:
         while job := feed.take(wait=True):
             for prefix, requests in share_prefixes(job.requests):
-                yield from self._answer_group(prefix, requests, job.media)
+                yield from self._answer_group(prefix, requests, job)
 
-    def _answer_group(
-        self, prefix: Tokens, requests: list[Request], media: Mapping[str, torch.Tensor]
-    ) -> Iterator[Outcome]:
+    def _answer_group(self, prefix: Tokens, requests: list[Request], job: ClipJob) -> Iterator[Outcome]:
         try:
-            cache = self._prefill(prefix, requests[0], media)
+            cache = self._prefill(prefix, requests[0], job.media)
         except Exception as error:
             cause = cause_of(error)
             yield from (Outcome(request.key, error=cause) for request in requests)

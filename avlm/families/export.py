@@ -17,9 +17,7 @@ from avlm.whole_folders import build_aside
 def export_model(spec: ModelSpec, family: Family, output: Path) -> dict[str, str]:
     """The folder appears whole or not at all. Returns what was learnt from the checkpoint."""
     if family.exporter is None:
-        raise RefusedError(
-            f"{spec.cite('model_name')} is a plug-in or a family without an exporter, so it can't be saved"
-        )
+        raise RefusedError(f"{spec.cite('model_name')} is a plug-in or has no exporter, so it can't be saved")
     if spec.weights.trust_remote_code:
         raise RefusedError(f"{spec.cite('trust_remote_code')}, but an export runs on transformers' own code")
     output = output.resolve()

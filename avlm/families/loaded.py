@@ -80,9 +80,7 @@ def runs_plain(spec: ModelSpec, model: Any, obstacle: str | None) -> bool:
     if obstacle and (key := wants_split(spec.execution)):
         raise RefusedError(f"{spec.cite(key)} needs the fast engine, which can't run this model, as {obstacle}")
     if obstacle:
-        warn(
-            f"falling back to the plain engine, which is much slower: fast can't run this model exactly, as {obstacle}"
-        )
+        warn(f"falling back to the plain engine, which is far slower: fast can't run this model exactly, as {obstacle}")
     return obstacle is not None
 
 

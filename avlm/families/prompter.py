@@ -133,10 +133,8 @@ class Prompter(ABC):
                 left -= size
                 blamed.append(f"{size:,} for its {name}")
                 mends.append(mend)
-        raise RowError(
-            f"the prompt has {len(tokens):,} tokens ({' and '.join(blamed)}) and the model's context is "
-            f"{self._context:,}; {' and '.join(mends)}"
-        )
+        found = f"the prompt has {len(tokens):,} tokens ({' and '.join(blamed)})"
+        raise RowError(f"{found} and the model's context is {self._context:,}; {' and '.join(mends)}")
 
     def video_metadata(self, clip: Clip) -> dict[str, Any]:
         metadata: dict[str, Any] = {"total_num_frames": len(clip.frames)}

@@ -56,10 +56,8 @@ def with_trained_frames(spec: AnySpec, sources: ModelSources) -> AnySpec:
 def _recorded_frame_settings(sources: ModelSources) -> dict[str, Recorded]:
     """By our key. The adapter was trained last, so its base counts only if the adapter records none."""
     try:
-        record = (
-            _frame_settings_in(adapter_recipe(sources.adapter, sources.megatron_adapter)) if sources.adapter else {}
-        )
-        return record or _frame_settings_in(_recipe_of(sources.checkpoint))
+        recipe = adapter_recipe(sources.adapter, sources.megatron_adapter) if sources.adapter else None
+        return _frame_settings_in(recipe) or _frame_settings_in(_recipe_of(sources.checkpoint))
     except RefusedError as error:
         return dict.fromkeys(FRAME_KEYS, Recorded(problem=str(error)))
 
@@ -78,11 +76,8 @@ def _recipe_of(checkpoint: Checkpoint) -> Recipe | None:
 def _frame_settings_in(recipe: Recipe | None) -> dict[str, Recorded]:
     if recipe is None:
         return {}
-    record = {
-        key: _validated(key, values, recipe.path)
-        for key, names in _RECORDED_AS.items()
-        if (values := recipe.find(*names))
-    }
+    found = {key: recipe.find(*names) for key, names in _RECORDED_AS.items()}
+    record = {key: _validated(key, values, recipe.path) for key, values in found.items() if values}
     if "video_fps" not in record and _STOCK_COLLATOR in recipe.targets():
         return {key: Recorded(value, recipe.path) for key, value in _STOCK_FRAMES.items()} | record
     if recipe.find("video_nframes") and not recipe.find("video_sample_fps", "max_video_frames"):

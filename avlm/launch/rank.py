@@ -20,7 +20,7 @@ def main(scratch: Path, job: Path | None = None) -> None:
     place = RankEnvironment.read()
     if place.rank > 0:
         silence()
-    if place.restarts:
+    elif place.restarts:
         say("the ranks were restarted after a crash", style="yellow")
     spec = RunSpec.model_validate_json((scratch / SETTINGS_FILE).read_bytes())
     try:

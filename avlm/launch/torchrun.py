@@ -5,8 +5,7 @@ import signal
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -50,7 +49,7 @@ def run_ranks(
 
     The attempts of one Slurm `job` resume each other. When `stop_file` appears, the ranks end with `StoppedError`.
     """
-    meeting = rendezvous or Rendezvous()
+    meeting, pinned = rendezvous or Rendezvous(), with_latest_pinned(spec)
     launch_id = job.launch_id if job else uuid.uuid4().hex
     own = missing_variables(spec.execution.engine, spec.execution.dtype) | {
         LAUNCH_ID: launch_id,
@@ -58,7 +57,10 @@ def run_ranks(
     }
     if stop_file:
         own[STOP_FILE] = str(stop_file)
-    with _scratch_with(with_latest_pinned(spec)) as scratch:
+    with ExitStack() as held:  # the ranks get their settings, and tell how they ended, through a scratch folder
+        with writing_to(Path(tempfile.tempdir or variables.get("TMPDIR") or "/tmp"), "TMPDIR"):
+            scratch = held.enter_context(tempfile.TemporaryDirectory(prefix="avlm-ranks-"))
+            Path(scratch, SETTINGS_FILE).write_text(pinned.model_dump_json(indent=2))
         arguments = [
             f"--nnodes={meeting.nodes}",
             f"--nproc-per-node={ranks}",
@@ -75,9 +77,7 @@ def run_ranks(
         call_in_child(partial(_torchrun, arguments), own)
         result = Path(scratch, RESULT_FILE)
         if not result.exists():
-            raise RunError(
-                f"the ranks ended, but couldn't write how to {scratch}; check that TMPDIR has room. {ROWS_ARE_SAVED}"
-            )
+            raise RunError(f"the ranks left no result in {scratch}; check that TMPDIR has room. {ROWS_ARE_SAVED}")
         return Result.model_validate_json(result.read_bytes()).unwrap()
 
 
@@ -95,25 +95,13 @@ def _torchrun(arguments: list[str]) -> None:
     except SignalException:
         raise KeyboardInterrupt from None
     except RendezvousError as error:
-        raise RunError(
-            f"lost the other nodes ({type(error).__name__}); their lines in the log say why. {ROWS_ARE_SAVED}"
-        ) from None
+        raise RunError(f"lost the other nodes ({type(error).__name__}); the log says why. {ROWS_ARE_SAVED}") from None
     except ChildFailedError as error:
         rank, failure = error.get_first_failure()
         raise RunError(
             f"rank {rank} ended with status {failure.exitcode}, and the {options.max_restarts} restarts of "
             f"max_restarts are used up. {ROWS_ARE_SAVED}"
         ) from None
-
-
-@contextmanager
-def _scratch_with(spec: RunSpec) -> Iterator[str]:
-    """The folder through which this node's ranks get their settings, and tell how they ended."""
-    with ExitStack() as held:
-        with writing_to(Path(tempfile.tempdir or variables.get("TMPDIR") or "/tmp"), "TMPDIR"):
-            scratch = held.enter_context(tempfile.TemporaryDirectory(prefix="avlm-ranks-"))
-            Path(scratch, SETTINGS_FILE).write_text(spec.model_dump_json(indent=2))
-        yield scratch
 
 
 def with_latest_pinned(spec: RunSpec) -> RunSpec:

@@ -94,9 +94,7 @@ def _decode(container: av.container.InputContainer, stream: av.AudioStream) -> I
 
 def _require_within_limits(seconds: float, seconds_in_context: float | None) -> None:
     if seconds_in_context and seconds > seconds_in_context:
-        raise RowError(
-            f"its sound is longer than the {seconds_in_context:,.0f} seconds that fill the model's context; "
-            "set include_audio: false, or cut the clip"
-        )
+        problem = f"its sound is longer than the {seconds_in_context:,.0f} seconds that fill the model's context"
+        raise RowError(f"{problem}; set include_audio: false, or cut the clip")
     if seconds > MAX_SOUND_HOURS * 3600:
         raise RowError(f"its sound is longer than the limit of {MAX_SOUND_HOURS} hours; set include_audio: false")

@@ -72,7 +72,5 @@ def require_frames_fit(count: int, height: int, width: int) -> None:
     if height * width > MAX_FRAME_PIXELS:
         raise RowError(f"a frame of {width} x {height} has more than the limit of {MAX_FRAME_PIXELS:,} pixels")
     if count * height * width * 3 > MAX_FRAMES_BYTES:
-        raise RowError(
-            f"{count:,} frames of {width} x {height} take more than the limit of {MAX_FRAMES_BYTES >> 30} GiB; "
-            "lower max_video_frames"
-        )
+        problem = f"{count:,} frames of {width} x {height} take more than the limit of {MAX_FRAMES_BYTES >> 30} GiB"
+        raise RowError(f"{problem}; lower max_video_frames")

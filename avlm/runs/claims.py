@@ -24,19 +24,15 @@ class WorkList(BaseModel):
     is_resumed: bool = False
 
     @classmethod
-    def plan(
-        cls, groups: Sequence[ClipRows], answered: bytes, crashes: dict[int, int], is_resumed: bool = False
-    ) -> Self:
+    def plan(cls, groups: Sequence[ClipRows], answered: bytes, crashes: dict[int, int], is_resumed: bool) -> Self:
         """Clips that were in a crash first, while another loses least. Then costly ones, so the ranks end together."""
         rows_left = [sum(not answered[index] for index in group.indices) for group in groups]
         clips = [number for number, count in enumerate(rows_left) if count]
         # Size stands for length: opening every clip would take minutes.
         sizes = [size or 0 for size in file_sizes([groups[number].path for number in clips])]
         typical = statistics.median([size for size in sizes if size] or [1])
-        cost = {
-            number: rows_left[number] + ROWS_LIKE_A_CLIP * size / typical
-            for number, size in zip(clips, sizes, strict=True)
-        }
+        weights = (ROWS_LIKE_A_CLIP * size / typical for size in sizes)
+        cost = {number: rows_left[number] + weight for number, weight in zip(clips, weights, strict=True)}
         clips.sort(key=lambda number: (number not in crashes, -cost[number]))
         return cls(clips=clips, answered=answered, crashes=crashes, is_resumed=is_resumed)
 

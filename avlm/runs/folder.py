@@ -29,9 +29,8 @@ def run_to_resume(run_dir: Path, wanted: RunInfo, unchanged_since_format_1: Fing
         return None
     earlier = RunInfo.read(run_dir)
     if earlier.format_version == 1:  # which took the model's fingerprints by another rule
-        earlier.fingerprints |= {
-            name: wanted.fingerprints[name] for name in unchanged_since_format_1(earlier.fingerprints)
-        }
+        for name in unchanged_since_format_1(earlier.fingerprints):
+            earlier.fingerprints[name] = wanted.fingerprints[name]
     if changes := wanted.changes_since(earlier):
         raise RefusedError(
             f"can't resume {run_dir.resolve()}: {'; '.join(changes)}. "

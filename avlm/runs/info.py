@@ -17,6 +17,7 @@ from avlm.errors import RefusedError
 from avlm.runs.files import publish
 
 FORMAT_VERSION = 2
+Fingerprints = dict[str, str | None]
 _PACKAGES = ("torch", "transformers", "triton", "av")
 _FINGERPRINTED = {
     "data": "the content of data_path",
@@ -70,17 +71,14 @@ class RunInfo(BaseModel):
     replica_size: int = 1
     settings: dict[str, Any]
     sources: dict[str, str]
-    fingerprints: dict[str, str | None]
+    fingerprints: Fingerprints
     warnings: list[RunWarning] = []
     attempts: list[Attempt] = []
 
     @classmethod
-    def describe(
-        cls, spec: RunSpec, dataset: Dataset, of_model: dict[str, str | None], dtype: str, replica_size: int
-    ) -> Self:
+    def describe(cls, spec: RunSpec, dataset: Dataset, of_model: Fingerprints, dtype: str, replica_size: int) -> Self:
         """`of_model` are the fingerprints of the weights and the adapter."""
         values = spec.by_key()
-        sources = {key: spec.source(key) for key in values}
         return cls(
             begun_in_format=1 if spec.continues_format_1 else FORMAT_VERSION,
             rows=len(dataset),
@@ -88,7 +86,7 @@ class RunInfo(BaseModel):
             clips=len(dataset.clips),
             dtype=dtype,
             settings=values,
-            sources=sources,
+            sources={key: spec.source(key) for key in values},
             fingerprints=dataset.fingerprints | of_model,
             replica_size=replica_size,
         )
@@ -112,11 +110,8 @@ class RunInfo(BaseModel):
 
     def changes_since(self, earlier: "RunInfo") -> list[str]:
         """Whatever would make this run's answers differ from the earlier one's."""
-        changes = [
-            f"{what} changed"
-            for key, what in _FINGERPRINTED.items()
-            if self.fingerprints.get(key) != earlier.fingerprints.get(key)
-        ]
+        ours, theirs = self.fingerprints, earlier.fingerprints
+        changes = [f"{what} changed" for key, what in _FINGERPRINTED.items() if ours.get(key) != theirs.get(key)]
         if self.begun_in_format != earlier.begun_in_format:
             changes.append("another run took the folder")
         if self.dtype != earlier.dtype:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from avlm.data.rows import Row
 
+Record = dict[str, Any]
 SUCCESS = "success"
 FAILED = "failed"
 MCQ = "mcq"
@@ -38,9 +39,7 @@ class Answer(NamedTuple):
         return "" if is_thinking and self.finish_reason == "length" else after.strip()
 
 
-def make_record(
-    row: Row, shown: Shown | None = None, answer: Answer | None = None, error: str | None = None
-) -> dict[str, Any]:
+def make_record(row: Row, shown: Shown | None = None, answer: Answer | None = None, error: str | None = None) -> Record:
     """Takes either an answer or an error."""
     fields = row.fields
     return {

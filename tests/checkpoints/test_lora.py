@@ -10,6 +10,7 @@ import transformers
 from safetensors.torch import load_file
 
 from avlm.checkpoints.fill import merge_into_loaded
+from avlm.checkpoints.weight_map import same_name
 from avlm.errors import RefusedError
 from tests.checkpoints.helpers import (
     IN_PROJ,
@@ -180,7 +181,7 @@ def test_merging_into_tied_weights_changes_only_the_adapted_side(tmp_path, optio
     live, tokens = train_with_peft(copy.deepcopy(model), tmp_path, **options), torch.arange(20)[None]
     assert (model(tokens).logits - live(tokens).logits).abs().max() > 1e-2
 
-    merge_into_loaded(model, tmp_path)
+    merge_into_loaded(model, tmp_path, same_name, ())
     torch.testing.assert_close(model(tokens).logits, live(tokens).logits, atol=1e-5, rtol=0)
 
 

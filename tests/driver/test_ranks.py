@@ -185,7 +185,7 @@ def test_costly_clips_are_claimed_first_and_only_once(tmp_path):
         (tmp_path / name).write_bytes(bytes(size))
     rows = {"small": [0, 1], "large": [2], "busy": range(3, 9), "done": [9]}
     groups = [ClipRows(MediaRef(str(tmp_path / name)), indices) for name, indices in rows.items()]
-    work = WorkList.unpack(WorkList.plan(groups, b"\1" + bytes(8) + b"\1", {}).pack())
+    work = WorkList.unpack(WorkList.plan(groups, b"\1" + bytes(8) + b"\1", {}, False).pack())
     next_ticket = iter(range(1, 99)).__next__
     ranks = [Claims(work, groups, next_ticket, ranks=2, whole_clips=False) for _ in range(2)]
     claims = [ranks[turn % 2].take(waiting=0, needed_now=True) for turn in range(5)]

@@ -59,9 +59,7 @@ class Layout:
             for start, table in zip(self._starts, self._tables, strict=False)
         )
         return Batch(
-            groups=[
-                Segments(group, *self._extents[i], are_steps=i == 0) for i, group in enumerate(groups) if len(group)
-            ],
+            groups=[Segments(part, *self._extents[i], are_steps=i == 0) for i, part in enumerate(groups) if len(part)],
             tile_sets=[
                 Tiles(table, own_start, position, are_steps=table is step_tiles)
                 for table in (step_tiles, prompt_tiles)

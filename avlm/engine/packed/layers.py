@@ -63,15 +63,13 @@ class Mamba(Layer):
     def allocate(self, slots: int, kv_tokens: int) -> None:
         mixer, weight = self.mixer, self.mixer.conv1d.weight
         self._conv_states = weight.new_empty(slots, mixer.conv_kernel_size - 1, mixer.conv_dim)
-        self._states = weight.new_empty(
-            slots, mixer.num_heads, mixer.ssm_state_size, mixer.head_dim, dtype=torch.float32
-        )
+        shape = (slots, mixer.num_heads, mixer.ssm_state_size, mixer.head_dim)
+        self._states = weight.new_empty(shape, dtype=torch.float32)
 
     def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
         mixer = self.mixer
-        gate, xbc, step = _linear(mixer.in_proj, x).split(
-            [mixer.intermediate_size, mixer.conv_dim, mixer.num_heads], dim=1
-        )
+        widths = [mixer.intermediate_size, mixer.conv_dim, mixer.num_heads]
+        gate, xbc, step = _linear(mixer.in_proj, x).split(widths, dim=1)
         convolved, y = x.new_empty(xbc.shape), x.new_empty(gate.shape)
         for group in batch.groups:
             self.kernels.convolve(xbc, convolved, self._conv_weight, self._conv_bias, self._conv_states, group)

@@ -33,12 +33,9 @@ class PackedRunner:
     """The language model, with its encoder and sampler, as the scheduler drives it."""
 
     @inference()
-    def __init__(
-        self, language_model: Any, stack: LayerStack, encoder: Encoder, observer: LogitsObserver | None = None
-    ) -> None:
+    def __init__(self, model: Any, stack: LayerStack, encoder: Encoder, observer: LogitsObserver | None) -> None:
         self._stack, self._device, self.capacity = stack, stack.device, stack.capacity
-        self._embed = language_model.model.embeddings
-        self._head = language_model.lm_head
+        self._embed, self._head = model.model.embeddings, model.lm_head
         self._encoder = encoder
         self._observer = observer
         self._features: WeakKeyDictionary[ClipJob, torch.Tensor] = WeakKeyDictionary()

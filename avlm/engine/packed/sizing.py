@@ -26,9 +26,8 @@ class Sizing:
     def least_free(self, slot_bytes: int, token_bytes: int, tokens: int) -> int:
         """With this much memory, `choose` makes room for the batch, or one row, and for that many tokens."""
         slots = (self.batch_size or 1) + 2
-        return ACTIVATION_BYTES + math.ceil(
-            max((tokens + 1) * token_bytes / KV_SHARE, slots * slot_bytes / (1 - KV_SHARE))
-        )
+        for_keys, for_slots = (tokens + 1) * token_bytes / KV_SHARE, slots * slot_bytes / (1 - KV_SHARE)
+        return ACTIVATION_BYTES + math.ceil(max(for_keys, for_slots))
 
     def choose(self, free: int, slot_bytes: int, token_bytes: int, device_type: str) -> Capacity:
         free //= self.ranks_on_device
@@ -40,7 +39,5 @@ class Sizing:
         if fitting < 1:
             raise RefusedError(f"no row fits in {room}")
         if self.batch_size and self.batch_size > fitting:
-            raise RefusedError(
-                f"batch_size {self.batch_size} doesn't fit in {room}; use at most {fitting}, or unset it"
-            )
+            raise RefusedError(f"batch_size {self.batch_size} doesn't fit in {room}; use at most {fitting} or unset it")
         return Capacity(self.batch_size or min(fitting, MAX_ROWS[device_type]), kv_tokens, self.pass_tokens)

@@ -42,9 +42,8 @@ class LayerStack:
         self.device = backbone.norm_f.weight.device
         self._kernels = kernels_for(self.device)
         self._layers = wrap_layers(backbone, replica)
-        self.capacity = sizing.choose(
-            replica.least(free_bytes(self.device)), *state_bytes(self._layers), self.device.type
-        )
+        free = replica.least(free_bytes(self.device))
+        self.capacity = sizing.choose(free, *state_bytes(self._layers), self.device.type)
         for layer in self._layers:  # one more slot and one more key than the planner knows of, for padding to write to
             layer.allocate(self.capacity.slots + 1, self.capacity.kv_tokens + 1)
         replica.begin()

@@ -28,9 +28,8 @@ def read_completion(body: str, limit_key: str, hide_secrets: Callable[[str], str
         cause = Cause.UNREADABLE_REPLY if reply.strip() else Cause.EMPTY_REPLY
         return Failure(cause, f"the judge's reply was cut off at the token limit, so raise {limit_key}", reply)
     if ending in _BROKEN_OFF or (ending not in _COMPLETE and looks_cut_off(reply)):
-        return Failure(
-            Cause.UNREADABLE_REPLY, f"the judge's reply didn't come to its end (finish_reason {ending})", reply
-        )
+        problem = f"the judge's reply didn't come to its end (finish_reason {ending})"
+        return Failure(Cause.UNREADABLE_REPLY, problem, reply)
     return read_verdict(reply)
 
 

@@ -91,6 +91,7 @@ def detail(predictions: Predictions, judged: list[Judged], config: JudgeConfig, 
 def _tally(judged: Sequence[Judged]) -> dict[str, Any]:
     scored = [Scored(row, result.score) for row, result in judged if isinstance(result, Verdict)]
     scores = [item.value for item in scored]
+    bands = {band: sum(low <= score <= high for score in scores) for band, (low, high) in BANDS.items()}
     mean = estimate_score(scored, (LOWEST, HIGHEST))
     harsh_mean = estimate_score(scores_with_unanswered(judged), (LOWEST, HIGHEST))
     return {
@@ -104,9 +105,7 @@ def _tally(judged: Sequence[Judged]) -> dict[str, Any]:
         "median_score": statistics.median(scores or [0]),
         "min_score": min(scores, default=0),
         "max_score": max(scores, default=0),
-        "score_distribution": {
-            band: sum(low <= score <= high for score in scores) for band, (low, high) in BANDS.items()
-        },
+        "score_distribution": bands,
         "ci95": mean.interval,
     }
 

@@ -78,9 +78,7 @@ def read_saved(predictions: Predictions) -> SavedVerdicts:
         else:
             stale += 1
     if stale:
-        saved.caveats.append(
-            f"{stale:,} verdicts are left out, as they may be on earlier answers; run `avlm judge` again"
-        )
+        saved.caveats.append(f"{stale:,} verdicts are left out, as they may be on old answers; run `avlm judge` again")
     saved.caveats += judging_caveats(saved.judged, len(rows) - stale)
     return saved
 

@@ -80,9 +80,8 @@ def failure_without_asking(row: Prediction) -> Failure | None:
     if row.error:
         return Failure(Cause.NO_ANSWER, f"inference failed: {row.error}")
     if row.is_thinking or not row.answer:
-        return Failure(
-            Cause.NO_ANSWER, "the token limit came before the answer" if row.is_cut_off else "the prediction is empty"
-        )
+        problem = "the token limit came before the answer" if row.is_cut_off else "the prediction is empty"
+        return Failure(Cause.NO_ANSWER, problem)
     return None
 
 
@@ -100,9 +99,8 @@ def read_verdict(reply: str) -> Verdict | Failure:
     if (score := _score(fields.get("score"))) is None:
         return Failure(Cause.UNREADABLE_REPLY, f"the judge's reply has no score from {LOWEST} to {HIGHEST}", reply)
     reasoning, alignment = (str(fields.get(key) or "") for key in ("reasoning", "metadata_alignment"))
-    return Verdict(
-        score, reasoning, _texts(fields.get("strengths")), _texts(fields.get("weaknesses")), alignment, reply
-    )
+    strengths, weaknesses = _texts(fields.get("strengths")), _texts(fields.get("weaknesses"))
+    return Verdict(score, reasoning, strengths, weaknesses, alignment, reply)
 
 
 def looks_cut_off(reply: str) -> bool:

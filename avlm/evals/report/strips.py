@@ -37,9 +37,8 @@ def make_strips(cases: list[Case], runs: list[Run], video_root: Path | None, max
     ranks = {path: rank for rank, (path, _) in enumerate(interest.most_common(max_clips))}
     wanted = list(dict.fromkeys(view for seen in views for view in seen if view.path in ranks))
     wanted.sort(key=lambda view: ranks[view.path])
-    strips = draw_strips(
-        wanted, min(MAX_DECODE_SECONDS, runs[0].settings.get("decode_timeout_seconds", MAX_DECODE_SECONDS))
-    )
+    timeout = runs[0].settings.get("decode_timeout_seconds", MAX_DECODE_SECONDS)
+    strips = draw_strips(wanted, min(MAX_DECODE_SECONDS, timeout))
 
     numbers = {view: number for number, view in enumerate(wanted)}
     of_cases = [[(numbers[view], seen_by) for view, seen_by in seen.items() if view in numbers] for seen in views]

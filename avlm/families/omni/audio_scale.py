@@ -69,9 +69,8 @@ def _warn_of_another_tower(spec: ModelSpec, sources: ModelSources, chosen: Audio
         return
     runs = f"the audio tower runs with scale_input {spell_value(chosen.is_on)} (from {chosen.source})"
     if trained and trained.is_on != chosen.is_on:
-        warn(
-            f"{runs}, but was trained with {spell_value(trained.is_on)}, as {trained.source} shows", affects_scores=True
-        )
+        record = f"was trained with {spell_value(trained.is_on)}, as {trained.source} shows"
+        warn(f"{runs}, but {record}", affects_scores=True)
     elif sources.adapter and not chosen.is_on and automodel.mark_on_checkpoint(sources.checkpoint):
         warn(
             f"{runs}, as the adapter's trainer builds it, but NeMo AutoModel wrote its base. "

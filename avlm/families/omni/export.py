@@ -27,9 +27,7 @@ SHARD_BYTES = 2 << 30
 def write(spec: ModelSpec, sources: ModelSources, dtype: torch.dtype | None, folder: Path) -> dict[str, str]:
     """Without a dtype, each tensor keeps the one that it is stored in."""
     if spec.weights.vision_projector_activation != "relu2":
-        raise RefusedError(
-            f"{spec.cite('vision_projector_activation')} can't be exported: transformers always squares it"
-        )
+        raise RefusedError(f"{spec.cite('vision_projector_activation')} can't be exported: transformers squares it")
     if recipe := positions.stretched_by(spec, sources):
         raise RefusedError(f"{recipe} sets {positions.KEY}, which can't be exported: transformers has no such setting")
     require_exact_merge(spec, sources)
@@ -84,9 +82,8 @@ def _write_shards(tensors: dict[str, list[Weight]], dtype: torch.dtype | None, f
         except SafetensorError as error:  # such as a full disk
             raise OSError(str(error)) from None
     if split.is_sharded:
-        (folder / INDEX).write_text(
-            json.dumps({"metadata": split.metadata, "weight_map": split.tensor_to_filename}, indent=2)
-        )
+        index = {"metadata": split.metadata, "weight_map": split.tensor_to_filename}
+        (folder / INDEX).write_text(json.dumps(index, indent=2))
 
 
 def _outline(name: str, parts: list[Weight], dtype: torch.dtype | None) -> torch.Tensor:

@@ -55,18 +55,13 @@ def allocate_model(config: Any, temporal_size: int, placement: Placement, split:
     """The model on the device. Only the weights that a checkpoint may lack have values."""
     model = _empty_share(config, temporal_size, placement.dtype, split)
 
-    def dtype_of(name: str, tensor: torch.Tensor) -> torch.dtype:
-        if not tensor.is_floating_point():
-            return tensor.dtype
-        return torch.float32 if name.endswith(ROUTER_WEIGHTS) else placement.dtype
+    def placed(name: str, tensor: torch.Tensor) -> torch.Tensor:
+        wanted = torch.float32 if name.endswith(ROUTER_WEIGHTS) else placement.dtype
+        options: Any = {"device": placement.device, "dtype": wanted if tensor.is_floating_point() else tensor.dtype}
+        return torch.empty_like(tensor, **options) if tensor.is_meta else tensor.to(**options)
 
     try:
-        tensors = {
-            name: torch.empty_like(tensor, device=placement.device, dtype=dtype_of(name, tensor))
-            if tensor.is_meta
-            else tensor.to(placement.device, dtype_of(name, tensor))
-            for name, tensor in model.state_dict().items()
-        }
+        tensors = {name: placed(name, tensor) for name, tensor in model.state_dict().items()}
     except torch.OutOfMemoryError:
         needed = sum(tensor.numel() for tensor in model.parameters()) * placement.dtype.itemsize / 2**30
         raise RefusedError(

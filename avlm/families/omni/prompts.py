@@ -35,11 +35,8 @@ class OmniPrompter(Prompter):
             warn(f"{spec.cite('include_audio')} has no effect: this model has no audio tower", affects_scores=True)
         if not spec.view.include_audio or model.audio_tower is None:
             return None
-        if spec.view.audio_sampling_rate != self.processor.feature_extractor.sampling_rate:
-            raise RefusedError(
-                f"{spec.cite('audio_sampling_rate')}, but the model's audio encoder takes "
-                f"{self.processor.feature_extractor.sampling_rate}"
-            )
+        if spec.view.audio_sampling_rate != (rate := self.processor.feature_extractor.sampling_rate):
+            raise RefusedError(f"{spec.cite('audio_sampling_rate')}, but the model's audio encoder takes {rate}")
         return spec.view.audio_sampling_rate
 
     def for_clip(self, clip: Clip | None) -> "_OmniClip":
@@ -52,10 +49,8 @@ class OmniPrompter(Prompter):
 
     def pixels(self, frames: np.ndarray) -> torch.Tensor:
         video = torch.from_numpy(frames).permute(0, 3, 1, 2)
-        processed = self.processor.video_processor(
-            videos=[video], input_data_format="channels_first", return_tensors="pt"
-        )
-        return processed["pixel_values_videos"]
+        options = {"input_data_format": "channels_first", "return_tensors": "pt"}
+        return self.processor.video_processor(videos=[video], **options)["pixel_values_videos"]
 
     def render(self, row: Row, after_media: str) -> str:
         media = _MEDIA_MARK + after_media

@@ -83,10 +83,8 @@ class _RemotePrompter(Prompter):
         super().__init__(spec, model, processor)
         self.sampling_rate = spec.view.audio_sampling_rate if spec.view.include_audio else None
         # The processor also returns counts for its own use, which `generate` would refuse.
-        self.model_arguments = {
-            *inspect.signature(model.generate).parameters,
-            *inspect.signature(model.forward).parameters,
-        }
+        methods = (model.generate, model.forward)
+        self.model_arguments = {name for method in methods for name in inspect.signature(method).parameters}
 
     def for_clip(self, clip: Clip | None) -> "_RemoteClip":
         return _RemoteClip(self, clip)

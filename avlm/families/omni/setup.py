@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 import transformers
+from transformers import AutoTokenizer, GenerationConfig
 from transformers.models import nemotron_h_omni as omni
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
@@ -161,9 +162,8 @@ def _processor_options(sources: ModelSources, config: Any) -> dict[str, Any]:
 
 def _stored_options(folder: Path) -> dict[str, tuple[Any, Path]]:
     """Each with its file."""
-    stored = {
-        key: (value, path) for path, section in reversed(_processor_sections(folder)) for key, value in section.items()
-    }
+    sections = reversed(_processor_sections(folder))
+    stored = {key: (value, path) for path, section in sections for key, value in section.items()}
     options = {key: stored[name] for key, name in _FOR_IMAGES.items() if name in stored}
     options |= {key: stored[key] for key in _VIDEO_KEYS + _IMAGE_KEYS if key in stored and stored[key][0] is not None}
     audio = read_json(path := folder / "processor_config.json").get("feature_extractor") or {}
@@ -175,9 +175,7 @@ def build_processor(sources: ModelSources, config: Any, video: VideoSettings) ->
     video_options = {key: options[key] for key in _VIDEO_KEYS}
     extractor = transformers.ParakeetFeatureExtractor(**{key: options[key] for key in _AUDIO_KEYS})
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            sources.tokenizer_folder, config=config, trust_remote_code=False
-        )
+        tokenizer = AutoTokenizer.from_pretrained(sources.tokenizer_folder, config=config, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise RefusedError(f"can't load the tokenizer in {sources.tokenizer_folder}: {error}") from None
     processor = omni.NemotronH_Omni_Reasoning_V3Processor(
@@ -210,9 +208,7 @@ def build_processor(sources: ModelSources, config: Any, video: VideoSettings) ->
 def build_generation_config(sources: ModelSources, config: Any, tokenizer: Any) -> Any:
     folder, text = sources.folder_with("generation_config.json"), config.text_config
     if (folder / "generation_config.json").exists():
-        return generation_config_for(transformers.GenerationConfig.from_pretrained(folder), sources)
+        return generation_config_for(GenerationConfig.from_pretrained(folder), sources)
     # The model's config may name only the end of a document, where the tokenizer names the end of a turn.
     stop_ids = sorted({*as_token_ids(text.eos_token_id), *as_token_ids(tokenizer.eos_token_id)})
-    return generation_config_for(
-        transformers.GenerationConfig(eos_token_id=stop_ids, pad_token_id=text.pad_token_id), sources
-    )
+    return generation_config_for(GenerationConfig(eos_token_id=stop_ids, pad_token_id=text.pad_token_id), sources)

@@ -29,10 +29,8 @@ class OmniEncoder:
         self._frame_size = frame_size
         self._temporal_size = video_processor.temporal_patch_size
         self._patch_size = video_processor.patch_size
-        self._mean, self._std = (
-            torch.tensor(values, device=model.device).view(1, 3, 1, 1)
-            for values in (video_processor.norm_mean, video_processor.norm_std)
-        )
+        statistics = torch.tensor([video_processor.norm_mean, video_processor.norm_std], device=model.device)
+        self._mean, self._std = statistics.view(2, 1, 3, 1, 1)
 
     def read_weights(self) -> None:
         for layer in self._model.vision_model.encoder.layer:  # multiplying by ones takes 7% of the tower's time

@@ -49,9 +49,7 @@ class NodeEnvironment:
         self._python = launch.job_python or ("python3" if self.container else sys.executable)
         self.runs_this_python = not self.container and not launch.job_python
         if self.runs_this_python and find_spec("torch") is None:
-            raise RefusedError(
-                f"the job would run {sys.executable}, which has no torch; set CONTAINER_IMAGE or JOB_PYTHON"
-            )
+            raise RefusedError(f"the job's {sys.executable} has no torch; set CONTAINER_IMAGE or JOB_PYTHON")
 
     def _plan_overlay(self) -> Overlay | None:
         launch = self._launch

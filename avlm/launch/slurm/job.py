@@ -153,9 +153,7 @@ def _ranks_per_node(spec: RunSpec, launch: Launch) -> int:
 
 def _folders_of(spec: RunSpec) -> list[Path]:
     data = spec.data.data_path
-    models = [
-        Path(path) for path in (spec.weights.model_path, spec.weights.adapter_path, spec.weights.hf_model_path) if path
-    ]
+    models = map(Path, filter(None, (spec.weights.model_path, spec.weights.adapter_path, spec.weights.hf_model_path)))
     inputs = [data.parent, data.resolve().parent, spec.data.video_root, *models]
     # Hub ids are relative, and a video_root of / only says that the rows' paths are absolute.
     return [spec.run_dir, *(path for path in inputs if path.is_absolute() and path.name and path.exists())]

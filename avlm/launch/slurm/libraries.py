@@ -39,11 +39,8 @@ def require_same_libraries(job: JobFolder, spec: RunSpec) -> None:
     if not job.libraries.is_symlink():
         _record(job, now)
     before = json.loads(job.libraries.read_bytes())
-    changes = [
-        f"{name} was {before.get(name, _ABSENT)} and is {now.get(name, _ABSENT)}"
-        for name in before | now
-        if before.get(name) != now.get(name)
-    ]
+    changed = [name for name in before | now if before.get(name) != now.get(name)]
+    changes = [f"{name} was {before.get(name, _ABSENT)} and is {now.get(name, _ABSENT)}" for name in changed]
     if changes:
         raise RefusedError(f"the job's libraries have changed: {'; '.join(changes)}. {HOW_TO_GO_ON}")
 

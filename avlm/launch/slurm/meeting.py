@@ -62,6 +62,5 @@ def _address_towards(address: str, port: int) -> str:
         with socket.create_connection((address, port), timeout=60) as connection:
             return connection.getsockname()[0]
     except OSError as error:
-        raise RunError(
-            f"can't reach the first node at {address}:{port} ({error}); check MASTER_ADDR and MASTER_PORT"
-        ) from None
+        problem = f"can't reach the first node at {address}:{port} ({error})"
+        raise RunError(f"{problem}; check MASTER_ADDR and MASTER_PORT") from None

@@ -13,10 +13,8 @@ from avlm.evals.choices.reading.words import stem
 
 def find_stances(reply: Reply, options: Mapping[str, str], question: str) -> list[Stance]:
     reviewed = review_stances(reply)
-    stances = [
-        reviewed[number] if number in reviewed else _in_its_sentence(reply, number)
-        for number in range(len(reply.mentions))
-    ]
+    numbers = range(len(reply.mentions))
+    stances = [reviewed[number] if number in reviewed else _in_its_sentence(reply, number) for number in numbers]
     if asked := cues.ASKS_FOR_THE_ODD_ONE.match(question):
         stances = [_odd_one_stance(reply, number, stance, asked) for number, stance in enumerate(stances)]
     if asserted := [number for number, stance in enumerate(stances) if stance == Stance.ASSERTED]:

@@ -68,10 +68,8 @@ def _require_release(package: str) -> str:
         raise RefusedError(f"{needed}, which is not installed. {_HOW_TO_GET_IT}")
     numbers = re.findall(r"^(?:MAJOR|MINOR|PATCH) = (\d+)", (folder / "package_info.py").read_text(), re.MULTILINE)
     if ".".join(numbers[:2]) != RELEASES[package]:
-        raise RefusedError(
-            f"{needed}, but {folder} is {'.'.join(numbers)}. Checkpoints that Bridge 0.5 wrote run in 0.8. "
-            f"{_HOW_TO_GET_IT}"
-        )
+        problem = f"{needed}, but {folder} is {'.'.join(numbers)}"
+        raise RefusedError(f"{problem}. Checkpoints that Bridge 0.5 wrote run in 0.8. {_HOW_TO_GET_IT}")
     return f"megatron-{package} {'.'.join(numbers)} in {folder}"
 
 

@@ -54,10 +54,8 @@ def _require_exact_fit(iteration: Iteration, own: Shapes) -> None:
     if strays := sorted(stored.keys() - needed.keys()):
         raise RefusedError(f"Megatron's model has no place for {list_names(strays)} of {iteration.folder}")
     if key := min((key for key in needed if needed[key] != stored[key]), default=None):
-        raise RefusedError(
-            f"{key} in {iteration.folder} has the shape {list(stored[key])}, "
-            f"but Megatron's model needs {list(needed[key])}"
-        )
+        found = f"{key} in {iteration.folder} has the shape {list(stored[key])}"
+        raise RefusedError(f"{found}, but Megatron's model needs {list(needed[key])}")
 
 
 def _load_torch_dist(model: Any, iteration: Iteration) -> None:

@@ -50,12 +50,7 @@ def read_bridge_adapter(iteration: Iteration, config: Any, weights: WeightMap) -
         places = weights.places(name, update.weight_shape)
         edits.updates.update({place.target: update.rows(place.rows) for place in places})
         strays += [] if places else [b.name]
-    if strays:
-        raise RefusedError(
-            f"the model has no place for these tensors of the adapter in {iteration.folder}: "
-            f"{list_names(sorted(set(strays)))}. Was it trained on another model?"
-        )
-    edits.warn_if_untrained(iteration.folder)
+    edits.require_usable(iteration.folder, sorted(set(strays)))
     return edits
 
 

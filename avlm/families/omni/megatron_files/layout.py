@@ -72,9 +72,8 @@ class MegatronLayout:
         if experts and experts[3]:
             yield f"{experts[1]}.{experts[3]}.{experts[2]}", tensor
         elif stack := experts or _STACKED_BLOCKS.fullmatch(key):
-            count, what = (
-                (self._text.n_routed_experts, "experts") if experts else (self._vision.num_hidden_layers, "layers")
-            )
+            count = self._text.n_routed_experts if experts else self._vision.num_hidden_layers
+            what = "experts" if experts else "layers"
             if tensor.shape[:1] != (count,):
                 raise RefusedError(f"{tensor.name} has the shape {list(tensor.shape)}, but should stack {count} {what}")
             yield from ((f"{stack[1]}.{number}.{stack[2]}", part) for number, part in enumerate(tensor.unbind()))
@@ -159,10 +158,8 @@ class MegatronLayout:
                 if self._iteration.is_adapter
                 else f"set video_temporal_patch_size to {saved['temporal_patch_dim']} in hf_model_path's config.json"
             )
-            raise RefusedError(
-                f"{path} has temporal_patch_dim {saved['temporal_patch_dim']}, but the model has temporal size "
-                f"{temporal_size}; {mend}"
-            )
+            found = f"{path} has temporal_patch_dim {saved['temporal_patch_dim']}"
+            raise RefusedError(f"{found}, but the model has temporal size {temporal_size}; {mend}")
 
 
 def _group_limit(groups: int, chosen: int | None) -> tuple[int, int] | None:
@@ -188,6 +185,4 @@ def _deinterleave(tensor: StoredTensor, heights: Sequence[int], groups: int) -> 
 
 def _require_rows(tensor: StoredTensor, rows: int) -> None:
     if tensor.shape[:1] != (rows,):
-        raise RefusedError(
-            f"{tensor.name} has the shape {list(tensor.shape)}, but the model's config needs {rows} rows"
-        )
+        raise RefusedError(f"{tensor.name} has the shape {list(tensor.shape)}, but the config needs {rows} rows")
