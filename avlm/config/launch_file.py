@@ -114,7 +114,7 @@ def _time_limit(number: int, path: Path | None) -> str:
     if number < 3600 or number % 60:
         return str(number)
     limit = f"{number // 3600}:{number // 60 % 60:02}:00"
-    warn(f"{path}: SLURM_TIME_LIMIT {number} is read as seconds: '{limit}'. For minutes, write '{number // 60}:00:00'")
+    warn(f"{path}: SLURM_TIME_LIMIT {number} means seconds, so '{limit}'. For minutes, write '{number // 60}:00:00'")
     return limit
 
 

@@ -14,6 +14,7 @@ from avlm.engine.jobs import ClipJob
 from avlm.errors import RefusedError
 from tests.checkpoints.helpers import edit_json, edit_tensors, load, run_loader, trained_settings
 from tests.checkpoints.test_export import export, stock_model
+from tests.support import tiny_vlms
 from tests.support.engines import LogitsLog, answer_all
 from tests.support.inputs import question_row
 
@@ -179,11 +180,12 @@ def test_the_last_training_decides(automodel, tiny, step, adapter, tmp_path):
     assert scale_of(model_path=scaled, adapter_path=tiny / "megatron/b08_dist_loraall_tp2ep2etp1") is False
 
 
-def test_a_model_without_the_tower_refuses_the_key_and_needs_none(own_copy, adapter):
+def test_a_model_without_the_tower_refuses_the_key_and_needs_none(own_copy, adapter, tmp_path):
     (adapter / "automodel_peft_config.json").write_text("{}")
-    assert scale_of(model_path=own_copy, adapter_path=adapter, model_name="hf_vlm") is None
+    other = tiny_vlms.save(tmp_path / "vlm", *tiny_vlms.make_smolvlm())
+    assert scale_of(model_path=other, adapter_path=adapter, model_name="hf_vlm") is None
     with pytest.raises(RefusedError, match="audio_scale_input"):
-        scale_of(model_path=own_copy, model_name="hf_vlm", audio_scale_input=False)
+        scale_of(model_path=other, model_name="hf_vlm", audio_scale_input=False)
     edit_json(own_copy / "config.json", lambda config: config.pop("audio_config"))
     assert scale_of(model_path=own_copy, adapter_path=adapter) is None
     with pytest.raises(RefusedError, match="audio tower, which this model lacks"):

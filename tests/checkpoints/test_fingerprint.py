@@ -67,10 +67,11 @@ def test_strays_do_not_count(own_copy, adapter):
 @pytest.mark.parametrize("family", ["omni", "smolvlm"])
 def test_every_file_that_transformers_saves_counts(own_copy, tmp_path, family):
     folder = own_copy if family == "omni" else tiny_vlms.save(tmp_path / "vlm", *tiny_vlms.make_smolvlm())
-    files, seen = list(folder.iterdir()), {fingerprints(folder, model_name="hf_vlm")["weights"]}
+    loader = "nemotron_omni_hf" if family == "omni" else "hf_vlm"
+    files, seen = list(folder.iterdir()), {fingerprints(folder, model_name=loader)["weights"]}
     for path in files:
         path.write_bytes(path.read_bytes() + b" ")
-        seen.add(fingerprints(folder, model_name="hf_vlm")["weights"])
+        seen.add(fingerprints(folder, model_name=loader)["weights"])
     assert len(seen) == 1 + len(files) > 5
 
 

@@ -22,6 +22,9 @@ class ToyRunner:
         self.states, self.keys, self.last = [None] * capacity.slots, [None] * capacity.kv_tokens, {}
         self.prompt_tokens_read = 0
 
+    def read_weights(self):
+        """It has none."""
+
     def launch(self, plan):
         prompts = [(prefix.tokens, segment) for prefix, segment in plan.prefixes]
         prompts += [(row.suffix, segment) for row, segment in plan.suffixes]

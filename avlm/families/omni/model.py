@@ -79,4 +79,4 @@ def use_video_embedder(model: Any, temporal_size: int) -> None:
     """At temporal size 1 the tower takes a frame for an image, by its three channels. We never show it a real one."""
     if temporal_size == 1 and model.vision_model is not None:
         embeddings = model.vision_model.embeddings
-        embeddings.patch_projection.forward = embeddings.video_patch_projection.forward
+        embeddings.patch_projection.weight.copy_(embeddings.video_patch_projection.weight)

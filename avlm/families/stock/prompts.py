@@ -24,7 +24,7 @@ class VlmPrompter(Prompter):
         if getattr(processor, "video_processor", None) is None:
             raise RefusedError(f"{spec.cite('model_path')} has no video processor, so it can't be shown a clip")
         if not spec.view.include_video_metadata:
-            raise RefusedError(f"{spec.cite('include_video_metadata')}, but this processor would then invent times")
+            raise RefusedError(f"{spec.cite('include_video_metadata')}, but this processor would invent times")
         super().__init__(spec, model, processor)
         for key in ("include_audio", "audio_sampling_rate", "single_line"):
             if spec.is_set(key) and spec.value(key):
