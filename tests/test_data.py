@@ -304,16 +304,24 @@ JSON = st.recursive(
     st.sampled_from(["lines", None, 1]),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]),
     st.booleans(),
+    st.sampled_from(["", "\n", "\r\n\r\n"]),
 )
-def test_any_rows_are_read_back_through_the_smallest_window(tmp_path_factory, rows, layout, encoding, escaped):
+def test_any_rows_are_read_back_through_the_smallest_window(tmp_path_factory, rows, layout, encoding, escaped, ending):
     if layout == "lines":
         content = "\r\n".join(json.dumps(row, ensure_ascii=escaped) for row in rows)
     else:
-        content = json.dumps(rows, indent=layout, ensure_ascii=escaped)
+        content = json.dumps(rows, indent=layout, ensure_ascii=escaped) + ending
     (path := tmp_path_factory.getbasetemp() / "any-rows").write_bytes(content.encode(encoding))
     longest = max(len(json.dumps([row], indent=1)) for row in rows)
     with mock.patch.object(jsonl, "MAX_ROW_CHARACTERS", longest):
         assert [entry.fields for entry in jsonl.read_json_rows(path)] == rows
+
+
+def test_each_item_of_an_array_that_is_no_object_is_listed(tmp_path):
+    (tmp_path / "rows").write_text('[{"a": 1}, null, "{",\n[{"a": 0}], 3, {"a": 2}]\n')
+    lines = []
+    rows = jsonl.read_json_rows(tmp_path / "rows", on_malformed=lambda line, _: lines.append(line))
+    assert ([row.fields["a"] for row in rows], lines) == ([1, 2], [1, 1, 2, 2])
 
 
 def test_an_array_may_hold_all_that_a_line_may(tmp_path):

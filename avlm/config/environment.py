@@ -72,6 +72,11 @@ def missing_variables(engine: str, dtype: str) -> dict[str, str]:
     return {name: value for name, value in wanted.items() if name not in variables}
 
 
+def own_runtime() -> dict[str, str]:
+    """This process's values for what a launch file exports to the job's Python and loader. Empty stands for unset."""
+    return {name: os.environ.get(name, "") for name in variables if name.startswith(("PYTHON", "LD_"))}
+
+
 def explicit_names() -> list[str] | None:
     """The variables that beat a file, if they are listed."""
     listed = variables.get("AVLM_INFERENCE_EXPLICIT_ENV_KEYS")

@@ -16,7 +16,9 @@ _TOO_LONG = f"a row may have at most {MAX_ROW_CHARACTERS:,} characters"
 _TOO_DEEP = f"a row may nest at most {MAX_NESTING} levels deep"
 _ESCAPE = re.compile(r"\\(?:\\|u(?i:d[89ab]\w\w)\\u(?i:d[c-f]\w\w)|(?P<lone>u(?i:d[89a-f][\da-f]{2})))")
 _ARRAY_START = re.compile(r"[\s\ufeff]*\[")
-_PIECE = re.compile(r"[^}\n]*+[}\n]")
+# Text up to the next brace or line end, so that an object begins and ends with a piece. Strings stay whole.
+_PIECE = re.compile(r'\{?(?:[^{}\n"]++|"(?:[^"\\\n]++|\\.?)*+"?)*+[}\n]?')
+_NOT_OBJECTS = {"end_array": "[]", "null": "null", "boolean": "true", "number": "0", "string": '""'}  # by kind alone
 _NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 _IN_PLAIN_WORDS = {"premature EOF": "the array lacks its closing bracket", "trailing garbage": "more follows the array"}
 
@@ -94,15 +96,12 @@ def _row_texts(file: IO[str]) -> Iterator[tuple[int, str, bool]]:
 
 def _array_items(file: IO[str], start: str, line: int) -> Iterator[tuple[int, str, bool]]:
     """ijson checks the array and tells where each item ends. The item's text is then parsed as a line's is."""
-    events = ijson.sendable_list()
-    parser = ijson.basic_parse_coro(events)
+    parser = ijson.basic_parse_coro(events := ijson.sendable_list())
     parser.send(b"[")
     text, depth, first_line = "", 0, line
     try:
-        for piece in _cut_after_braces_and_lines(file, start):
-            if not text:
-                first_line = line
-            text += piece if text else piece.lstrip(", \t\r\n")
+        for piece in _pieces(file, start):
+            text, first_line = (text + piece, first_line) if depth > 0 else (piece, line)
             if len(text) > MAX_ROW_CHARACTERS:
                 raise _MalformedError(first_line, _TOO_LONG)
             events.clear()
@@ -112,11 +111,8 @@ def _array_items(file: IO[str], start: str, line: int) -> Iterator[tuple[int, st
                 depth += _NESTING.get(event, 0)
                 if depth > MAX_NESTING:
                     raise _MalformedError(first_line, _TOO_DEEP)
-                if depth == 0 and event != "end_map":
-                    raise _MalformedError(first_line, "a row should be a JSON object")
                 if depth == 0:
-                    yield first_line, text, True
-                    text = ""
+                    yield first_line, _NOT_OBJECTS.get(event, text), True
             line += piece.endswith("\n")
         parser.close()
     except (SystemError, ArithmeticError):  # how ijson fails on thousands of digits
@@ -126,13 +122,9 @@ def _array_items(file: IO[str], start: str, line: int) -> Iterator[tuple[int, st
         raise _MalformedError(line, f"not valid JSON: {_IN_PLAIN_WORDS.get(cause, cause)}") from None
 
 
-def _cut_after_braces_and_lines(file: IO[str], text: str) -> Iterator[str]:
-    """So no piece holds parts of two rows or of two lines, though the whole may be any size and all on one line."""
-    while True:
-        end = max(text.rfind("}"), text.rfind("\n")) + 1
-        yield from _PIECE.findall(text, 0, end)
-        text = text[end:]
-        if len(text) > 2 * MAX_ROW_CHARACTERS or not (more := file.read(MAX_ROW_CHARACTERS)):
-            yield text
-            return
-        text += more
+def _pieces(file: IO[str], text: str) -> Iterator[str]:
+    """The array may be any size and all on one line. No piece is empty, which ijson would take for the end."""
+    while len(text) <= 2 * MAX_ROW_CHARACTERS and (more := file.read(MAX_ROW_CHARACTERS)):
+        *pieces, text = filter(None, _PIECE.findall(text + more))  # the last may go on
+        yield from pieces
+    yield from filter(None, _PIECE.findall(text))

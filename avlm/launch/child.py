@@ -19,18 +19,19 @@ def call_in_child(work: Callable[[], Result], more_variables: Mapping[str, str])
     """`work` and its result travel as pickles. An interrupt is passed on, and a kill takes the child along."""
     ours, theirs = Pipe()
     command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid())]
+    os.set_inheritable(theirs.fileno(), True)  # as is a shell's <(...), which a setting may name
     environment = child_environment(**more_variables)
-    with subprocess.Popen(command, pass_fds=[theirs.fileno()], env=environment, start_new_session=True) as child, ours:
+    with subprocess.Popen(command, close_fds=False, env=environment, start_new_session=True) as child, ours:
         theirs.close()
         try:
             ours.send((work, console.quiet))
             result = ours.recv()
-        except KeyboardInterrupt:
+        except (EOFError, ConnectionError):
+            raise RunError(f"avlm's process {child.pid} ended with status {child.wait()}") from None
+        except BaseException:
             child.terminate()
             child.wait()
             raise
-        except (EOFError, ConnectionError):
-            raise RunError(f"avlm's process {child.pid} ended with status {child.wait()}") from None
     if isinstance(result, BaseException):
         raise result
     return result

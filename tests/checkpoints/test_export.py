@@ -137,6 +137,11 @@ def test_another_video_model_keeps_an_adapter_on_its_tied_head(tmp_path):
     assert not merged.config.tie_word_embeddings
 
 
+def test_hf_vlm_names_the_loader_for_the_published_layout(tiny, tmp_path):
+    with pytest.raises(RefusedError, match="use model_name: nemotron_omni_hf"):
+        export(tmp_path / "out", model_path=tiny / "published", model_name="hf_vlm")
+
+
 def test_a_refused_export_leaves_nothing_and_overwrites_nothing(own_copy, tmp_path):
     with pytest.raises(RefusedError, match="already exists"):
         export(own_copy, model_path=own_copy)

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -36,11 +37,21 @@ def test_a_refusal_and_a_crash_reach_the_parent(tmp_path):
         call_in_child(partial(signal.raise_signal, signal.SIGKILL), {})
 
 
+def test_a_child_can_read_the_pipe_of_a_shell():
+    source, sink = os.pipe()
+    with os.fdopen(source), os.fdopen(sink, "w") as file:
+        os.set_inheritable(source, True)
+        file.write("rows")
+        file.close()
+        assert call_in_child(partial(read, Path(f"/dev/fd/{source}")), {}) == "rows"
+
+
 INTERRUPTED_TWICE = """
 import os, pathlib, signal, time
 try:
     pathlib.Path("waiting").touch()
     time.sleep(60)
+    os._exit(1)
 finally:
     os.kill(os.getpid(), signal.SIGTERM)  # as Slurm's comes beside the parent's
     time.sleep(0.2)
@@ -48,12 +59,14 @@ finally:
 """
 
 
-def test_an_interrupted_parent_lets_its_child_clean_up(tmp_path):
+@pytest.mark.parametrize("handling", ["interrupt_on_signals()", "signal.signal(signal.SIGTERM, lambda *_: sys.exit())"])
+def test_an_interrupted_parent_lets_its_child_clean_up(tmp_path, handling):
     program = f"""
+import signal, sys
 from functools import partial
 from avlm.launch.child import call_in_child
 from avlm.processes import interrupt_on_signals
-interrupt_on_signals()
+{handling}
 call_in_child(partial(exec, {INTERRUPTED_TWICE!r}), {{}})
 """
     variables = os.environ | {"PYTHONPATH": str(CHECKOUT)}

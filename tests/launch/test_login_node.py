@@ -55,6 +55,11 @@ def test_a_dry_run_prints_a_sound_script_and_changes_nothing(site, backend, tmp_
     site.run(*([shellcheck, about_awkward_names] if shellcheck else ["bash", "-n"]), tmp_path / "job.sh")
 
 
+def test_the_login_nodes_checks_leave_out_what_only_the_jobs_python_can_use(site):
+    site.launch |= {"PYTHONHOME": "/opt/the-images-own", "JOB_PYTHON": "/opt/the-images-own/bin/python"}
+    assert "\nweights " in site.avlm("submit", "--dry-run").stderr
+
+
 def test_a_login_node_needs_no_torch(site):
     light = (sys.executable, "-c", WITHOUT_HEAVY_PACKAGES)
     assert "has no torch; set CONTAINER_IMAGE or JOB_PYTHON" in site.run(*light, "submit", "--dry-run", expect=2).stderr

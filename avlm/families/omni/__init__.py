@@ -30,5 +30,5 @@ OMNI = _Omni(
     loader=f"{__name__}.loader",
     exporter=f"{__name__}.export",
     abilities=("megatron", "split", "projector", "audio scale"),
-    model_types=("nemotron_h_omni",),
+    model_types=("nemotron_h_omni", "NemotronH_Nano_Omni_Reasoning_V3"),  # native and published
 )

@@ -29,7 +29,7 @@ def check_inputs(job: BatchJob) -> None:
     """Refuses on the login node what the job would refuse only after its wait in the queue."""
     spec, nodes = job.spec, job.nodes
     leave_out: list[Check] = [] if nodes.runs_this_python else ["decoder"]
-    with environment.extended({name: nodes.variables[name] for name in _FINDS_MODELS}):
+    with environment.extended({name: nodes.variables[name] for name in _FINDS_MODELS} | environment.own_runtime()):
         paths = filter(None, (spec.weights.model_path, spec.weights.adapter_path))
         if not environment.local_files_only() and not all(Path(path).is_absolute() for path in paths):
             leave_out.append("model")  # the job may download it, which is not a login node's work
