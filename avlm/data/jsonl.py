@@ -101,7 +101,9 @@ def _array_items(file: IO[str], start: str, line: int) -> Iterator[tuple[int, st
     text, depth, first_line = "", 0, line
     try:
         for piece in _pieces(file, start):
-            text, first_line = (text + piece, first_line) if depth > 0 else (piece, line)
+            if depth <= 0:
+                text, first_line = "", line
+            text += piece
             if len(text) > MAX_ROW_CHARACTERS:
                 raise _MalformedError(first_line, _TOO_LONG)
             events.clear()
