@@ -366,7 +366,7 @@ def test_files_as_people_save_them(tmp_path, save):
         (b'[{\n"a": 1,\n"b": oops}]', "line 3: not valid JSON"),
         pytest.param(b'[{},\n{"a": %s}]' % (b"9" * 5000), "line 2: a number is too long", id="digits"),
         (b"[{}\n{}]", "line 2: not valid JSON"),
-        (b"[{},\n]", "line 2: not valid JSON"),
+        (b"[{},\n]", "line 2: .* a comma is left over"),
         (b"[{},\n[{}]]", "line 2: a row should be a JSON object"),
         (b"[{},\n7]", "line 2: a row should be a JSON object"),
         (b"[{},\n{}", "line 2: .* closing bracket"),

@@ -20,7 +20,11 @@ _ARRAY_START = re.compile(r"[\s\ufeff]*\[")
 _PIECE = re.compile(r'\{?(?:[^{}\n"]++|"(?:[^"\\\n]++|\\.?)*+"?)*+[}\n]?')
 _NOT_OBJECTS = {"end_array": "[]", "null": "null", "boolean": "true", "number": "0", "string": '""'}  # by kind alone
 _NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
-_IN_PLAIN_WORDS = {"premature EOF": "the array lacks its closing bracket", "trailing garbage": "more follows the array"}
+_IN_PLAIN_WORDS = {
+    "premature EOF": "the array lacks its closing bracket",
+    "trailing garbage": "more follows the array",
+    "unallowed token at this point in JSON text": "a value is missing, or a comma is left over",
+}
 
 
 class JsonRow(NamedTuple):
