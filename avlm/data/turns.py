@@ -78,9 +78,8 @@ def final_answer(fields: dict[str, Any], as_written: bool) -> str:
     return turn.content() if turn.role == "assistant" else ""
 
 
-def _require_one_conversation(fields: dict[str, Any]) -> None:
+def _require_one_conversation(forms: dict[str, dict[str, Any]]) -> None:
     """A row may hold it in several forms, if they say the same."""
-    forms = _forms(fields)
     if len(forms) > 1 and len({_said(form) for form in forms.values()}) > 1:
         raise RowError(f"the row's `{'` and `'.join(forms)}` differ, and only one can be asked; remove the other")
 
@@ -96,13 +95,14 @@ def _said(fields: dict[str, Any]) -> tuple[tuple[str, str], ...]:
 
 def require_plain_turns(fields: dict[str, Any], clip: str | None) -> None:
     """Fails a row whose turns hold more than one conversation, with the one clip and some text."""
-    _require_one_conversation(fields)
+    forms = _forms(fields)
+    _require_one_conversation(forms)
     if len(_video_parts(fields)) > 1:
         raise RowError(_SEVERAL_CLIPS)
     for turn in raw_turns(fields):
         if _video_parts({"conversation": [turn]}) and (role := _role(turn.get("role"))) != "user":
             raise RowError(f"a video part is in the {role}'s turn; move it to a user turn")
-    for part in (part for form in _forms(fields).values() for part in _parts(form)):
+    for part in (part for form in forms.values() for part in _parts(form)):
         kind = _kind(part)
         used = ("type", *_PATH_KEYS) if kind in _VIDEO_PART_TYPES else ("type", "text")
         # Rows that went through parquet have every part's keys, most of them null.

@@ -128,8 +128,9 @@ def find_foreign_sources(spec: ModelSpec, run_dir: Path | None) -> ModelSources:
         place = locate.fetch(spec.weights.model_path, spec.cite("model_path"), ("*",))
         files = [file for file in place.rglob("*") if "__pycache__" not in file.parts]
         if run_dir:
-            outputs = run_dir if place.resolve().is_relative_to(run_dir.parent.resolve()) else run_dir.parent
-            files = [file for file in files if not file.resolve().is_relative_to(outputs.resolve())]
+            is_among_runs = place.resolve().is_relative_to(run_dir.parent.resolve())
+            outputs = (run_dir if is_among_runs else run_dir.parent).resolve()
+            files = [file for file in files if not file.resolve().is_relative_to(outputs)]
     return _with_extras(spec, ModelSources(Checkpoint(place, tuple(files)), adapter, reader="plug-in"))
 
 
