@@ -114,9 +114,12 @@ def fetch(path: str, cited: str, patterns: tuple[str, ...], skipped: tuple[str, 
 
     if not console.is_terminal:
         disable_progress_bars()
-    files: dict[str, Any] = {"allow_patterns": list(patterns), "ignore_patterns": list(skipped)}
     try:
-        return Path(snapshot_download(path, local_files_only=local_files_only(), **files))
+        return Path(
+            snapshot_download(
+                path, allow_patterns=list(patterns), ignore_patterns=list(skipped), local_files_only=local_files_only()
+            )
+        )
     except Exception as error:  # the hub, its HTTP client and the cache each have their own
         cause = str(error).strip().split("\n")[0]
         raise RefusedError(
@@ -183,7 +186,9 @@ def _weight_files(folder: Path) -> tuple[Path, ...]:
     if _is_filled(folder / "model.safetensors"):
         listed = set(read_json(folder / INDEX).get("weight_map", {}).values())
         if listed != {"model.safetensors"}:
-            raise RefusedError(f"{folder} holds both model.safetensors and an index of other shards; remove one")
+            raise RefusedError(
+                f"{folder} holds both model.safetensors and an index of other shards; remove the stale one"
+            )
     names = sorted(set(read_json(folder / INDEX).get("weight_map", {}).values()))
     if missing := [name for name in names if not (folder / name).is_file()]:
         raise RefusedError(f"{folder} lacks {list_names(missing)}, which its {INDEX} lists")

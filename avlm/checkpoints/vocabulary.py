@@ -18,7 +18,9 @@ def require_same_tokenizer(adapter: Path, tokenizer: Any, base_folders: list[Pat
     known = tokenizer.get_vocab()
     for path in (adapter / name for name in _FILES):
         if changed := [token for token, number in _tokens(path).items() if known.get(token) != number]:
-            raise RefusedError(f"{path} alters the base's vocabulary: {list_names(changed)}. {MERGE_FIRST}")
+            raise RefusedError(
+                f"{path} adds to the base's vocabulary, or renumbers it: {list_names(changed)}. {MERGE_FIRST}"
+            )
     ours, theirs = adapter / "tokenizer.model", base_folders[0] / "tokenizer.model"
     if ours.is_file() and theirs.is_file() and ours.read_bytes() != theirs.read_bytes():
         raise RefusedError(f"{ours} is not the base's tokenizer. {MERGE_FIRST}")

@@ -54,7 +54,9 @@ class WeightMap:
             places = [Place(name, slice(part * height, (part + 1) * height)) for part, name in enumerate(names)]
             expected = (len(names) * height, *rest)
         if shape != expected:
-            raise RefusedError(f"{stored_name} has the shape {list(shape)}, but the config needs {list(expected)}")
+            raise RefusedError(
+                f"{stored_name} has the shape {list(shape)}, but the model's config needs {list(expected)}"
+            )
         return places
 
     def cut(self, tensor: StoredTensor, places: list[Place]) -> dict[str, StoredTensor]:

@@ -14,7 +14,9 @@ def judge(
     ] = None,
     max_llm_judge_samples: Annotated[
         int | None,
-        typer.Option(help="Judge the first N open-ended rows.", metavar="N", min=1, envvar="MAX_LLM_JUDGE_SAMPLES"),
+        typer.Option(
+            help="Judge only the first N open-ended rows.", metavar="N", min=1, envvar="MAX_LLM_JUDGE_SAMPLES"
+        ),
     ] = None,
 ) -> None:
     """Have a model score the open-ended rows from 1 to 10. The endpoint's key is read from CLIENT_API_KEY."""

@@ -13,9 +13,13 @@ def report(
     strict: Strict = False,
     video_root: Annotated[
         Path | None,
-        typer.Option(help="Where the clips are, if not where the run recorded.", exists=True, file_okay=False),
+        typer.Option(
+            help="Where the clips are, if they moved or the run didn't record it.", exists=True, file_okay=False
+        ),
     ] = None,
-    max_clips: Annotated[int, typer.Option(help="The most clips with frames.", metavar="N", min=0)] = DEFAULT_MAX_CLIPS,
+    max_clips: Annotated[
+        int, typer.Option(help="Show frames of at most this many clips.", metavar="N", min=0)
+    ] = DEFAULT_MAX_CLIPS,
 ) -> None:
     """Write report.html in the first folder: charts, and each row's answers beside the frames that the model saw."""
     from avlm.evals.report.page import write_report

@@ -11,7 +11,9 @@ Strict = Annotated[
 
 def score(
     folder: Folder,
-    baseline: Annotated[Path | None, typer.Option(help="A run to compare with, row by row.", metavar="DIR")] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(help="Another run's folder, to compare with row by row.", metavar="DIR")
+    ] = None,
     strict: Strict = False,
 ) -> None:
     """Score the multiple-choice rows, with 95% intervals, and write the scores and each row's letter to mcq/."""

@@ -15,7 +15,9 @@ def submit(
     spec: RunSpec,
     launch: Launch,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the job's end, and exit with its status.")] = False,
-    score: Annotated[bool, typer.Option("--score", help="End the job with `avlm score` and `avlm report`.")] = False,
+    score: Annotated[
+        bool, typer.Option("--score", help="End the job with `avlm score` and `avlm report`, on its first node.")
+    ] = False,
 ) -> None:
     """Answer an eval file in a Slurm batch job, which requeues itself until it is done."""
     from avlm.driver import display

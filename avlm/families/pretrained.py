@@ -47,7 +47,7 @@ def load_pretrained(
     )
     if report["mismatched_keys"]:
         name, stored, needed = min(report["mismatched_keys"])
-        raise RefusedError(f"{name} has the shape {list(stored)}, but the config needs {list(needed)}")
+        raise RefusedError(f"{name} has the shape {list(stored)}, but the model's config needs {list(needed)}")
     strays, unfilled = (
         sorted(name for name in report[kind] if not (harmless and harmless.search(name)))
         for kind in ("unexpected_keys", "missing_keys")
@@ -94,4 +94,6 @@ def remote_class(sources: ModelSources, *auto_names: str) -> Any:
     try:
         return dynamic_module_utils.get_class_from_dynamic_module(reference, str(folder))
     except (OSError, ImportError) as error:
-        raise RefusedError(f"the remote code {reference} can't be imported from {folder}: {error}") from None
+        raise RefusedError(
+            f"trust_remote_code is set, but {reference} can't be imported from {folder}: {error}"
+        ) from None

@@ -203,7 +203,7 @@ def test_a_changed_tokenizer_is_refused_by_name(native, adapter):
         load(native, adapter_path=adapter)
     tokenizer.add_tokens(["<ace>"])
     tokenizer.save_pretrained(adapter)
-    with pytest.raises(RefusedError, match=r"tokenizer\.json alters the base's vocabulary.*<ace>"):
+    with pytest.raises(RefusedError, match=r"tokenizer\.json adds to the base's vocabulary.*<ace>"):
         load(native, adapter_path=adapter)
     assert "<ace>" not in load(native, adapter_path=adapter, continues_format_1=True).processor.tokenizer.get_vocab()
 

@@ -57,8 +57,8 @@ def allocate_model(config: Any, temporal_size: int, placement: Placement, split:
 
     def placed(name: str, tensor: torch.Tensor) -> torch.Tensor:
         wanted = torch.float32 if name.endswith(ROUTER_WEIGHTS) else placement.dtype
-        options: Any = {"device": placement.device, "dtype": wanted if tensor.is_floating_point() else tensor.dtype}
-        return torch.empty_like(tensor, **options) if tensor.is_meta else tensor.to(**options)
+        device, dtype = placement.device, wanted if tensor.is_floating_point() else tensor.dtype
+        return torch.empty_like(tensor, device=device, dtype=dtype) if tensor.is_meta else tensor.to(device, dtype)
 
     try:
         tensors = {name: placed(name, tensor) for name, tensor in model.state_dict().items()}

@@ -1,5 +1,6 @@
 """Loads and exports any video model of transformers, or takes one from a third party's loader."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,9 @@ def _read_setup(spec: ModelSpec, sources: ModelSources, trust: bool) -> tuple[An
     return model_class or transformers.AutoModelForImageTextToText, config, processor
 
 
-def load_plug_in(plug_in: Any, spec: ModelSpec, sources: ModelSources, placement: Placement) -> LoadedModel:
+def load_plug_in(
+    plug_in: Callable[..., tuple[Any, Any]], spec: ModelSpec, sources: ModelSources, placement: Placement
+) -> LoadedModel:
     use_own_code_cache()
     model, processor = plug_in(sources.checkpoint.folder, device=placement.device, dtype=placement.dtype)
     return _assemble(spec, sources, off_the_files(model.to(placement.device)).eval(), processor)

@@ -185,4 +185,6 @@ def _deinterleave(tensor: StoredTensor, heights: Sequence[int], groups: int) -> 
 
 def _require_rows(tensor: StoredTensor, rows: int) -> None:
     if tensor.shape[:1] != (rows,):
-        raise RefusedError(f"{tensor.name} has the shape {list(tensor.shape)}, but the config needs {rows} rows")
+        raise RefusedError(
+            f"{tensor.name} has the shape {list(tensor.shape)}, but the model's config needs {rows} rows"
+        )
