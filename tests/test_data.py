@@ -338,6 +338,7 @@ SAVED = {
     "CRLF, blank lines, no last newline": lambda text: ("\n" + text).replace("\n", "\r\n \r\n").rstrip().encode(),
     "UTF-16 without a mark": lambda text: text.encode("utf-16-le"),
     "array on one line": lambda text: f"[{','.join(text.split(chr(10))[:-1])}]".encode("utf-8-sig"),
+    "array from a web page": lambda text: ("[\n\xa0" + ",\n\xa0".join(text.split("\n")[:-1]) + "\f]").encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
     "array": lambda text: json.dumps([json.loads(line) for line in text.split("\n")[:-1]], indent=1).encode(),
     "messages": lambda text: text.replace('"conversation"', '"messages"').replace('"user"', '"User"').encode(),
@@ -371,6 +372,7 @@ def test_files_as_people_save_them(tmp_path, save):
         (b"[{},\n7]", "line 2: a row should be a JSON object"),
         (b"[{},\n{}", "line 2: .* closing bracket"),
         (b"[{}]\n[{}]", "line 2: .* more follows"),
+        (b'[{},\n{}] "', "line 2: not valid JSON"),
         (b"\n", "holds no rows"),
         (gzip.compress(b"{}\n" * 99, mtime=0)[:-9], "damaged gzip"),  # Every worker must collect the same id.
     ],

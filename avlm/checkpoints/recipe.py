@@ -61,7 +61,7 @@ def adapter_recipe(folder: Path, iteration: Iteration | None = None) -> Recipe |
 
 def _recipe(folder: Path, iteration: Iteration | None, in_a_step: bool) -> Recipe | None:
     if iteration:
-        return Recipe(iteration.folder / RUN_CONFIG, iteration.run_config)
+        return Recipe(iteration.run_config_path, iteration.run_config)
     # AutoModel's lies in the step's folder, above model/ and model/consolidated/.
     steps = [inner.parent for inner in (folder, folder.parent) if in_a_step and inner.name == "model"]
     for path in (folder / RUN_CONFIG, *(step / AUTOMODEL_RECIPE for step in (*steps, folder))):

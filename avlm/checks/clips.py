@@ -11,7 +11,7 @@ from avlm.data.rows import Row
 from avlm.errors import RowError, describe
 from avlm.families.prompter import Prompter
 from avlm.media.clip import MediaOptions, Outline
-from avlm.media.pool import sweep
+from avlm.media.pool import map_clips
 from avlm.media.reader import decode_outline, skim_outline
 from avlm.progress import Progress
 
@@ -29,14 +29,14 @@ def open_clips(
     """Those that open. The others go to `findings`."""
     opened, read = [], decode_outline if decode else skim_outline
     limits = spec.execution.decode_workers, spec.execution.decode_timeout_seconds
-    outlines = sweep(lambda pool, group: pool.call(read, group.path, options) if group.path else None, groups, *limits)
-    with Progress("opening", len(groups), "clips") as progress:
-        for group, outline in zip(groups, outlines, strict=True):
-            if isinstance(outline, RowError):
-                findings.add_rows(dataset, group.indices, str(outline), group.path)
-            else:
-                opened.append(Opened(group, outline))
-            progress.advance()
+    outlines = map_clips(
+        "opening", lambda pool, group: pool.call(read, group.path, options) if group.path else None, groups, *limits
+    )
+    for group, outline in zip(groups, outlines, strict=True):
+        if isinstance(outline, RowError):
+            findings.add_rows(dataset, group.indices, str(outline), group.path)
+        else:
+            opened.append(Opened(group, outline))
     return opened
 
 

@@ -18,7 +18,7 @@ from avlm.errors import RefusedError, RowError, count, describe
 from avlm.families.family import Family
 from avlm.families.sources import ModelSources
 from avlm.media.paths import file_sizes, require_clip_file
-from avlm.runs.files import obstacle_to_writing
+from avlm.runs.files import require_writable
 from avlm.runs.folder import run_to_resume
 from avlm.runs.info import RUN_INFO, RunInfo
 
@@ -38,9 +38,9 @@ def preflight(
 ) -> Inputs:
     """Opens a run's inputs and shows them. The first refusal ends this, unless `attempt` catches it."""
     dataset = sources = watch = None
-    with attempt():
-        if "output" not in leave_out and (nearest := obstacle_to_writing(spec.run_dir)):
-            raise RefusedError(f"{spec.cite('base_output_dir')}: {nearest} is not a folder that can be written to")
+    if "output" not in leave_out:
+        with attempt():
+            require_writable(spec.run_dir, spec.cite("base_output_dir"))
     with attempt():
         dataset = resources.enter_context(closing(Dataset(spec.data, spec.view.preset, on_malformed)))
         if "clips" not in leave_out:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, NoReturn
 
 import ijson
 from pydantic_core import from_json, to_json
@@ -12,6 +12,7 @@ from avlm.errors import RefusedError
 from avlm.limits import MAX_NESTING, MAX_ROW_CHARACTERS
 from avlm.text_files import open_text
 
+_Refuse = Callable[[int, str], NoReturn]  # given the line and the cause
 _TOO_LONG = f"a row may have at most {MAX_ROW_CHARACTERS:,} characters"
 _TOO_DEEP = f"a row may nest at most {MAX_NESTING} levels deep"
 _ESCAPE = re.compile(r"\\(?:\\|u(?i:d[89ab]\w\w)\\u(?i:d[c-f]\w\w)|(?P<lone>u(?i:d[89a-f][\da-f]{2})))")
@@ -36,25 +37,20 @@ class JsonRow(NamedTuple):
     has_lone_surrogate: bool = False  # then each is a question mark in `json` and `fields`
 
 
-class _MalformedError(Exception):
-    """A fault that refuses the whole file. Its arguments are the line and the cause."""
-
-
 def read_json_rows(path: Path, on_malformed: Callable[[int, str], None] | None = None) -> Iterator[JsonRow]:
     """A malformed line refuses the file, as skipping it would shift every index, unless `on_malformed` takes it."""
-    try:
-        with open_text(path) as file:
-            for line, text, in_array in _row_texts(file):
-                try:
-                    fields, mended = _parse(text)
-                except ValueError as error:
-                    if on_malformed is None:
-                        raise _MalformedError(line, error) from None
-                    on_malformed(line, str(error))
-                else:
-                    yield JsonRow(line, to_json(fields) if in_array else mended.encode(), fields, mended is not text)
-    except _MalformedError as error:
-        raise RefusedError("{}, line {}: {}".format(path, *error.args)) from None
+
+    def refuse(line: int, cause: str) -> NoReturn:
+        raise RefusedError(f"{path}, line {line}: {cause}") from None
+
+    with open_text(path) as file:
+        for line, text, in_array in _row_texts(file, refuse):
+            try:
+                fields, mended = _parse(text)
+            except ValueError as error:
+                (on_malformed or refuse)(line, str(error))
+            else:
+                yield JsonRow(line, to_json(fields) if in_array else mended.encode(), fields, mended is not text)
 
 
 def _parse(text: str) -> tuple[dict[str, Any], str]:
@@ -83,22 +79,22 @@ def _depth(value: Any) -> int:
     return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
-def _row_texts(file: IO[str]) -> Iterator[tuple[int, str, bool]]:
+def _row_texts(file: IO[str], refuse: _Refuse) -> Iterator[tuple[int, str, bool]]:
     """Each row's line and text, and whether it is an item of an array."""
     number, is_first = 0, True
     while line := file.readline(MAX_ROW_CHARACTERS + 1):
         number += 1
         if is_first and (bracket := _ARRAY_START.match(line)):
-            yield from _array_items(file, line[bracket.end() :], number)
+            yield from _array_items(file, line[bracket.end() :], number, refuse)
             return
         if len(line) > MAX_ROW_CHARACTERS and not line.endswith("\n"):
-            raise _MalformedError(number, _TOO_LONG)
+            refuse(number, _TOO_LONG)
         if text := line.strip().lstrip("\ufeff"):  # files joined by `cat` keep their byte-order marks
             is_first = False
             yield number, text, False
 
 
-def _array_items(file: IO[str], start: str, line: int) -> Iterator[tuple[int, str, bool]]:
+def _array_items(file: IO[str], start: str, line: int, refuse: _Refuse) -> Iterator[tuple[int, str, bool]]:
     """ijson checks the array and tells where each item ends. The item's text is then parsed as a line's is."""
     parser = ijson.basic_parse_coro(events := ijson.sendable_list())
     parser.send(b"[")
@@ -109,23 +105,25 @@ def _array_items(file: IO[str], start: str, line: int) -> Iterator[tuple[int, st
                 text, first_line = "", line
             text += piece
             if len(text) > MAX_ROW_CHARACTERS:
-                raise _MalformedError(first_line, _TOO_LONG)
+                refuse(first_line, _TOO_LONG)
             events.clear()
+            # Between items, any blank will do. The line end makes ijson refuse a quote that is left open.
+            checked = piece if depth > 0 or piece[0] == "{" else " ".join(piece.split()) + "\n"
             # ijson refuses these, which a row may hold: pandas' empty cells, and half of an emoji.
-            parser.send(piece.replace("NaN", "0").replace("Infinity", "0").replace("\\u", "\\n").encode())
+            parser.send(checked.replace("NaN", "0").replace("Infinity", "0").replace("\\u", "\\n").encode())
             for event, _ in events:
                 depth += _NESTING.get(event, 0)
                 if depth > MAX_NESTING:
-                    raise _MalformedError(first_line, _TOO_DEEP)
+                    refuse(first_line, _TOO_DEEP)
                 if depth == 0:
                     yield first_line, _NOT_OBJECTS.get(event, text), True
             line += piece.endswith("\n")
         parser.close()
     except (SystemError, ArithmeticError):  # how ijson fails on thousands of digits
-        raise _MalformedError(line, "a number is too long") from None
+        refuse(line, "a number is too long")
     except ijson.JSONError as error:
         cause = str(error).splitlines()[0].split(": ")[-1]
-        raise _MalformedError(line, f"not valid JSON: {_IN_PLAIN_WORDS.get(cause, cause)}") from None
+        refuse(line, f"not valid JSON: {_IN_PLAIN_WORDS.get(cause, cause)}")
 
 
 def _pieces(file: IO[str], text: str) -> Iterator[str]:

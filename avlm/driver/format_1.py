@@ -13,7 +13,7 @@ from avlm.data.rows import Row
 from avlm.errors import count
 from avlm.media.clip import MediaOptions
 from avlm.media.format_1 import was_shown_otherwise
-from avlm.media.pool import sweep
+from avlm.media.pool import map_clips
 from avlm.runs.journal import JournalIndex
 from avlm.runs.records import SUCCESS
 
@@ -62,7 +62,9 @@ def _rows_with_other_media(spec: RunSpec, dataset: Dataset, rows: set[int], hear
     clips = [clip for clip in dataset.clips if not rows.isdisjoint(clip.indices)]
     options = MediaOptions.of(spec.view, spec.view.audio_sampling_rate if heard else None)
     limits = spec.execution.decode_workers, spec.execution.decode_timeout_seconds
-    verdicts = sweep(lambda pool, clip: pool.call(was_shown_otherwise, str(clip.path), options), clips, *limits)
+    verdicts = map_clips(
+        "comparing", lambda pool, clip: pool.call(was_shown_otherwise, str(clip.path), options), clips, *limits
+    )
     # Of a clip that has gone since, nothing can be said.
     changed = (clip for clip, verdict in zip(clips, verdicts, strict=True) if verdict is True)
     return {index for clip in changed for index in clip.indices} & rows

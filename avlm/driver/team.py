@@ -17,7 +17,7 @@ from avlm.driver.monitor import Monitor
 from avlm.driver.store import AttemptStore
 from avlm.errors import NO_ROOM, RunError
 from avlm.processes import repeat_lost_interrupts
-from avlm.runs.heartbeat import POLL_SECONDS
+from avlm.runs.heartbeat import POLL_SECONDS, comes_within
 from avlm.runs.result import Result
 from avlm.runs.summary import Summary
 
@@ -47,8 +47,7 @@ class Team:
             result = Result.model_validate_json(self.receive("result"))
             self.add("left")
             if self.leads:  # it may host the store, so it leaves last
-                deadline = time.monotonic() + LEAVE_SECONDS
-                self.wait_until(lambda: self.add("left", 0) >= self.size or time.monotonic() > deadline)
+                comes_within(LEAVE_SECONDS, lambda: self.add("left", 0) >= self.size)
         return result.unwrap()
 
     def add(self, counter: str, amount: int = 1) -> int:

@@ -1,14 +1,13 @@
 """Writes results beside the predictions that they were made from."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from avlm.errors import NO_ROOM, RefusedError, RunError, StoppedError
+from avlm.errors import StoppedError
 from avlm.evals.predictions import Predictions
-from avlm.runs.files import publish
+from avlm.runs.files import publish_text, writing_to
 
 _NON_FINITE_AS_NULL = json.JSONDecoder(parse_constant=lambda _: None)
 
@@ -36,18 +35,7 @@ def _as_json(content: Mapping[str, Any], indent: int | None = None) -> str:
 def write_text(predictions: Predictions, path: Path, text: str) -> Path:
     if predictions.has_changed():
         raise StoppedError(f"{predictions.path} changed meanwhile, so {path.name} was not written; run this again")
-    with about_to_write(path), publish(path) as file:
-        file.write(text.encode(errors="replace"))
-    return path
-
-
-@contextmanager
-def about_to_write(path: Path) -> Iterator[None]:
-    """Makes the file's folder, and names the file in any error from the disk."""
-    try:
+    with writing_to(path):
         path.parent.mkdir(exist_ok=True)
-        yield
-    except OSError as error:
-        if error.errno in NO_ROOM:
-            raise RunError(f"there is no room to write {path}: {error.strerror}") from None
-        raise RefusedError(f"can't write {path}: {error.strerror}") from None
+        publish_text(path, text)
+    return path

@@ -11,6 +11,7 @@ from avlm.config.spec import ModelSpec
 from avlm.errors import RefusedError
 from avlm.families.family import Family
 from avlm.families.trained_frames import frames_to_export, write_frames
+from avlm.runs.files import writing_to
 from avlm.whole_folders import build_aside
 
 
@@ -27,12 +28,9 @@ def export_model(spec: ModelSpec, family: Family, output: Path) -> dict[str, str
     frames = frames_to_export(spec, sources)
     spec = family.as_trained(spec, sources)
     dtype = None if spec.execution.dtype == "auto" else getattr(torch, spec.execution.dtype)
-    try:
-        with build_aside(output) as draft:
-            details = import_module(family.exporter).write(spec, sources, dtype, draft)
-            write_frames(frames, draft / "config.json")
-            for file in draft.glob("*.safetensors"):  # the library may write them for their owner alone
-                shutil.copymode(draft / "config.json", file)
-    except OSError as error:
-        raise RefusedError(f"can't write {output}: {error.strerror or error}") from None
+    with writing_to(output, "--output"), build_aside(output) as draft:
+        details = import_module(family.exporter).write(spec, sources, dtype, draft)
+        write_frames(frames, draft / "config.json")
+        for file in draft.glob("*.safetensors"):  # the library may write them for their owner alone
+            shutil.copymode(draft / "config.json", file)
     return details | {key: spell_value(value) for key, value in frames.items()}

@@ -12,7 +12,7 @@ from avlm.launch.slurm.job_folder import JobFolder
 from avlm.launch.slurm.libraries import require_same_libraries
 from avlm.launch.torchrun import RESULT_FILE, SETTINGS_FILE
 from avlm.processes import end_with_parent, interrupt_on_signals, interrupt_once_on_termination
-from avlm.runs.files import publish
+from avlm.runs.files import publish_text
 from avlm.runs.result import Result
 
 
@@ -32,8 +32,8 @@ def main(scratch: Path, job: Path | None = None) -> None:
     except RunError as error:
         result = Result.of_error(error)
     # torchrun restarts on any status but 0, so an agreed ending goes by file.
-    with suppress(OSError), publish(scratch / RESULT_FILE) as file:  # the launcher reports a missing one
-        file.write(result.model_dump_json().encode())
+    with suppress(OSError):  # the launcher reports a missing one
+        publish_text(scratch / RESULT_FILE, result.model_dump_json())
 
 
 if __name__ == "__main__":

@@ -15,9 +15,9 @@ from avlm.config.environment import LAUNCH_ID, STOP_FILE, missing_variables, var
 from avlm.config.spec import RunSpec
 from avlm.errors import RunError
 from avlm.launch.child import call_in_child
-from avlm.launch.folders import writing_to
 from avlm.launch.slurm.job_folder import JobFolder
 from avlm.processes import interrupt_once_on_termination, usable_cores
+from avlm.runs.files import writing_to
 from avlm.runs.result import Result
 from avlm.runs.summary import Summary
 

@@ -6,7 +6,7 @@ import selectors
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ from avlm.media.clip import Clip, MediaOptions
 from avlm.media.reader import read_clip
 from avlm.media.worker import receive, send
 from avlm.processes import child_environment, usable_cores
+from avlm.progress import Progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -114,21 +115,18 @@ class DecodePool:
             worker.end()
 
 
-def sweep(
-    work: Callable[[DecodePool, Item], Result], items: Sequence[Item], workers: int | None, timeout: float
-) -> Iterator[Result | RowError]:
+def map_clips(
+    action: str, work: Callable[[DecodePool, Item], Result], items: Sequence[Item], workers: int | None, timeout: float
+) -> list[Result | RowError]:
     """What `work` gives or raises for each item, in order. By default it takes all cores, as no model needs them."""
     workers = min(workers or min(usable_cores(), MAX_WORKERS), len(items))
-
-    def attempt(item: Item) -> Result | RowError:
+    threads, results = ThreadPoolExecutor(workers or 1), list[Result | RowError]()
+    with closing(DecodePool(workers, timeout)) as pool, Progress(action, len(items), "clips") as progress:
         try:
-            return work(pool, item)
-        except RowError as error:
-            return error
-
-    threads = ThreadPoolExecutor(workers or 1)
-    with closing(DecodePool(workers, timeout)) as pool:
-        try:
-            yield from threads.map(attempt, items)
+            for future in [threads.submit(work, pool, item) for item in items]:
+                error = future.exception()
+                results.append(error if isinstance(error, RowError) else future.result())
+                progress.advance()
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
+    return results

@@ -7,14 +7,26 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from avlm.errors import naming
+from avlm.errors import NO_ROOM, RefusedError, RunError, naming
 
 
-def obstacle_to_writing(folder: Path) -> Path | None:
-    """The last part of the path that exists, if that is no folder which this user may write to."""
+def require_writable(folder: Path, key: str) -> None:
+    """Changes nothing, so that a dry run can ask too. `key` is the setting that would move the folder."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    is_writable = os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)  # noqa: PTH112 (never raises)
-    return None if is_writable else nearest
+    if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK | os.X_OK):  # noqa: PTH112 (never raises)
+        raise RefusedError(f"can't write to {folder}: {nearest} is not a folder that you may write to; check {key}")
+
+
+@contextmanager
+def writing_to(place: Path, key: str | None = None) -> Iterator[None]:
+    """Ends the command on any error from the disk, naming the place and the setting that would move it."""
+    try:
+        yield
+    except OSError as error:
+        problem = f"can't write to {place}: {error.strerror or error}"
+        if error.errno in NO_ROOM:
+            raise RunError(f"{problem}; make room there" + (f", or change {key}" if key else "")) from None
+        raise RefusedError(f"{problem}; check {key}" if key else problem) from None
 
 
 @contextmanager
@@ -29,6 +41,18 @@ def publish(path: Path) -> Iterator[BinaryIO]:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def publish_text(path: Path, text: str) -> None:
+    with publish(path) as file:
+        file.write(text.encode(errors="replace"))
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """For what may hold a token. The file is made anew, since whoever has an old one open could go on reading it."""
+    path.unlink(missing_ok=True)
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(content)
 
 
 def end_torn_line(path: Path) -> None:

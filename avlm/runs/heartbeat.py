@@ -15,7 +15,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field
 
 from avlm.config.environment import slurm_job_id
-from avlm.runs.files import publish
+from avlm.runs.files import publish_text
 
 STATUS = "status"
 BEAT_SECONDS = 3
@@ -37,9 +37,9 @@ class Silence:
         return time.monotonic() - self._since
 
 
-def comes_within(seconds: float, new_beat: Callable[[], object]) -> bool:
+def comes_within(seconds: float, sign: Callable[[], object]) -> bool:
     deadline = time.monotonic() + seconds
-    while not (has_come := bool(new_beat())) and time.monotonic() < deadline:
+    while not (has_come := bool(sign())) and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)
     return has_come
 
@@ -107,5 +107,4 @@ class HeartbeatFile:
         self.beat.time = time.time()
         with contextlib.suppress(OSError):  # a full disk is for the journal to report
             self._path.parent.mkdir(exist_ok=True)
-            with publish(self._path) as file:
-                file.write(self.beat.model_dump_json().encode())
+            publish_text(self._path, self.beat.model_dump_json())

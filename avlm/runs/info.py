@@ -14,7 +14,7 @@ from avlm.config.spec import RUN_INFO, RunSpec, changed_settings
 from avlm.console import RunWarning
 from avlm.data.dataset import Dataset
 from avlm.errors import RefusedError
-from avlm.runs.files import publish
+from avlm.runs.files import publish_text
 
 FORMAT_VERSION = 2
 Fingerprints = dict[str, str | None]
@@ -105,8 +105,7 @@ class RunInfo(BaseModel):
         return info
 
     def write(self, run_dir: Path) -> None:
-        with publish(run_dir / RUN_INFO) as file:
-            file.write(self.model_dump_json(indent=2).encode() + b"\n")
+        publish_text(run_dir / RUN_INFO, self.model_dump_json(indent=2) + "\n")
 
     def changes_since(self, earlier: "RunInfo") -> list[str]:
         """Whatever would make this run's answers differ from the earlier one's."""

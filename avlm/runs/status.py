@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field, TypeAdapter
 
 from avlm.errors import RefusedError
-from avlm.runs.files import publish
+from avlm.runs.files import publish_text
 from avlm.runs.heartbeat import DEAD_SECONDS, STATUS, Heartbeat, read_heartbeats
 from avlm.runs.info import RUN_INFO, RunInfo, now
 from avlm.runs.journal import JournalIndex, RowState
@@ -38,8 +38,7 @@ def read_submitted(run_dir: Path) -> list[SubmittedJob]:
 
 
 def write_submitted(run_dir: Path, jobs: list[SubmittedJob]) -> None:
-    with publish(run_dir / STATUS / NOTE) as file:
-        file.write(_JOBS.dump_json(jobs, indent=2))
+    publish_text(run_dir / STATUS / NOTE, _JOBS.dump_json(jobs, indent=2).decode())
 
 
 class RankStatus(BaseModel):

@@ -96,7 +96,7 @@ def test_a_full_or_read_only_disk_is_reported_with_the_path(tmp_path, command, m
 
     write_run(tmp_path, ROWS)
     monkeypatch.setattr(os, "fsync", fail)
-    with pytest.raises(RunError, match=rf"write {tmp_path}/\S+: {os.strerror(number)}"):
+    with pytest.raises(RunError, match=rf"write to {tmp_path}/\S+: {os.strerror(number)}"):
         command(tmp_path)
 
 

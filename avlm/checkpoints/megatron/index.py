@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,6 +46,10 @@ class Iteration:
     has_optimizer_state: bool
 
     @property
+    def run_config_path(self) -> Path:
+        return self.folder / RUN_CONFIG
+
+    @property
     def format(self) -> str:
         return "fsdp_dtensor" if any(key.startswith("model.") for key in self.weights) else "torch_dist"
 
@@ -66,6 +71,16 @@ class Iteration:
         """TP or ETP as the save had it. ETP defaults to TP."""
         model = self.section("model")
         return model.get(key) or model.get("tensor_model_parallel_size")
+
+    def ranks_in_fused(self, heights: Iterable[int]) -> int:
+        """A fused Mamba tensor holds all of one tensor-parallel rank's sections, of these heights, then the next's."""
+        ranks = self.saved_size("tensor_model_parallel_size")
+        if not isinstance(ranks, int) or ranks < 1 or any(height % ranks for height in heights):
+            raise RefusedError(
+                "the order of the rows of Mamba's fused tensors depends on model.tensor_model_parallel_size, "
+                f"and {self.run_config_path} has no usable value for it"
+            )
+        return ranks
 
     def section(self, name: str) -> dict[str, Any]:
         section = self.run_config.get(name)

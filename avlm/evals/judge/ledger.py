@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from avlm.evals.judge.verdict import Verdict, looks_cut_off, read_verdict
-from avlm.evals.outputs import about_to_write
-from avlm.runs.files import end_torn_line
+from avlm.runs.files import end_torn_line, writing_to
 
 LEDGER = "llm_judge/verdicts.jsonl"
 
@@ -41,7 +40,8 @@ class Ledger:
         self._append(json.dumps({"request": key, "reply": verdict.reply, "finished": True}).encode() + b"\n")
 
     def _append(self, line: bytes) -> None:
-        with about_to_write(self._path):
+        with writing_to(self._path):
+            self._path.parent.mkdir(exist_ok=True)
             end_torn_line(self._path)
             with self._path.open("ab") as file:
                 file.write(line)

@@ -13,8 +13,9 @@ from avlm.evals.judge.prompt import JudgePrompt
 from avlm.evals.judge.results import DETAILS, SUMMARY, detail, judging_caveats, summarise
 from avlm.evals.judge.round import Round
 from avlm.evals.judge.verdict import Cause, Failure, Judged, failure_without_asking
-from avlm.evals.outputs import about_to_write, write_json
+from avlm.evals.outputs import write_json
 from avlm.evals.predictions import Predictions, caveats_of
+from avlm.runs.files import writing_to
 from avlm.runs.folder import set_aside
 from avlm.runs.records import OPEN_ENDED
 
@@ -79,7 +80,7 @@ def _keep_the_earlier_tools_verdicts(folder: Path) -> Path | None:
     """They were paid for, and no ledger has them. Returns where they went, if there were any."""
     if not (folder / DETAILS).exists() or not earlier_tool.may_have_written(folder / DETAILS):
         return None
-    with about_to_write(folder / "previous"):
+    with writing_to(folder / "previous"):
         return set_aside(folder, sorted(folder.glob("llm_judge/llm_judge_*")))
 
 

@@ -11,9 +11,8 @@ from PIL import Image
 from avlm.errors import RowError
 from avlm.evals.report.views import FrameSet, FramesToShow
 from avlm.media.clip import Frames, MediaOptions
-from avlm.media.pool import DecodePool, sweep
+from avlm.media.pool import DecodePool, map_clips
 from avlm.processes import usable_cores
-from avlm.progress import Progress
 
 SIZE = (320, 240)
 MAX_WORKERS = 8
@@ -22,12 +21,9 @@ MINUTES_IN_ALL = 5  # a dead mount would make every clip wait for its timeout
 
 def draw_strips(views: list[FrameSet], timeout: float) -> list[dict[str, Any]]:
     """For each view, either its `frames` as pairs of index and picture, or an `error`."""
-    strips, draw = [], partial(_draw, deadline=time.monotonic() + 60 * MINUTES_IN_ALL)
-    with Progress("drawing frames", len(views), "clips") as progress:
-        for strip in sweep(draw, views, min(usable_cores(), MAX_WORKERS), timeout):
-            strips.append({"error": str(strip)} if isinstance(strip, RowError) else strip)
-            progress.advance()
-    return strips
+    draw = partial(_draw, deadline=time.monotonic() + 60 * MINUTES_IN_ALL)
+    strips = map_clips("drawing frames", draw, views, min(usable_cores(), MAX_WORKERS), timeout)
+    return [{"error": str(strip)} if isinstance(strip, RowError) else strip for strip in strips]
 
 
 def _draw(pool: DecodePool, view: FrameSet, deadline: float) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from avlm.checkpoints import automodel
 from avlm.checkpoints.locate import read_json
-from avlm.checkpoints.megatron.index import RUN_CONFIG
 from avlm.checkpoints.recipe import adapter_recipe, checkpoint_recipe
 from avlm.config.part import spell_value
 from avlm.config.spec import AnySpec, ModelSpec
@@ -84,7 +83,7 @@ def _trained(sources: ModelSources) -> AudioScale | None:
     checkpoint = sources.checkpoint
     iteration = sources.megatron_adapter if sources.adapter else checkpoint.megatron
     if iteration:  # Megatron-Bridge never scales, whatever the config says
-        return AudioScale(False, str(iteration.folder / RUN_CONFIG)) if _configured(sources).is_on else None
+        return AudioScale(False, str(iteration.run_config_path)) if _configured(sources).is_on else None
     mark = automodel.mark_on_adapter(sources.adapter) if sources.adapter else automodel.mark_on_checkpoint(checkpoint)
     try:
         recipe = adapter_recipe(sources.adapter) if sources.adapter else checkpoint_recipe(checkpoint)

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from avlm.checkpoints.megatron.index import RUN_CONFIG
 from avlm.config.spec import ModelSpec
 from avlm.console import warn
 from avlm.families.sources import ModelSources
@@ -24,7 +23,7 @@ def stretched_by(spec: ModelSpec, sources: ModelSources) -> Path | None:
     iteration = sources.last_bridge_training
     if iteration is None:
         return None
-    path, saved = iteration.folder / RUN_CONFIG, iteration.section("model")
+    path, saved = iteration.run_config_path, iteration.section("model")
     if saved.get(_CROPS_FIRST) and spec.execution.engine != "megatron":
         spec.refuse_new_run(f"{path} sets {_CROPS_FIRST}, which only engine megatron follows")
     if not saved.get(KEY):

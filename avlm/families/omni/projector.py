@@ -3,7 +3,6 @@
 Stock 0.5 trains it with ReLU. The playbooks patch 0.5 to square that, as 0.8 and the published model do.
 """
 
-from avlm.checkpoints.megatron.index import RUN_CONFIG
 from avlm.checkpoints.recipe import Recipe
 from avlm.config.spec import AnySpec
 from avlm.console import warn
@@ -19,7 +18,7 @@ def with_trained_projector(spec: AnySpec, sources: ModelSources) -> AnySpec:
         if spec.weights.vision_projector_activation == "relu" and sources.checkpoint.megatron and not sources.adapter:
             warn(f"{spec.cite(KEY)}, but an untrained base has the published model's relu2", affects_scores=True)
         return spec
-    recipe = Recipe(iteration.folder / RUN_CONFIG, iteration.run_config)
+    recipe = Recipe(iteration.run_config_path, iteration.run_config)
     is_from_playbooks = any(target.rpartition(".")[2] == _PLAYBOOKS_DATASET for target in recipe.targets())
     if is_from_playbooks or not iteration.is_from_bridge_0_5:
         if spec.weights.vision_projector_activation != "relu2":

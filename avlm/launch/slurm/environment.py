@@ -11,11 +11,11 @@ from avlm.config.environment import base_folder, slurm_job_id, variables
 from avlm.config.launch import Launch
 from avlm.console import warn
 from avlm.errors import RefusedError
-from avlm.launch.folders import make_folder, require_writable, write_private, writing_to
 from avlm.launch.slurm import enter
 from avlm.launch.slurm.containers import choose_container
 from avlm.launch.slurm.job_folder import JobFolder
 from avlm.launch.slurm.overlay import Overlay, own_requirements
+from avlm.runs.files import require_writable, write_private, writing_to
 
 _OFFLINE = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "LOCAL_FILES_ONLY")
 _COMPILE_CACHES = {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor", "CUDA_CACHE_PATH": "cuda"}
@@ -62,9 +62,9 @@ class NodeEnvironment:
         return None
 
     def prepare(self) -> None:
-        make_folder(self._launch.cache_dir, "CACHE_DIR")
-        if self._overlay:
-            with writing_to(self._overlay.wheels.parent, "CACHE_DIR"):
+        with writing_to(self._launch.cache_dir, "CACHE_DIR"):
+            self._launch.cache_dir.mkdir(parents=True, exist_ok=True)
+            if self._overlay:
                 self._overlay.download()
 
     def write(self, file: Path) -> None:

@@ -18,11 +18,11 @@ from avlm.config.spec import RunSpec
 from avlm.console import warn
 from avlm.errors import ExitStatus, RefusedError
 from avlm.inference.common.models import find_family
-from avlm.launch.folders import make_folder, require_writable, write_private, writing_to
 from avlm.launch.slurm import job_folder
 from avlm.launch.slurm.environment import NodeEnvironment
 from avlm.launch.slurm.libraries import HOW_TO_GO_ON, take_snapshot
 from avlm.processes import child_environment
+from avlm.runs.files import require_writable, write_private, writing_to
 from avlm.runs.heartbeat import STATUS
 
 DEFAULT_LOGS_DIR = "avlm/inference/logs"
@@ -111,7 +111,8 @@ class BatchJob:
     def write(self) -> None:
         """Freezes all that the job reads, so that later edits don't reach it."""
         self.nodes.prepare()
-        make_folder(self.spec.run_dir / STATUS, "base_output_dir")
+        with writing_to(self.spec.run_dir, "base_output_dir"):
+            (self.spec.run_dir / STATUS).mkdir(parents=True, exist_ok=True)
         with writing_to(self.logs_dir, "LOGS_DIR"):
             self.folder.path.mkdir(parents=True)
             take_snapshot(self.folder.code)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from avlm.errors import ExitStatus
-from avlm.runs.files import publish
+from avlm.runs.files import publish_text
 
 # In the folder of one start of the job, since a requeue must not meet the last one's.
 STOP = "stop"
@@ -44,8 +44,8 @@ class JobFolder:
         path = self.refusal if status == ExitStatus.REFUSED else self.failure
         if path.exists():  # later nodes only tell of the first one's end
             return
-        with suppress(OSError), publish(path) as file:  # the log has it too
-            file.write(message.encode(errors="replace"))
+        with suppress(OSError):  # the log has it too
+            publish_text(path, message)
 
     def cause(self) -> str | None:
         """Why the job's last start ended early, if it could say."""

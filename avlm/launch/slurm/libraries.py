@@ -18,9 +18,9 @@ from avlm.config.environment import BRIDGE_ROOT, folder_in
 from avlm.config.spec import RunSpec
 from avlm.errors import RefusedError
 from avlm.inference.common.models import ENTRY_POINT_GROUP
-from avlm.launch.folders import writing_to
 from avlm.launch.slurm.enter import PACKAGE
 from avlm.launch.slurm.job_folder import JobFolder
+from avlm.runs.files import writing_to
 
 HOW_TO_GO_ON = "Undo that and submit again with RESUME=1, or submit again without RESUME=1 to answer every row afresh."
 # Those that decode a clip, build a prompt or compute the model.

@@ -1,7 +1,6 @@
 """How a job's nodes find each other. The first opens a port and only then names it, so none can be taken."""
 
 import socket
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -13,7 +12,8 @@ from avlm.console import warn
 from avlm.errors import RunError
 from avlm.launch.slurm.job_folder import has_appeared
 from avlm.launch.torchrun import JOIN_SECONDS, Rendezvous
-from avlm.runs.files import publish
+from avlm.runs.files import publish_text
+from avlm.runs.heartbeat import comes_within
 
 LEAVE_SECONDS = 60
 
@@ -23,8 +23,7 @@ def meet(port_file: Path, address: str, preferred_port: int, node: int, nodes: i
     """`address` is node 0's. It keeps torchrun's store up until the other nodes have left."""
     if node == 0:
         store = _host(preferred_port)
-        with publish(port_file) as file:
-            file.write(str(store.port).encode())
+        publish_text(port_file, str(store.port))
         own_address = address
     else:
         port = _wait_for_port(port_file)
@@ -48,11 +47,8 @@ def _host(port: int) -> dist.TCPStore:
 
 
 def _wait_for_port(port_file: Path) -> int:
-    deadline = time.monotonic() + JOIN_SECONDS
-    while not has_appeared(port_file):
-        if time.monotonic() > deadline:
-            raise RunError(f"the first node never wrote {port_file}; is LOGS_DIR on a file system that all share?")
-        time.sleep(0.2)
+    if not comes_within(JOIN_SECONDS, lambda: has_appeared(port_file)):
+        raise RunError(f"the first node never wrote {port_file}; is LOGS_DIR on a file system that all share?")
     return int(port_file.read_text())
 
 

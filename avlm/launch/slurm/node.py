@@ -21,7 +21,7 @@ from avlm.launch.slurm.job_folder import AGREED_STATUS, PORT, STOP, JobFolder
 from avlm.launch.slurm.libraries import require_same_libraries
 from avlm.launch.torchrun import run_ranks
 from avlm.processes import child_environment, interrupt_on_signals
-from avlm.runs.result import Result
+from avlm.runs.summary import Summary
 
 
 def run_node(start: Path, ranks: int, address: str, port: int, score: bool) -> None:
@@ -34,16 +34,15 @@ def run_node(start: Path, ranks: int, address: str, port: int, score: bool) -> N
 
     if node == 0:
         display.show_settings(spec)
+    ending: Summary | RunError
     with meet(start / PORT, address, port, node, nodes) as rendezvous:
         try:
-            result = Result(summary=run_ranks(spec, ranks, rendezvous, job, start / STOP))
+            ending = run_ranks(spec, ranks, rendezvous, job, start / STOP)
         except (RefusedError, StoppedError) as error:
-            result = Result.of_error(error)
+            ending = error
     if node == 0:
-        if result.summary is None:
-            job.leave_cause(result.status, result.message)
-        (start / AGREED_STATUS).write_text(f"{_report(result):d}\n")
-        if score and result.summary:
+        (start / AGREED_STATUS).write_text(f"{_report(ending, job):d}\n")
+        if score and isinstance(ending, Summary):
             _score(spec.run_dir)
 
 
@@ -67,12 +66,13 @@ def _score(run_dir: Path) -> None:
             warn(f"avlm {command} ended with status {done.returncode}; the predictions are unharmed")
 
 
-def _report(result: Result) -> ExitStatus:
-    if result.summary is None:
-        say(f"error: {result.message}")
-        return result.status
-    display.show_summary(result.summary)
-    return ExitStatus.FAILED_ROWS if result.summary.failed else ExitStatus.DONE
+def _report(ending: Summary | RunError, job: JobFolder) -> ExitStatus:
+    if isinstance(ending, RunError):
+        say(f"error: {ending}")
+        job.leave_cause(ending.status, str(ending))
+        return ending.status
+    display.show_summary(ending)
+    return ExitStatus.FAILED_ROWS if ending.failed else ExitStatus.DONE
 
 
 def main() -> ExitStatus:
@@ -87,9 +87,7 @@ def main() -> ExitStatus:
     except KeyboardInterrupt:
         return ExitStatus.STOPPED
     except RunError as error:
-        say(f"error: {error}")
-        JobFolder(given.start.parent).leave_cause(error.status, str(error))
-        return error.status
+        return _report(error, JobFolder(given.start.parent))
     finally:
         shutil.rmtree(given.scratch, ignore_errors=True)
     return ExitStatus.DONE

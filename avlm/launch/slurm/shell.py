@@ -7,8 +7,8 @@ import uuid
 
 from avlm.config.launch import Launch
 from avlm.errors import RefusedError
-from avlm.launch.folders import writing_to
 from avlm.launch.slurm.environment import NodeEnvironment, inherited_environment
+from avlm.runs.files import writing_to
 
 _JOB_NAMES = {"automodel": "avlm_infer_automodel_interactive", "megatron_bridge": "avlm_infer_mbridge_interactive"}
 

@@ -13,12 +13,11 @@ from avlm.console import say, warn
 from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError
 from avlm.families.family import Family
 from avlm.launch.child import call_in_child
-from avlm.launch.folders import writing_to
 from avlm.launch.slurm import commands
 from avlm.launch.slurm.environment import inherited_environment
 from avlm.launch.slurm.job import BatchJob
 from avlm.launch.slurm.state import unfinished
-from avlm.runs.files import publish
+from avlm.runs.files import publish_text, writing_to
 from avlm.runs.status import SubmittedJob, read_submitted, write_submitted
 
 EMPTY_POLLS = 6  # a file that a job wrote may take a while to be seen here
@@ -57,9 +56,9 @@ def submit(job: BatchJob) -> SubmittedJob:
     def record(entrants: list[SubmittedJob]) -> None:
         with writing_to(run_dir, "base_output_dir"):
             write_submitted(run_dir, earlier + entrants)
-        with writing_to(job.logs_dir, "LOGS_DIR"), publish(job.logs_dir / "race_jobs.tsv") as file:
+        with writing_to(job.logs_dir, "LOGS_DIR"):
             rows = [("account", "job_id"), *((entrant.account or "", entrant.job_id) for entrant in entrants)]
-            file.write("".join(f"{account}\t{job_id}\n" for account, job_id in rows).encode())
+            publish_text(job.logs_dir / "race_jobs.tsv", "".join(f"{account}\t{job_id}\n" for account, job_id in rows))
 
     entrants = _submit_all_or_none(job, after)
     record(entrants)
@@ -87,8 +86,7 @@ def _submit_all_or_none(job: BatchJob, options: list[str]) -> list[SubmittedJob]
 
 def _race(job: BatchJob, entrants: list[SubmittedJob]) -> SubmittedJob:
     """The jobs settle the race among themselves, so it doesn't depend on this process."""
-    with publish(job.folder.path / "rivals") as file:
-        file.write("".join(f"{entrant.job_id}\n" for entrant in entrants).encode())
+    publish_text(job.folder.path / "rivals", "".join(f"{entrant.job_id}\n" for entrant in entrants))
     say("racing " + ", ".join(f"job {entrant.job_id} ({entrant.account})" for entrant in entrants))
     for _ in _polls_while_queued(job, entrants):
         if winner_id := job.folder.winner():

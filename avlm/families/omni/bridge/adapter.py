@@ -1,39 +1,29 @@
-"""Which of Bridge's adapters a checkpoint holds, and whether it can run as it was trained. Needs no Megatron."""
+"""Whether Bridge can run an adapter as it was trained. Needs no Megatron."""
 
 from typing import Any
 
 from avlm.checkpoints.megatron.chunks import open_chunks
-from avlm.checkpoints.megatron.index import RUN_CONFIG, Iteration
+from avlm.checkpoints.megatron.index import Iteration
 from avlm.config.parallelism import SIZE_KEYS, Split
 from avlm.errors import RefusedError
-from avlm.families.omni.megatron_files.adapter import require_listed_tensors
+from avlm.families.omni.megatron_files.adapter import adapter_kind, require_listed_tensors
 from avlm.families.omni.megatron_files.layout import MegatronLayout
 from avlm.families.omni.megatron_files.names import IN_ROUTED_EXPERTS, without_wrappers
 
-# By class, as Bridge's `create_peft` names them. VLMLoRA differs from LoRA only in what it freezes.
-_KINDS = {"LoRA": "lora", "VLMLoRA": "lora", "CanonicalLoRA": "canonical_lora", "DoRA": "dora"}
 _TP, _, _ETP = SIZE_KEYS
 _MAGNITUDE = "weight_magnitude"
 
 
-def adapter_kind(adapter: Iteration) -> str:
-    target = adapter.section("peft").get("_target_")
-    if (kind := _KINDS.get(str(target).rpartition(".")[2])) is None:
-        raise RefusedError(f"{adapter.folder / RUN_CONFIG}: the adapter is a {target}, and not {', '.join(_KINDS)}")
-    return kind
-
-
 def check_adapter(adapter: Iteration, config: Any, split: Split) -> None:
     MegatronLayout(adapter, config)  # for its refusals
+    kind = adapter_kind(adapter)
     require_listed_tensors(adapter, set(map(without_wrappers, open_chunks(adapter))))
     for key in ("alpha", "dim"):  # Bridge would take its default
         value = adapter.section("peft").get(key)
         if not isinstance(value, int | float) or value <= 0:
-            raise RefusedError(f"{adapter.folder / RUN_CONFIG} lacks a positive number for peft.{key}")
-    if adapter.section("peft").get("experts_shared_outer_loras"):
-        raise RefusedError(f"{adapter.folder / RUN_CONFIG}: an adapter with experts_shared_outer_loras can't be loaded")
+            raise RefusedError(f"{adapter.run_config_path} lacks a positive number for peft.{key}")
     _require_every_ranks_share(adapter)
-    _require_a_faithful_split(adapter, config, split)
+    _require_a_faithful_split(adapter, kind, config, split)
 
 
 def _require_every_ranks_share(adapter: Iteration) -> None:
@@ -55,13 +45,13 @@ def _require_every_ranks_share(adapter: Iteration) -> None:
             )
 
 
-def _require_a_faithful_split(adapter: Iteration, config: Any, split: Split) -> None:
+def _require_a_faithful_split(adapter: Iteration, kind: str, config: Any, split: Split) -> None:
     """Bridge 0.8 computes these from each rank's share alone, so another split gives another model."""
 
     def adapts(*parts: str) -> bool:
         return any(part in key for key in adapter.weights for part in parts)
 
-    if adapter_kind(adapter) == "dora":
+    if kind == "dora":
         _require_as_trained(adapter, "is DoRA", _TP, split.tp)
     if adapts(".adapter_up.", ".adapter_gate."):
         _require_as_trained(adapter, "adapts linear_fc1 in two halves", _TP, split.tp)

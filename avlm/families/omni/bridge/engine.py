@@ -23,6 +23,7 @@ class MegatronEngine:
     def __init__(self, runner: "OmniRunner", replica: Replica, observer: LogitsObserver | None = None) -> None:
         self._runner, self._replica, self._observer = runner, replica, observer
         self._encoded: ClipJob | None = None  # the clip whose embeddings the runner holds
+        replica.begin()
 
     def answer(self, feed: Feed) -> Iterator[Outcome]:
         return answer_singly(feed, self._generate)
@@ -55,6 +56,7 @@ class MegatronEngine:
 @inference()
 def follow(runner: "OmniRunner", replica: Replica) -> None:
     """Makes the calls of the replica's first rank, until that has no more."""
+    replica.begin()
     with replica.in_pass():
         for method, arguments in replica.messages():
             getattr(runner, method)(*arguments)

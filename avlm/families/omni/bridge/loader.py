@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from avlm.checkpoints.weight_map import WeightMap
 from avlm.config.parallelism import Split, choose_split, wants_split
 from avlm.config.spec import ModelSpec
 from avlm.console import warn
-from avlm.engine.jobs import Engine, LogitsObserver
+from avlm.engine.jobs import Engine
 from avlm.errors import ExitStatus, RefusedError
 from avlm.families.loaded import LoadedModel, Placement, bytes_of, generate_only_option
 from avlm.families.omni import names, setup
@@ -65,16 +66,8 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
     if config.audio_config:
         setup.scale_audio_input(model, config.audio_config.scale_input)
     runner = OmniRunner(model, config.text_config.vocab_size, placement.device)
-
-    def start_engine(observer: LogitsObserver | None = None) -> Engine:
-        replica.begin()
-        return MegatronEngine(runner, replica, observer)
-
-    def start_following() -> None:
-        replica.begin()
-        follow(runner, replica)
-
-    return LoadedModel(prompter, start_engine, details, follow=start_following)
+    start_engine = partial(MegatronEngine, runner, replica)
+    return LoadedModel(prompter, start_engine, details, follow=partial(follow, runner, replica))
 
 
 def _base_of(spec: ModelSpec, sources: ModelSources) -> Iteration:

@@ -11,12 +11,12 @@ from megatron.bridge.utils.instantiate_utils import InstantiationException
 from megatron.core import parallel_state
 from megatron.core.utils import unwrap_model
 
-from avlm.checkpoints.megatron.index import RUN_CONFIG, Iteration
+from avlm.checkpoints.megatron.index import Iteration
 from avlm.config.parallelism import SIZE_KEYS, Split
 from avlm.errors import RefusedError, describe
 from avlm.families.omni.bridge import adjustments
-from avlm.families.omni.bridge.adapter import adapter_kind
 from avlm.families.omni.bridge.weights import load_weights
+from avlm.families.omni.megatron_files.adapter import adapter_kind
 
 
 def build_model(base: Iteration, adapter: Iteration | None, split: Split, dtype: torch.dtype, projector: str) -> Any:
@@ -43,6 +43,6 @@ def _following(iteration: Iteration, split: Split) -> Iterator[None]:
         yield
     except (AssertionError, ImportError, InstantiationException, ValueError) as error:  # all ranks meet these alike
         raise RefusedError(
-            f"Megatron can't build what {iteration.folder / RUN_CONFIG} describes with TP {split.tp}, EP {split.ep} "
+            f"Megatron can't build what {iteration.run_config_path} describes with TP {split.tp}, EP {split.ep} "
             f"and ETP {split.etp}: {describe(error)}"
         ) from None

@@ -17,7 +17,7 @@ from megatron.core.transformer.fsdp_dtensor_checkpoint import handle_experts_in_
 from torch.distributed.checkpoint import CheckpointException
 from torch.distributed.tensor import DeviceMesh, DTensor, Shard
 
-from avlm.checkpoints.megatron.index import RUN_CONFIG, Iteration
+from avlm.checkpoints.megatron.index import Iteration
 from avlm.errors import RefusedError, describe, list_names
 from avlm.families.omni.bridge import adjustments
 from avlm.families.omni.megatron_files.names import IN_ROUTED_EXPERTS
@@ -124,10 +124,8 @@ def _section_heights(mixer: Any, tensor: str) -> Mapping[str, int]:
 
 
 def _unfused(whole: torch.Tensor, heights: list[int], iteration: Iteration) -> list[torch.Tensor]:
-    """A fused tensor holds each saving rank's sections in turn. Bridge would cut it as if TP had not changed."""
-    ranks = iteration.section("model").get("tensor_model_parallel_size")
-    if not isinstance(ranks, int) or ranks < 1 or any(height % ranks for height in heights):
-        raise RefusedError(f"{iteration.folder / RUN_CONFIG} has no usable model.tensor_model_parallel_size")
+    """Bridge would cut a fused tensor as if TP had not changed."""
+    ranks = iteration.ranks_in_fused(heights)
     by_rank = [share.split([height // ranks for height in heights]) for share in whole.chunk(ranks)]
     return [torch.cat(section) for section in zip(*by_rank, strict=True)]
 

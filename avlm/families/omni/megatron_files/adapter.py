@@ -14,6 +14,8 @@ from avlm.families.omni import names
 from avlm.families.omni.megatron_files.layout import ROUTED_EXPERTS, MegatronLayout, Named
 from avlm.families.omni.megatron_files.names import IN_ROUTED_EXPERTS, hub_name, without_wrappers
 
+# By class, as Bridge's `create_peft` names them. VLMLoRA differs from LoRA only in what it freezes.
+_KINDS = {"LoRA": "lora", "VLMLoRA": "lora", "CanonicalLoRA": "canonical_lora", "DoRA": "dora"}
 _FACTOR = re.compile(r"(.+)\.adapter\.linear_(in|out)(\.weight(?:\.\w+)?)")
 _MAMBA_SECTION = re.compile(r"\.(z|x|B|C|dt)$")
 _BATCH_NORM_STATISTICS = (".running_mean", ".running_var", ".num_batches_tracked")  # fsdp_dtensor never saves them
@@ -65,17 +67,25 @@ def why_merging_is_inexact(iteration: Iteration) -> str | None:
     )
 
 
+def adapter_kind(adapter: Iteration) -> str:
+    """Refuses one that no engine runs."""
+    path, peft = adapter.run_config_path, adapter.section("peft")
+    if (kind := _KINDS.get(str(peft.get("_target_")).rpartition(".")[2])) is None:
+        raise RefusedError(f"{path}: the adapter is a {peft.get('_target_')}, and not {', '.join(_KINDS)}")
+    if peft.get("experts_shared_outer_loras"):
+        raise RefusedError(f"{path}: an adapter with experts_shared_outer_loras can't be loaded")
+    return kind
+
+
 def _read_alpha(iteration: Iteration) -> float:
-    path, peft = iteration.folder / RUN_CONFIG, iteration.section("peft")
+    path, peft = iteration.run_config_path, iteration.section("peft")
     if not isinstance(peft.get("alpha"), int | float):
         raise RefusedError(f"{path} lacks a number for peft.alpha, so the adapter's scale is unknown")
-    if str(peft.get("_target_")).rpartition(".")[2] not in ("LoRA", "VLMLoRA"):
+    if adapter_kind(iteration) != "lora":
         raise RefusedError(
-            f"{path}: the adapter is a {peft.get('_target_')}, and only plain LoRA can be merged; "
+            f"{path}: the adapter is a {peft['_target_']}, and only plain LoRA can be merged; "
             "engine megatron runs DoRA and CanonicalLoRA unmerged"
         )
-    if peft.get("experts_shared_outer_loras"):
-        raise RefusedError(f"{path}: an adapter with experts_shared_outer_loras can't be merged")
     return peft["alpha"]
 
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from avlm.checkpoints.megatron.chunks import open_chunks
-from avlm.checkpoints.megatron.index import RUN_CONFIG, Iteration
+from avlm.checkpoints.megatron.index import Iteration
 from avlm.checkpoints.stored import StoredTensor, concatenate
 from avlm.errors import RefusedError
 from avlm.families.omni import names
@@ -101,8 +101,7 @@ class MegatronLayout:
             heights = {"z": inner, **heights, "dt": text.mamba_num_heads}
         some = next(iter(parts.values()))
         if parts.keys() == {None}:
-            # A fused tensor holds all of one tensor-parallel rank's sections, then all of the next one's.
-            ranks = self._saved_tensor_parallel_size(some, heights.values())
+            ranks = self._iteration.ranks_in_fused(heights.values())
             return concatenate(_deinterleave(some, [height // ranks for height in heights.values()], ranks))
         if parts.keys() != heights.keys():
             raise RefusedError(
@@ -112,15 +111,6 @@ class MegatronLayout:
         for section, height in heights.items():
             _require_rows(parts[section], height)
         return concatenate([parts[section] for section in heights])
-
-    def _saved_tensor_parallel_size(self, fused: StoredTensor, heights: Iterable[int]) -> int:
-        ranks = self._iteration.section("model").get("tensor_model_parallel_size")
-        if not isinstance(ranks, int) or ranks < 1 or any(height % ranks for height in heights):
-            raise RefusedError(
-                f"the order of the rows of {fused.name} depends on model.tensor_model_parallel_size, "
-                f"and {self._iteration.folder / RUN_CONFIG} has no usable value for it"
-            )
-        return ranks
 
     def _differences(self, image_token_id: int) -> Iterator[tuple[str, str]]:
         """Megatron's name for each setting that changes the answers, and what the model's config has instead."""
@@ -139,7 +129,7 @@ class MegatronLayout:
                 yield key, f"n_group {text.n_group} and topk_group {text.topk_group}"
 
     def _require_same_model(self, image_token_id: int) -> None:
-        path, saved = self._iteration.folder / RUN_CONFIG, self._iteration.section("model")
+        path, saved = self._iteration.run_config_path, self._iteration.section("model")
         if difference := next(self._differences(image_token_id), None):
             key, ours = difference
             raise RefusedError(
