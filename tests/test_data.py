@@ -373,6 +373,11 @@ def test_files_as_people_save_them(tmp_path, save):
         (b"[{},\n{}", "line 2: .* closing bracket"),
         (b"[{}]\n[{}]", "line 2: .* more follows"),
         (b'[{},\n{}] "', "line 2: not valid JSON"),
+        (
+            '[{"q": "谁赢得了这一分谁赢得了这一分" "a": "左边的球员左边的球员左边"}]'.encode(),
+            "line 1: not valid JSON: [a-z ]+",
+        ),
+        (b'[{},\n{\n"a": 1,\n"p": "C:\\users"\n}]', "line 2: .* at the row's own line 3"),
         (b"\n", "holds no rows"),
         (gzip.compress(b"{}\n" * 99, mtime=0)[:-9], "damaged gzip"),  # Every worker must collect the same id.
     ],

@@ -1,5 +1,6 @@
 """Reads the objects of a JSONL file, or of a file that holds one JSON array."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -65,7 +66,8 @@ def _parse(text: str) -> tuple[dict[str, Any], str]:
             raise ValueError(_TOO_DEEP) from None
         if text == "{":
             raise ValueError("not valid JSON: each row must be on one line, or the file be one array") from None
-        raise ValueError(f"not valid JSON: {str(error).replace('at line 1 column', 'at column')}") from None
+        cause = str(error).replace("at line 1 column", "at column").replace("at line", "at the row's own line")
+        raise ValueError(f"not valid JSON: {cause}") from None
     if not isinstance(value, dict):
         raise ValueError(f"a row should be a JSON object, not a {type(value).__name__}")
     if text.count("{") + text.count("[") > MAX_NESTING and _depth(value) > MAX_NESTING:
@@ -122,7 +124,7 @@ def _array_items(file: IO[str], start: str, line: int, refuse: _Refuse) -> Itera
     except (SystemError, ArithmeticError):  # how ijson fails on thousands of digits
         refuse(line, "a number is too long")
     except ijson.JSONError as error:
-        cause = str(error).splitlines()[0].split(": ")[-1]
+        cause = os.fsdecode(error.args[0]).splitlines()[0].split(": ")[-1]  # bytes, if its excerpt cuts a character
         refuse(line, f"not valid JSON: {_IN_PLAIN_WORDS.get(cause, cause)}")
 
 

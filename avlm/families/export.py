@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
 
 from avlm.config.part import spell_value
 from avlm.config.spec import ModelSpec
@@ -29,7 +30,10 @@ def export_model(spec: ModelSpec, family: Family, output: Path) -> dict[str, str
     spec = family.as_trained(spec, sources)
     dtype = None if spec.execution.dtype == "auto" else getattr(torch, spec.execution.dtype)
     with writing_to(output, "--output"), build_aside(output) as draft:
-        details = import_module(family.exporter).write(spec, sources, dtype, draft)
+        try:
+            details = import_module(family.exporter).write(spec, sources, dtype, draft)
+        except SafetensorError as error:  # such as a full disk
+            raise OSError(str(error)) from None
         write_frames(frames, draft / "config.json")
         for file in draft.glob("*.safetensors"):  # the library may write them for their owner alone
             shutil.copymode(draft / "config.json", file)

@@ -13,6 +13,7 @@ from transformers.utils import logging
 
 from avlm.checkpoints.fill import merge_into_loaded, require_exact_fit
 from avlm.checkpoints.locate import read_json
+from avlm.checkpoints.safetensors_header import read_header
 from avlm.checkpoints.weight_map import Rename, same_name
 from avlm.config.environment import variables
 from avlm.config.spec import ModelSpec
@@ -34,6 +35,8 @@ def load_pretrained(
     """`harmless` matches tensors that may be absent or left over."""
     if not sources.checkpoint.is_consolidated:
         raise RefusedError(f"{spec.cite('model_path')} is not consolidated; run its model/consolidate.sh first")
+    for file in sources.checkpoint.weight_files:  # transformers' error would name no file
+        read_header(file)
     if console.quiet or not console.is_terminal:
         logging.disable_progress_bar()
     model, report = model_class.from_pretrained(

@@ -1,5 +1,6 @@
 """Writing files: whether a folder allows it, and so that readers see either the old file or all of the new one."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -7,7 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from avlm.errors import NO_ROOM, RefusedError, RunError, naming
+from avlm.errors import NO_ROOM, NOT_ALLOWED, RefusedError, RunError, naming
+
+_WRONG_PLACE = (*NOT_ALLOWED, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENOENT, errno.ENAMETOOLONG)
 
 
 def require_writable(folder: Path, key: str) -> None:
@@ -24,9 +27,11 @@ def writing_to(place: Path, key: str | None = None) -> Iterator[None]:
         yield
     except OSError as error:
         problem = f"can't write to {place}: {error.strerror or error}"
+        if error.errno in _WRONG_PLACE:
+            raise RefusedError(f"{problem}; check {key}" if key else problem) from None
         if error.errno in NO_ROOM:
-            raise RunError(f"{problem}; make room there" + (f", or change {key}" if key else "")) from None
-        raise RefusedError(f"{problem}; check {key}" if key else problem) from None
+            problem += f"; make room there, or change {key}" if key else "; make room there"
+        raise RunError(problem) from None
 
 
 @contextmanager

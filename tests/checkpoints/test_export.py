@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ from safetensors.torch import load_file
 from typer.testing import CliRunner
 
 from avlm.cli.export import export as export_command
-from avlm.errors import RefusedError
+from avlm.errors import ExitStatus, RefusedError, RunError
 from avlm.families.omni import export as omni_export
 from tests.checkpoints.helpers import (
     CLIP,
@@ -25,6 +26,7 @@ from tests.checkpoints.helpers import (
     low_rank,
     save_adapter,
 )
+from tests.support import tiny_vlms
 from tests.support.inputs import make_spec
 from tests.support.tiny_omni import byte_tokenizer, omni, stock_inputs
 
@@ -140,6 +142,32 @@ def test_another_video_model_keeps_an_adapter_on_its_tied_head(tmp_path):
 def test_hf_vlm_names_the_loader_for_the_published_layout(tiny, tmp_path):
     with pytest.raises(RefusedError, match="use model_name: nemotron_omni_hf"):
         export(tmp_path / "out", model_path=tiny / "published", model_name="hf_vlm")
+
+
+@pytest.fixture
+def stock(tmp_path):
+    for part in tiny_vlms.make_qwen2_vl():
+        part.save_pretrained(tmp_path / "stock")
+    return {"model_name": "hf_vlm", "model_path": tmp_path / "stock"}
+
+
+def test_a_full_disk_is_named_whichever_family_writes(native, stock, tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for model in ({"model_path": native}, stock):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+        try:
+            with pytest.raises(RunError, match=f"can't write to {tmp_path}/out: .*File too large") as raised:
+                export(tmp_path / "out", **model)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert raised.value.status == ExitStatus.CRASHED
+        assert list(tmp_path.iterdir()) == [stock["model_path"]]
+
+
+def test_damaged_weights_are_not_taken_for_a_failed_write(stock, tmp_path):
+    os.truncate(stock["model_path"] / "model.safetensors", 1000)
+    with pytest.raises(RefusedError, match=r"model\.safetensors is damaged or half written"):
+        export(tmp_path / "out", **stock)
 
 
 def test_a_refused_export_leaves_nothing_and_overwrites_nothing(own_copy, tmp_path):

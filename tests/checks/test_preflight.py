@@ -75,7 +75,7 @@ def test_one_refusal_hides_no_other(check, job, tmp_path, native):
         "line 13",
         "line 14",
         "line 15: ",
-        "written to",
+        "is not a folder that you may write to; check base_output_dir",
     ):
         assert part in result.stdout
 

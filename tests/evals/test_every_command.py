@@ -89,15 +89,16 @@ def test_bare_nan_is_read_and_never_written(tmp_path, server):
     assert server.candidates() == ["7"]
 
 
-@pytest.mark.parametrize("number", [errno.ENOSPC, errno.EROFS])
-def test_a_full_or_read_only_disk_is_reported_with_the_path(tmp_path, command, monkeypatch, number):
+@pytest.mark.parametrize("number, status", [(errno.ENOSPC, 1), (errno.EROFS, 2), (errno.EIO, 1)])
+def test_a_full_read_only_or_failing_disk_is_reported_with_the_path(tmp_path, command, monkeypatch, number, status):
     def fail(_):
         raise OSError(number, os.strerror(number))
 
     write_run(tmp_path, ROWS)
     monkeypatch.setattr(os, "fsync", fail)
-    with pytest.raises(RunError, match=rf"write to {tmp_path}/\S+: {os.strerror(number)}"):
+    with pytest.raises(RunError, match=rf"write to {tmp_path}/\S+: {os.strerror(number)}") as raised:
         command(tmp_path)
+    assert raised.value.status == status
 
 
 def test_scores_that_cannot_be_written_are_still_printed(tmp_path, capsys):

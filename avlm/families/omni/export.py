@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from huggingface_hub import split_torch_state_dict_into_shards
-from safetensors import SafetensorError
 from safetensors.torch import save_file
 
 from avlm.checkpoints.edits import Weight
@@ -77,10 +76,7 @@ def _write_shards(tensors: dict[str, list[Weight]], dtype: torch.dtype | None, f
             parts = tensors[name]
             copies += map(Copy, parts, tensor.chunk(len(parts)) if len(parts) > 1 else [tensor])
         fill(copies, f"writing {file}")
-        try:
-            save_file(shard, folder / file, {"format": "pt"})
-        except SafetensorError as error:  # such as a full disk
-            raise OSError(str(error)) from None
+        save_file(shard, folder / file, {"format": "pt"})
     if split.is_sharded:
         index = {"metadata": split.metadata, "weight_map": split.tensor_to_filename}
         (folder / INDEX).write_text(json.dumps(index, indent=2))
