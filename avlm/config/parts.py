@@ -19,6 +19,7 @@ class Weights(Part):
     model_name: Text = fixed("nemotron_omni_hf", "The loader: also nemotron_omni_mbridge, hf_vlm, or a plug-in")
     model_path: Text = free(..., "A hub id, an HF folder, a training step's folder, or a checkpoints root")
     adapter_path: str | None = free(None, "A LoRA adapter; none removes the YAML's")
+    shown_like: str | None = free(None, "Without an adapter, show the model its clips as this adapter is shown them")
     hf_model_path: str | None = free(None, "Supplies the config, tokenizer and processor that a checkpoint lacks")
     allow_adapter_on_sft: bool = free(False, "Permit an adapter on an SFT checkpoint")
     trust_remote_code: bool = fixed(False, "With engine plain, run the model code of hf_model_path")

@@ -17,7 +17,7 @@ from avlm.errors import RefusedError
 
 CHECKOUT_ROOT = Path(__file__).resolve().parents[2]
 _LIMITS = {"max_video_frames": "0 is no limit", "max_new_tokens": "give a number"}
-_INPUT_PATHS = ("data_path", "video_root", "model_path", "adapter_path", "hf_model_path")
+_INPUT_PATHS = ("data_path", "video_root", "model_path", "adapter_path", "shown_like", "hf_model_path")
 _NEW_DEFAULTS = ("video_fps", "max_video_frames", "resize", "vision_projector_activation")
 
 
