@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from avlm.engine.host_copy import HostCopy
 from avlm.errors import describe
 
 Tokens = npt.NDArray[np.int64]
@@ -55,12 +56,34 @@ class Request:
         return Outcome(self.key, generated, "length") if len(generated) >= self.sampling.max_new_tokens else None
 
 
+class Features:
+    """A box for what the towers make of one clip, in host memory. It is true once it is filled."""
+
+    def __init__(self) -> None:
+        self._kept: HostCopy | None = None
+
+    def __bool__(self) -> bool:
+        return self._kept is not None
+
+    @property
+    def nbytes(self) -> int:
+        return self._kept.nbytes if self._kept else 0
+
+    def fill(self, embeddings: torch.Tensor) -> None:
+        self._kept = HostCopy(embeddings, for_gpu=embeddings.is_cuda)
+
+    def to(self, device: torch.device) -> torch.Tensor:
+        assert self._kept is not None, "the box is empty"
+        return self._kept.to(device)
+
+
 @dataclass(frozen=True, eq=False)
 class ClipJob:
     """All the questions about one clip, and the clip's tensors by the names that its model takes."""
 
     requests: Sequence[Request]
     media: Mapping[str, torch.Tensor]
+    features: Features | None = None  # the packed engine fills an empty box, and takes a full one in place of `media`
 
 
 @dataclass(frozen=True)
@@ -99,7 +122,10 @@ class Engine(Protocol):
     description: str
 
     def answer(self, feed: Feed) -> Iterator[Outcome]:
-        """Yields exactly one outcome for each request taken from the feed, in any order."""
+        """Yields exactly one outcome for each request taken from the feed, in any order.
+
+        Each call is a turn: it runs the model as that is when the call begins, and keeps nothing of an earlier one.
+        """
 
 
 def cause_of(error: Exception) -> str:

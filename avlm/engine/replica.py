@@ -32,15 +32,18 @@ class Replica:
         self.split = WHOLE
         self._meet, self._use_nccl = meet, use_nccl
         self._groups: dict[int, Any] = {}  # by size: the run of neighbouring ranks that this one is in
-        self._in_step = self._has_begun = False
+        self._in_step = True  # no rank is inside an exchange that this one has left
 
     def connect(self, split: Split) -> None:
+        """A later model's call keeps the groups that there are."""
         if self.size == 1 or self._meet is None:
             return
-        backend = "cpu:gloo,cuda:nccl" if self._use_nccl else "gloo"
-        dist.init_process_group(backend, store=self._meet(), rank=self.rank, world_size=self.size, timeout=_NO_LIMIT)
-        self.split, self._groups = split, {self.size: dist.group.WORLD}
-        for size in sorted({split.tp, split.ep * split.etp} - {1, self.size}):
+        if not self._groups:
+            backend, store = "cpu:gloo,cuda:nccl" if self._use_nccl else "gloo", self._meet()
+            dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=_NO_LIMIT)
+            self._groups = {self.size: dist.group.WORLD}
+        self.split = split
+        for size in sorted({split.tp, split.ep * split.etp} - {1, *self._groups}):
             self._groups[size] = dist.new_subgroups(size, timeout=_NO_LIMIT)[0]
 
     def summed(self, partial: torch.Tensor, parts: int) -> torch.Tensor:
@@ -56,9 +59,15 @@ class Replica:
         dist.all_reduce(smallest, dist.ReduceOp.MIN)
         return int(smallest)
 
-    def begin(self) -> None:
-        """From here on the other ranks wait for passes, until `close`."""
-        self._in_step = self._has_begun = self.size > 1
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Around an engine's `answer`, on the first rank. The other ranks wait for passes until it ends."""
+        try:
+            yield
+        finally:
+            if self.size > 1 and self._in_step:
+                with suppress(RuntimeError):  # the others may have been ended already
+                    self._broadcast(None)
 
     @contextmanager
     def leading(self, layout: object, embeddings: torch.Tensor) -> Iterator[None]:
@@ -97,7 +106,7 @@ class Replica:
             yield layout, embeddings
 
     def messages(self) -> Iterator[Any]:
-        """What the first rank tells, on the other ranks."""
+        """What the first rank tells in one turn, on the other ranks."""
         while message := self._broadcast(None):
             yield message
 
@@ -107,8 +116,5 @@ class Replica:
         return box[0]
 
     def close(self) -> None:
-        if self._in_step and self.rank == 0:
-            with suppress(RuntimeError):  # the others may have been ended already
-                self._broadcast(None)
-        if self._groups and (self._in_step or not self._has_begun):
+        if self._groups and self._in_step:
             dist.destroy_process_group()

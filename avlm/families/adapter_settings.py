@@ -8,18 +8,17 @@ import transformers
 from avlm.checkpoints.locate import read_json
 from avlm.checkpoints.vocabulary import as_token_ids
 from avlm.errors import RefusedError
-from avlm.families.sources import ModelSources
+from avlm.families.generation_options import GENERATION_CONFIG
+from avlm.families.sources import ABOUT_THE_FILE, ModelSources
 
 _NESTED = "processor_config.json"
 _OWN_FILES = {"image_processor": "preprocessor_config.json", "video_processor": "video_preprocessor_config.json"}
-_GENERATION_CONFIG = "generation_config.json"
-_ABOUT_THE_FILE = ("processor_class", "auto_map", "transformers_version", "_from_model_config")
 
 
 def use_processor_settings(processor: Any, sources: ModelSources) -> None:
     """For a processor that transformers or a plug-in built from the base's files. Includes the chat template."""
     sources.fit_to_adapter(processor)
-    folder, base = sources.extras.folder, sources.processor_folder
+    folder, base = sources.trained_processor_folder, sources.processor_folder
     if folder is None:
         return
     for name in _OWN_FILES:
@@ -63,13 +62,13 @@ def _replace_part(processor: Any, name: str, values: dict[str, Any], path: Path,
 def generation_config_for(base: Any, sources: ModelSources) -> Any:
     """The adapter's if it has one. The base's end tokens stay, as a trainer may save just one of them."""
     folder = sources.extras.folder
-    if folder is None or not (folder / _GENERATION_CONFIG).exists():
+    if folder is None or not (folder / GENERATION_CONFIG).exists():
         return base
     try:
         trained = transformers.GenerationConfig.from_pretrained(folder)
     except (OSError, TypeError, ValueError) as error:
         if not sources.extras.are_left_out:
-            raise RefusedError(f"can't read {folder / _GENERATION_CONFIG}: {error}") from None
+            raise RefusedError(f"can't read {folder / GENERATION_CONFIG}: {error}") from None
         return base
     ends = as_token_ids(base.eos_token_id)
     added = [token for token in as_token_ids(trained.eos_token_id) if token not in ends]
@@ -77,8 +76,8 @@ def generation_config_for(base: Any, sources: ModelSources) -> Any:
     trained.bos_token_id, trained.pad_token_id = base.bos_token_id, base.pad_token_id
     if _essence(trained.to_diff_dict()) == _essence(base.to_diff_dict()):
         return base
-    return trained if sources.extras.accepts("generation config", folder / _GENERATION_CONFIG) else base
+    return trained if sources.extras.accepts("generation config", folder / GENERATION_CONFIG) else base
 
 
 def _essence(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if key not in _ABOUT_THE_FILE}
+    return {key: value for key, value in values.items() if key not in ABOUT_THE_FILE}

@@ -22,6 +22,8 @@ def export_model(spec: ModelSpec, family: Family, output: Path) -> dict[str, str
         raise RefusedError(f"{spec.cite('model_name')} is a plug-in or has no exporter, so it can't be saved")
     if spec.weights.trust_remote_code:
         raise RefusedError(f"{spec.cite('trust_remote_code')}, but an export runs on transformers' own code")
+    if spec.weights.shown_like:
+        raise RefusedError(f"an export has no use for {spec.cite('shown_like')}: it keeps what training recorded")
     output = output.resolve()
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise RefusedError(f"{output} already exists; give a new or empty folder as --output")

@@ -1,13 +1,16 @@
 """What avlm asks of a family of models. Needs no torch, so a family's loader is imported only when it loads."""
 
+import json
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from avlm.checkpoints.locate import read_json
 from avlm.config.parallelism import wants_split
+from avlm.config.part import Part
 from avlm.config.spec import AnySpec, ModelSpec
 from avlm.errors import RefusedError
+from avlm.families.generation_options import needs_generate
 from avlm.families.sources import ModelSources, find_sources
 from avlm.families.trained_frames import with_trained_frames
 
@@ -44,6 +47,20 @@ class Family:
     def as_trained(self, spec: AnySpec, sources: ModelSources) -> AnySpec:
         """The settings, with training's value for each key that is unset, and the file that records it as source."""
         return with_trained_frames(spec, sources)
+
+    def load_key(self, spec: ModelSpec, sources: ModelSources) -> str:
+        """Runs with equal keys can share one load and one started engine. `spec` is `as_trained`."""
+        return json.dumps(self.build(spec, sources), default=str)
+
+    def build(self, spec: ModelSpec, sources: ModelSources) -> dict[str, object]:
+        """All that a loaded model can't change."""
+        return {
+            "loader": spec.weights.model_name,
+            "base": (sources.checkpoint.folder, sources.fallback),
+            "model code": spec.weights.trust_remote_code,
+            "execution": spec.execution.model_dump(exclude={*Part.model_fields}),
+            "engine": spec.execution.engine == "fast" and needs_generate(sources),
+        }
 
     def load(self, spec: ModelSpec, sources: ModelSources, placement: "Placement") -> "LoadedModel":
         return import_module(self.loader).load(spec, sources, placement)

@@ -1,6 +1,6 @@
 """What a loader gives the driver, and the steps that all loaders share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,17 +14,9 @@ from avlm.engine.jobs import Engine
 from avlm.engine.plain import PlainEngine
 from avlm.engine.replica import Replica
 from avlm.errors import RefusedError
+from avlm.families.generation_options import generate_only_option
 from avlm.families.prompter import Prompter
 from avlm.families.sources import ModelSources
-
-# These options of a generation config change greedy answers, and only `generate` knows them.
-_GENERATE_ONLY_OPTIONS = (
-    "bad_words_ids", "begin_suppress_tokens", "dola_layers", "encoder_no_repeat_ngram_size",
-    "exponential_decay_length_penalty", "force_words_ids", "forced_bos_token_id", "forced_eos_token_id", "max_time",
-    "min_length", "min_new_tokens", "penalty_alpha", "sequence_bias", "suppress_tokens", "token_healing",
-    "watermarking_config",
-)  # fmt: skip
-_GENERATE_ONLY_FACTORS = ("encoder_repetition_penalty", "guidance_scale")  # off at 1
 
 
 @dataclass(frozen=True)
@@ -35,6 +27,9 @@ class Placement:
     dtype: torch.dtype
     replica: Replica = field(default_factory=Replica)
     ranks_on_device: int = 1
+    # False promises that no variant has another adapter. A model that transformers or a plug-in loads then keeps no
+    # copy of the tensors that its adapter edits.
+    changes_adapter: bool = True
 
     @property
     def dtype_name(self) -> str:
@@ -48,34 +43,31 @@ class Placement:
 
 @dataclass(frozen=True)
 class LoadedModel:
-    """What a family's loader gives the driver."""
+    """One run's model. A loader returns the first run's, already applied; its variants share tensors and engine."""
 
     prompter: Prompter
     start_engine: Callable[..., Engine]  # takes a LogitsObserver or nothing; allocates state and compiles kernels
     details: dict[str, str] = field(default_factory=dict)  # what was learnt from the checkpoint, to show and record
-    follow: Callable[[], None] | None = None  # what a replica's other ranks run, if the model is split
+    # On a split model's other ranks, it pairs with `start_engine`. What it returns serves one `Replica.turn`.
+    start_follower: Callable[[], Callable[[], None]] | None = None
     weight_bytes: int = 0
     working_bytes: Callable[[int], int] | None = None  # the least beside the weights, for a row of that many tokens
-    # Gives the same tensors other values, which its engines take up at their next `answer`. After an error, none of
-    # them may be used until it has succeeded. None if other weights need a load of their own.
-    set_weights: Callable[[ModelSpec, ModelSources], "LoadedModel"] | None = None
+    # Another run's model, if it has the same `Family.load_key`. It is checked as a load is, and no weight changes.
+    variant: Callable[[ModelSpec, ModelSources], "LoadedModel"] | None = None
+    # Makes the loaded tensors this run's, which the engine takes up at its next `answer`. After an error, nothing may
+    # be answered until some variant's `apply` has succeeded.
+    apply: Callable[[], None] = lambda: None
+    towers: Hashable = None  # equal for variants that make the same `Features` of a clip; None if none are shared
 
 
 Loader = Callable[[ModelSpec, ModelSources, Placement], LoadedModel]
-
-
-def generate_only_option(model: Any) -> str | None:
-    config = model.generation_config
-    options = [option for option in _GENERATE_ONLY_OPTIONS if getattr(config, option, None)]
-    options += [option for option in _GENERATE_ONLY_FACTORS if getattr(config, option, None) not in (None, 1)]
-    return options[0] if options else None
 
 
 def runs_plain(spec: ModelSpec, model: Any, obstacle: str | None) -> bool:
     """Whether to use the plain engine. Falling back to it is never silent."""
     if spec.execution.engine == "plain":
         return True
-    if option := generate_only_option(model):
+    if option := generate_only_option(vars(model.generation_config)):
         obstacle = obstacle or f"its generation config sets {option}"
     if obstacle and (key := wants_split(spec.execution)):
         raise RefusedError(f"{spec.cite(key)} needs the fast engine, which can't run this model, as {obstacle}")

@@ -1,6 +1,7 @@
 """The files that a run's model comes from."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from avlm.families.adapter_extras import AdapterExtras, find_extras
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 _PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
+_PROCESSOR_SETTINGS = (*_PROCESSOR_FILES, "video_preprocessor_config.json")
+ABOUT_THE_FILE = ("processor_class", "auto_map", "transformers_version", "_from_model_config")  # keys that set nothing
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class ModelSources:
     megatron_adapter: Iteration | None = None  # what `adapter` holds, if Megatron-Bridge wrote it
     reader: Reader = "avlm or transformers"  # of the checkpoint
     extras: AdapterExtras = field(default_factory=AdapterExtras)
+    shown_like: Path | None = None  # an adapter that lends only its frame and processor settings
+    megatron_shown_like: Iteration | None = None
 
     def folder_with(self, *names: str) -> Path:
         """The checkpoint's folder, unless only the fallback holds one of these files."""
@@ -47,6 +52,11 @@ class ModelSources:
     @property
     def processor_folder(self) -> Path:
         return self.folder_with(*_PROCESSOR_FILES)
+
+    @property
+    def trained_processor_folder(self) -> Path | None:
+        """Where the processor settings lie that replace the base's."""
+        return self.shown_like or self.extras.folder
 
     @property
     def last_bridge_training(self) -> Iteration | None:
@@ -77,14 +87,33 @@ class ModelSources:
         if self.adapter:
             weights = (locate.adapter_weights(self.adapter), *self.extras.weights)
             files["adapter"] = ModelFiles((self.adapter,), weights, self.megatron_adapter)
+        if self.shown_like:
+            settings = (self.shown_like / name for name in _PROCESSOR_SETTINGS)
+            files["shown_like"] = ModelFiles((), tuple(path for path in settings if path.is_file()))
         return files
 
     def fingerprints(self) -> dict[str, str | None]:
-        return {"adapter": None} | {name: fingerprint(files) for name, files in self.files().items()}
+        found = {name: fingerprint(files) for name, files in self.files().items()}
+        return {"adapter": None, "shown_like": None} | found
 
     def unchanged_since_format_1(self, recorded: Mapping[str, str | None]) -> list[str]:
         """The names of those fingerprints, taken by that format's rule, that are of these files."""
         return [name for name, files in self.files().items() if matches_format_1(files, recorded.get(name) or "")]
+
+
+def how_shown(sources: ModelSources) -> Hashable:
+    """Equal for runs on one base whose adapters, or `shown_like`, give them the same processor settings."""
+    folder = sources.adapter or sources.shown_like
+    settings = _processor_settings(folder) if folder else {}
+    return json.dumps({} if settings == _processor_settings(sources.processor_folder) else settings, sort_keys=True)
+
+
+def _processor_settings(folder: Path) -> dict[str, Any]:
+    def essence(values: dict[str, Any]) -> dict[str, Any]:
+        kept = {key: value for key, value in values.items() if key not in (*ABOUT_THE_FILE, "chat_template")}
+        return {key: essence(value) if isinstance(value, dict) else value for key, value in kept.items()}
+
+    return {name: settings for name in _PROCESSOR_SETTINGS if (settings := essence(read_json(folder / name)))}
 
 
 def find_sources(spec: ModelSpec, through_transformers: bool) -> ModelSources:
@@ -136,10 +165,17 @@ def find_foreign_sources(spec: ModelSpec, run_dir: Path | None) -> ModelSources:
 
 def _find_adapter(spec: ModelSpec) -> tuple[Path | None, Iteration | None]:
     path = spec.weights.adapter_path
+    if path and spec.weights.shown_like:
+        raise RefusedError(
+            f"{spec.cite('shown_like')} is for a run without an adapter, not {spec.cite('adapter_path')}"
+        )
     return locate.find_adapter(path, spec.cite("adapter_path")) if path else (None, None)
 
 
 def _with_extras(spec: ModelSpec, sources: ModelSources) -> ModelSources:
+    if spec.weights.shown_like:
+        folder, iteration = locate.find_adapter(spec.weights.shown_like, spec.cite("shown_like"))
+        return replace(sources, shown_like=folder, megatron_shown_like=iteration)
     if sources.adapter is None:
         return sources
     return replace(sources, extras=find_extras(spec, sources.adapter, sources.checkpoint, sources.fallback))

@@ -56,7 +56,8 @@ def with_trained_frames(spec: AnySpec, sources: ModelSources) -> AnySpec:
 def _recorded_frame_settings(sources: ModelSources) -> dict[str, Recorded]:
     """By our key. The adapter was trained last, so its base counts only if the adapter records none."""
     try:
-        recipe = adapter_recipe(sources.adapter, sources.megatron_adapter) if sources.adapter else None
+        adapter = sources.adapter or sources.shown_like
+        recipe = adapter_recipe(adapter, sources.megatron_adapter or sources.megatron_shown_like) if adapter else None
         return _frame_settings_in(recipe) or _frame_settings_in(_recipe_of(sources.checkpoint))
     except RefusedError as error:
         return dict.fromkeys(FRAME_KEYS, Recorded(problem=str(error)))

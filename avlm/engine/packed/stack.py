@@ -46,7 +46,6 @@ class LayerStack:
         self.capacity = sizing.choose(free, *state_bytes(self._layers), self.device.type)
         for layer in self._layers:  # one more slot and one more key than the planner knows of, for padding to write to
             layer.allocate(self.capacity.slots + 1, self.capacity.kv_tokens + 1)
-        replica.begin()
 
     def read_weights(self) -> list[object]:
         return [layer.read_weights() for layer in self._layers]
@@ -57,8 +56,9 @@ class LayerStack:
 
     @inference()
     def follow(self) -> None:
-        """Takes part in the passes of the replica's first rank, until that has no more."""
+        """Takes part in the passes of the replica's first rank, for one turn."""
         with self._replica.in_pass():
+            self.read_weights()
             for layout, embeddings in self._replica.passes(like=self._norms[0].weight):
                 self(embeddings, layout.view(upload(layout.packed(), self.device)))
 

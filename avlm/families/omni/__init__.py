@@ -23,6 +23,13 @@ class _Omni(Family):
     def as_trained(self, spec: AnySpec, sources: ModelSources) -> AnySpec:
         return with_trained_projector(with_trained_audio_scale(super().as_trained(spec, sources), sources), sources)
 
+    def build(self, spec: ModelSpec, sources: ModelSources) -> dict[str, object]:
+        build = super().build(spec, sources)
+        if spec.execution.engine == "megatron" or spec.weights.trust_remote_code:  # their modules depend on these
+            build["adapter"] = (sources.adapter, sources.extras.weights)
+            build["vision projector"] = spec.weights.vision_projector_activation
+        return build
+
 
 # The two names are the earlier tool's. Either loads the files of either training stack.
 OMNI = _Omni(

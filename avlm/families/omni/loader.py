@@ -1,7 +1,5 @@
 """Loads Nemotron Omni from Hugging Face or Megatron files: a base, an SFT checkpoint, or a base with an adapter."""
 
-from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -17,7 +15,7 @@ from avlm.engine.packed.sharding import shards_of
 from avlm.engine.packed.sizing import Sizing
 from avlm.engine.packed.stack import LayerStack, state_bytes, why_unsupported, wrap_layers
 from avlm.errors import RefusedError
-from avlm.families.loaded import LoadedModel, Placement, bytes_of, generate_only_option, on_plain_engine, runs_plain
+from avlm.families.loaded import LoadedModel, Placement, bytes_of, on_plain_engine, runs_plain
 from avlm.families.omni import names, remote_code, setup
 from avlm.families.omni.audio_scale import audio_details
 from avlm.families.omni.bridge import loader as bridge
@@ -77,9 +75,7 @@ def _load_into(resident: _Resident | None, placement: Placement, spec: ModelSpec
         model.multi_modal_projector.act = torch.nn.ReLU()
     if config.audio_config:
         setup.scale_audio_input(model, config.audio_config.scale_input)
-    if placement.replica.size > 1:  # its other ranks would go on with their old shares
-        return loaded
-    return replace(loaded, set_weights=partial(_load_into, _Resident(model, build), placement))
+    return loaded
 
 
 def _describe_build(spec: ModelSpec, twin: Any, processor: Any, stretches: bool) -> dict[str, object]:
@@ -89,7 +85,7 @@ def _describe_build(spec: ModelSpec, twin: Any, processor: Any, stretches: bool)
         "config": config,
         "video processor": processor.video_processor.to_dict(),
         "vision tower": (stretches, spec.weights.vision_projector_activation),
-        "engine": (spec.execution.model_dump(exclude={"sources"}), generate_only_option(twin)),
+        "engine": (spec.execution.model_dump(exclude={"sources"}), None),
         "model code": spec.weights.trust_remote_code,
     }
 
@@ -116,4 +112,4 @@ def assemble(
         encoder = OmniEncoder(model, processor.video_processor, prompter.frame_size)
         return Scheduler(PackedRunner(model.language_model, start_layers(), encoder, observer))
 
-    return LoadedModel(prompter, start_engine, details, lambda: start_layers().follow(), bytes_of(model), working_bytes)
+    return LoadedModel(prompter, start_engine, details, lambda: start_layers().follow, bytes_of(model), working_bytes)

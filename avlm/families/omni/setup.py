@@ -54,12 +54,13 @@ def read_video_settings(sources: ModelSources) -> VideoSettings:
         or (config.get("vision_config") or {}).get("video_temporal_patch_size")
         or DEFAULT_TEMPORAL_SIZE
     )
-    if sources.adapter and (trained := _processor_temporal_size(sources.adapter)) not in (None, temporal_size):
+    adapter = sources.adapter or sources.shown_like
+    if adapter and (trained := _processor_temporal_size(adapter)) not in (None, temporal_size):
         raise RefusedError(
-            f"the adapter in {sources.adapter} was trained with temporal size {trained}, but the model has "
+            f"the adapter in {adapter} was trained with temporal size {trained}, but the model has "
             f"{temporal_size}; give the base model that it was trained on as model_path"
         )
-    found = _patches_in(sources.adapter) or _patches_in_recipe(sources) or _patches_in(sources.processor_folder)
+    found = _patches_in(adapter) or _patches_in_recipe(sources) or _patches_in(sources.processor_folder)
     return VideoSettings(*(found or (DEFAULT_PATCHES, "default")), temporal_size)
 
 
@@ -153,7 +154,7 @@ def _processor_options(sources: ModelSources, config: Any) -> dict[str, Any]:
         "feature_size": config.audio_config.num_mel_bins if config.audio_config else 128,
     }
     options |= {key: value for key, (value, _) in _stored_options(sources.processor_folder).items()}
-    trained = _stored_options(sources.extras.folder) if sources.extras.folder else {}
+    trained = _stored_options(folder) if (folder := sources.trained_processor_folder) else {}
     for key, (value, path) in trained.items():
         if key in _VIDEO_KEYS + _AUDIO_KEYS and value != options[key] and sources.extras.accepts(key, path):
             options[key] = value

@@ -23,9 +23,9 @@ class MegatronEngine:
     def __init__(self, runner: "OmniRunner", replica: Replica, observer: LogitsObserver | None = None) -> None:
         self._runner, self._replica, self._observer = runner, replica, observer
         self._encoded: ClipJob | None = None  # the clip whose embeddings the runner holds
-        replica.begin()
 
     def answer(self, feed: Feed) -> Iterator[Outcome]:
+        self._encoded = None
         return answer_singly(feed, self._generate)
 
     def _generate(self, request: Request, job: ClipJob) -> Outcome:
@@ -55,8 +55,7 @@ class MegatronEngine:
 
 @inference()
 def follow(runner: "OmniRunner", replica: Replica) -> None:
-    """Makes the calls of the replica's first rank, until that has no more."""
-    replica.begin()
+    """Makes the calls of the replica's first rank, for one turn."""
     with replica.in_pass():
         for method, arguments in replica.messages():
             getattr(runner, method)(*arguments)

@@ -19,7 +19,8 @@ from avlm.config.spec import ModelSpec
 from avlm.console import warn
 from avlm.engine.jobs import Engine
 from avlm.errors import ExitStatus, RefusedError
-from avlm.families.loaded import LoadedModel, Placement, bytes_of, generate_only_option
+from avlm.families.generation_options import generate_only_option
+from avlm.families.loaded import LoadedModel, Placement, bytes_of
 from avlm.families.omni import names, setup
 from avlm.families.omni.audio_scale import audio_details
 from avlm.families.omni.bridge.adapter import check_adapter
@@ -44,7 +45,7 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
         raise RefusedError(f"{spec.cite('engine')} doesn't run models of temporal size 1; use engine fast")
     config = twin.config
     split = choose_split(spec.execution, config.text_config, replica.size, replica.rank)
-    if option := generate_only_option(twin):
+    if option := generate_only_option(vars(twin.generation_config)):
         raise RefusedError(f"the model's generation config sets {option}, which only engine plain knows")
     prompter = OmniPrompter(spec, twin, processor, raw_frames=placement.is_dry)
     details = video.details | audio_details(spec, sources) | _check_files(sources, config, twin, split)
@@ -67,7 +68,7 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
         setup.scale_audio_input(model, config.audio_config.scale_input)
     runner = OmniRunner(model, config.text_config.vocab_size, placement.device)
     start_engine = partial(MegatronEngine, runner, replica)
-    return LoadedModel(prompter, start_engine, details, follow=partial(follow, runner, replica))
+    return LoadedModel(prompter, start_engine, details, start_follower=lambda: partial(follow, runner, replica))
 
 
 def _base_of(spec: ModelSpec, sources: ModelSources) -> Iteration:
