@@ -1,6 +1,6 @@
-"""Times `avlm score` and `avlm report`, as whole processes, on two made-up runs of a real test split's size.
+"""Times `avlm score`, `report` and `compare`, as whole processes, on made-up runs of a real test split's size.
 
-    python benchmarks/score_speed.py [--rows 26000] [--keep DIR]
+    python benchmarks/score_speed.py [--rows 26000] [--cells 20] [--repeats 3] [--keep DIR]
 
 With Chromium and Playwright, it also times the page.
 """
@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import random
+import resource
 import shutil
 import statistics
 import subprocess
@@ -19,6 +20,7 @@ from pathlib import Path
 
 from avlm.demo import write_example
 from avlm.processes import child_environment
+from avlm.runs.sweep import Cell, SweepInfo
 
 CLASSES = 16
 ROWS_A_CLIP = 12
@@ -28,16 +30,19 @@ SPELLINGS = ("({0}) {1}", "{0}.", "{1}", "The rally is short, so the answer is *
 
 
 def write_run(folder: Path, rows: int, skill: float) -> None:
-    """The questions depend on `rows` alone. All are multiple choice, and no two are equal."""
+    """The questions depend on `rows` alone. All are multiple choice, and no two are equal.
+
+    Runs choose independently, but spell their choice for a question alike, as one model's checkpoints tend to.
+    """
     questions, model = random.Random(0), random.Random(skill)
-    folder.mkdir()
+    folder.mkdir(parents=True)
     with (folder / "predictions.jsonl").open("w") as file:
         for index in range(rows):
             options = {letter: " ".join(questions.choices(WORDS, k=10)) for letter in "ABCD"}
             lines = [" ".join(questions.choices(WORDS, k=70)), *(f"({key}) {text}" for key, text in options.items())]
             truth, group = questions.choice("ABCD"), questions.randrange(CLASSES)
             choice = truth if model.random() < skill - group / 40 else model.choice("ABCD")
-            answer = model.choice(SPELLINGS).format(choice, options[choice])
+            answer = questions.choice(SPELLINGS).format(choice, options[choice])
             record = {
                 "index": index, "id": f"q{index}", "class": f"class_{group:02}", "evaluation_type": "mcq",
                 "super_category": f"super_{group // 4}", "fine_category": f"fine_{group // 2}",
@@ -49,7 +54,16 @@ def write_run(folder: Path, rows: int, skill: float) -> None:
             file.write(json.dumps(record) + "\n")
 
 
-def time_command(label: str, *words: object, repeats: int = 3) -> None:
+def write_sweep(folder: Path, rows: int, steps: int) -> None:
+    cells = []
+    for step in range(1, steps + 1):
+        name = f"step_{100 * step}"
+        write_run(folder / name, rows, 0.95 - 0.2 / step)
+        cells.append(Cell(name=name, values={"adapter_path": f"/lora/{name}"}, labels={"adapter_path": name}))
+    SweepInfo(varied=["adapter_path"], cells=cells).write(folder)
+
+
+def time_command(label: str, *words: object, repeats: int = 1) -> None:
     seconds, cpu_before = [], sum(os.times()[2:4])
     for _ in range(repeats):
         started = time.monotonic()
@@ -83,6 +97,8 @@ def time_page(report: Path, chromium: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=26_000)
+    parser.add_argument("--cells", type=int, default=20)
+    parser.add_argument("--repeats", type=int, default=3, help="Of each `score`.")
     parser.add_argument("--keep", type=Path, help="A new folder in which to leave the runs and the report.")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -93,11 +109,15 @@ def main() -> None:
         tuned, base = root / "tuned", root / "base"
         write_run(tuned, given.rows, 0.8)
         write_run(base, given.rows, 0.77)
-        time_command("score", "score", tuned)
-        time_command("score --baseline", "score", tuned, "--baseline", base)
-        time_command("report on both", "report", tuned, base, "--video-root", root, repeats=1)
+        time_command("score", "score", tuned, repeats=given.repeats)
+        time_command("score --baseline", "score", tuned, "--baseline", base, repeats=given.repeats)
+        time_command("report on both", "report", tuned, base, "--video-root", root)
+        write_sweep(sweep := root / "sweep", given.rows, given.cells)
+        time_command(f"compare on {given.cells} cells", "compare", sweep, "--video-root", root)
+        print(f"most memory of any command: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20:.2f} GiB")
         if chromium := shutil.which("chromium"):
-            time_page(tuned / "report.html", chromium)
+            for folder in (tuned, sweep):
+                time_page(folder / "report.html", chromium)
 
 
 if __name__ == "__main__":

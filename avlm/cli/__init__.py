@@ -9,14 +9,14 @@ import typer
 from typer.core import TyperCommand
 
 from avlm import __version__
-from avlm.cli import check, demo, export, judge, merge, report, run, score, settings, shell, status, submit
+from avlm.cli import check, compare, demo, export, judge, merge, report, run, score, settings, shell, status, submit
 from avlm.console import say
 from avlm.errors import NO_ROOM, NOT_ALLOWED, ExitStatus, RefusedError, RunError
 from avlm.processes import interrupt_on_signals
 
 COMMANDS = (
     demo.demo, run.run, check.check, submit.submit, shell.shell, status.status, merge.merge, score.score, judge.judge,
-    report.report, export.export, settings.settings,
+    compare.compare, report.report, export.export, settings.settings,
 )  # fmt: skip
 
 

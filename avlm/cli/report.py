@@ -7,19 +7,20 @@ from avlm.cli.score import Strict
 from avlm.console import PlainConsole
 from avlm.evals.report import DEFAULT_MAX_CLIPS
 
+VideoRoot = Annotated[
+    Path | None,
+    typer.Option(help="Where the clips are, if they moved or the run didn't record it.", exists=True, file_okay=False),
+]
+MaxClips = Annotated[int, typer.Option(help="Show frames of at most this many clips.", metavar="N", min=0)]
+
 
 def report(
-    folders: Annotated[list[Path], typer.Argument(help="Run folders. The first is compared with each of the others.")],
+    folders: Annotated[
+        list[Path], typer.Argument(help="A sweep's folder, or runs', of which the first is compared with the others.")
+    ],
     strict: Strict = False,
-    video_root: Annotated[
-        Path | None,
-        typer.Option(
-            help="Where the clips are, if they moved or the run didn't record it.", exists=True, file_okay=False
-        ),
-    ] = None,
-    max_clips: Annotated[
-        int, typer.Option(help="Show frames of at most this many clips.", metavar="N", min=0)
-    ] = DEFAULT_MAX_CLIPS,
+    video_root: VideoRoot = None,
+    max_clips: MaxClips = DEFAULT_MAX_CLIPS,
 ) -> None:
     """Write report.html in the first folder: charts, and each row's answers beside the frames that the model saw."""
     from avlm.evals.report.page import write_report

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-Folder = Annotated[Path, typer.Argument(help="A folder that holds predictions.jsonl.")]
+Folder = Annotated[Path, typer.Argument(help="A folder that holds predictions.jsonl, or a sweep's.")]
 Strict = Annotated[
     bool, typer.Option("--strict", help="Read only replies that begin like `(B) `, as the earlier tool did.")
 ]

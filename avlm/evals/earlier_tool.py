@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from avlm.evals.record import Prediction
+from avlm.evals.record import Prediction, Question
 
 
 def with_cut_thoughts_marked(rows: list[Prediction]) -> list[Prediction]:
@@ -33,7 +33,7 @@ def _has_ended_a_thought(row: Prediction) -> bool:
     return "</think>" in str(row.record.get("reasoning_trace"))
 
 
-def comparable_question(row: Prediction) -> str:
+def comparable_question(row: Question) -> str:
     """The same text from either tool: it joins a question's parts differently, and leaves <video> in it."""
     return "".join(row.question.replace("<video>", "").split())
 

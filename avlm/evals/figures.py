@@ -1,7 +1,8 @@
 """How figures are spelt, in the terminal and on the page, and the terminal's tables."""
 
+import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -12,6 +13,7 @@ from rich.table import Column, Table
 from avlm.console import PlainConsole, printable
 
 ABSENT = "-"
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 
 
 def percent(fraction: float | None) -> str:
@@ -19,8 +21,8 @@ def percent(fraction: float | None) -> str:
 
 
 def points(fraction: float) -> str:
-    """A difference of two percentages."""
-    return f"{100 * fraction:+z.1f}"
+    """A difference of two percentages. A tiny one keeps its sign, on which a finding may rest."""
+    return f"{100 * round(fraction, 12) + 0:+.1f}"
 
 
 def score(value: float | None) -> str:
@@ -37,13 +39,33 @@ def span(interval: Sequence[float] | None, spell: Callable[[float], str]) -> str
     return ABSENT if interval is None else f"{spell(interval[0]).removesuffix('%')} to {spell(interval[1])}"
 
 
+def list_runs(names: Sequence[str], limit: int = 5) -> str:
+    """The first few and a count of the rest. Cells' names have commas of their own."""
+    return "; ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Sorted, with numbers by their value."""
+    return sorted(names, key=lambda name: (0, float(name), name) if _NUMBER.fullmatch(name) else (1, 0, name))
+
+
+def print_line(text: str = "") -> None:
+    console = PlainConsole()
+    console.print(_fit_for(console, text))
+
+
+def _fit_for(console: Console, text: str) -> str:
+    """A job's output may be ASCII."""
+    return printable(text).encode(console.encoding, "replace").decode(console.encoding)
+
+
 def print_table(headings: Sequence[str], sections: Sequence[Sequence[Sequence[str]]]) -> None:
     """The first column names a line. Class names run to 60 letters, so one that doesn't fit goes above its figures."""
     console, page = PlainConsole(), Console(width=sys.maxsize, markup=False, emoji=False, color_system=None)
 
     def label(name: str) -> str:
-        """On one line, since lines are paired with rows. A job's output may be ASCII."""
-        return printable(name).replace("\n", " ").encode(console.encoding, "replace").decode(console.encoding)
+        """On one line, since lines are paired with rows."""
+        return _fit_for(console, name).replace("\n", " ")
 
     def lay_out(room: float) -> list[str]:
         table = Table.grid(Column(), *(Column(justify="right") for _ in headings[1:]), padding=(0, 2))

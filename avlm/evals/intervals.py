@@ -6,12 +6,13 @@ limits are combined by MOVER, the method of variance estimates recovery (Zou and
 """
 
 from collections.abc import Sequence
+from math import comb
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, stdtrit  # scipy.stats has the same quantiles, and is slow to import
 
-_TAIL = 0.025
+TAIL = 0.025  # the chance that the truth lies beyond one end
 _NO_VARIANCE = 1e-20  # above what rounding leaves, and below what one row in millions adds
 
 
@@ -27,6 +28,7 @@ def estimate_mean(
     clips: Sequence[str | None],
     limits: tuple[int, int] = (0, 1),
     weights: Sequence[float] | None = None,
+    tail: float = TAIL,
 ) -> Estimate:
     """The mean of whole numbers that lie within `limits`. A row without a clip is a cluster of its own."""
     if not len(values):
@@ -46,11 +48,17 @@ def estimate_mean(
     shares = (reached.sum(axis=0) / sizes.sum()).clip(0, 1)
     shifts = _jackknife(reached, sizes)
     covariance = shifts.T @ shifts
-    worth = _effective_rows(shares, covariance.diagonal(), _degrees_of_freedom(shifts.sum(axis=1)), weight, sizes)
-    low, high = _clopper_pearson(shares, worth)
+    freedom = _degrees_of_freedom(shifts.sum(axis=1))
+    worth = _effective_rows(shares, covariance.diagonal(), freedom, weight, sizes, tail)
+    low, high = _clopper_pearson(shares, worth, tail)
     correlation = _correlation(covariance)
     below, above = (float(np.sqrt(margins @ correlation @ margins)) for margins in (shares - low, high - shares))
     return Estimate(mean, (max(float(lowest), mean - below), min(float(highest), mean + above)))
+
+
+def tail_among(runs: int) -> float:
+    """Bonferroni's tail for all pairs of so many runs. Then the intervals hold together, whichever run wins."""
+    return TAIL / comb(runs, 2)
 
 
 def _jackknife(reached: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -68,14 +76,14 @@ def _degrees_of_freedom(shifts: np.ndarray) -> float:
 
 
 def _effective_rows(
-    shares: np.ndarray, variances: np.ndarray, freedom: float, weights: np.ndarray, sizes: np.ndarray
+    shares: np.ndarray, variances: np.ndarray, freedom: float, weights: np.ndarray, sizes: np.ndarray, tail: float
 ) -> np.ndarray:
     """The independent rows that the sample is worth for each share: at most its rows, and at least one a clip."""
     rows, clips = _kish_count(weights), _kish_count(sizes)
     if not freedom:  # nothing shows how alike a clip's rows are
         return np.full_like(shares, clips)
     worth = np.divide(shares * (1 - shares), variances, out=np.full_like(shares, rows), where=variances > _NO_VARIANCE)
-    discount = min(1, (stdtrit(len(weights) - 1, _TAIL) / stdtrit(freedom, _TAIL)) ** 2)
+    discount = min(1, (stdtrit(len(weights) - 1, tail) / stdtrit(freedom, tail)) ** 2)
     return np.maximum(np.minimum(worth, rows) * discount, clips)
 
 
@@ -84,10 +92,10 @@ def _kish_count(weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / (weights**2).sum())
 
 
-def _clopper_pearson(shares: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _clopper_pearson(shares: np.ndarray, rows: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
     hits, misses = rows * shares, rows * (1 - shares)
-    low = np.where(hits > 0, betaincinv(hits, misses + 1, _TAIL), 0)
-    high = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - _TAIL), 1)
+    low = np.where(hits > 0, betaincinv(hits, misses + 1, tail), 0)
+    high = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - tail), 1)
     return low, high
 
 

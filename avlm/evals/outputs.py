@@ -35,6 +35,10 @@ def _as_json(content: Mapping[str, Any], indent: int | None = None) -> str:
 def write_text(predictions: Predictions, path: Path, text: str) -> Path:
     if predictions.has_changed():
         raise StoppedError(f"{predictions.path} changed meanwhile, so {path.name} was not written; run this again")
+    return write_file(path, text)
+
+
+def write_file(path: Path, text: str) -> Path:
     with writing_to(path):
         path.parent.mkdir(exist_ok=True)
         publish_text(path, text)

@@ -13,6 +13,7 @@ from avlm.evals.record import Prediction, read_record
 from avlm.runs.info import RUN_INFO, RunInfo
 from avlm.runs.merge import PARTIAL_PREDICTIONS, PREDICTIONS
 from avlm.runs.records import FAILED, MCQ, OPEN_ENDED, SUCCESS
+from avlm.runs.sweep import SWEEP_INFO
 
 _NEEDED_KEYS = {"ground_truth", "prediction", "inference_status"}
 
@@ -89,6 +90,8 @@ def _find(folder: Path) -> Path:
     for name in (PREDICTIONS, PARTIAL_PREDICTIONS):
         if name in names:
             return folder / name
+    if SWEEP_INFO in names:
+        raise RefusedError(f"{folder} is a sweep; name one of its cells")
     mend = "; the run hasn't finished, and `avlm merge` writes the rows that are done" if RUN_INFO in names else ""
     raise RefusedError(f"{folder} has no {PREDICTIONS}{mend}")
 

@@ -1,5 +1,6 @@
 """One record of a predictions file, as scores and reports read it."""
 
+import json
 import math
 import re
 from collections import defaultdict
@@ -10,26 +11,22 @@ from typing import Any, Protocol, TypeVar
 from avlm.runs.records import SUCCESS, clean_evaluation_type
 
 GROUPINGS = ("class", "super_category", "fine_category")
+NO_GROUP = "null"
 _CLIP_PLACEHOLDERS = re.compile(r"<video>(?:\n?<so_embedding>\n?)?|<\|video\w*\|>")
 _OPENING_PLACEHOLDERS = re.compile(r"\A(?:\s*<(?:video|video-sound|image|so_embedding|\|\w+\|)>)+")
 
 
-@dataclass(frozen=True, slots=True)
-class Prediction:
-    """One row of the predictions."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Question:
+    """What a row asked, which is the same in every run."""
 
     index: Any
     id: Any
     kind: str  # evaluation_type
-    groups: dict[str, str]  # by each of GROUPINGS; "null" where the row has none
+    groups: dict[str, str]  # by each of GROUPINGS
     clip: str | None
     turns: list[tuple[str, str]]  # the prompt's roles and texts, without the media's placeholders
     truth: str
-    answer: str
-    error: str | None  # why inference failed
-    is_cut_off: bool  # at the token limit
-    is_thinking: bool  # the answer is a thought that never ended
-    record: dict[str, Any]
 
     @property
     def question(self) -> str:
@@ -38,6 +35,34 @@ class Prediction:
     @property
     def label(self) -> str:
         return f"row {self.index}" if self.id is None else str(self.id)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Prediction(Question):
+    """One row of the predictions."""
+
+    answer: str
+    error: str | None  # why inference failed
+    is_cut_off: bool  # at the token limit
+    is_thinking: bool  # the answer is a thought that never ended
+    record: dict[str, Any]
+
+    def without_answer(self) -> Question:
+        return Question(self.index, self.id, self.kind, self.groups, self.clip, self.turns, self.truth)
+
+    def group(self, field: str) -> str:
+        """The value of any field of the record, as a name. Dots lead into an object, as in `metadata.court`."""
+        return self.groups.get(field) or _text(_look_up(self.record, field), NO_GROUP)
+
+
+def _look_up(value: Any, field: str) -> Any:
+    if not isinstance(value, dict):
+        return None
+    if field not in value:
+        outer, dot, inner = field.partition(".")
+        return _look_up(value.get(outer), inner) if dot else None
+    found = value[field]
+    return json.dumps(found, sort_keys=True, ensure_ascii=False) if isinstance(found, dict | list | bool) else found
 
 
 def read_record(record: dict[str, Any], place: int) -> Prediction:
@@ -49,7 +74,7 @@ def read_record(record: dict[str, Any], place: int) -> Prediction:
         index=record.get("index", place),
         id=record.get("id"),
         kind=clean_evaluation_type(_text(record.get("evaluation_type"))),
-        groups={grouping: _text(record.get(grouping), "null") for grouping in GROUPINGS},
+        groups={grouping: _text(record.get(grouping), NO_GROUP) for grouping in GROUPINGS},
         clip=_text(record.get("video-sound")) or None,
         turns=_turns(record.get("conversations"), saw_a_clip=bool(record.get("frame_indices"))),
         truth="" if truth == "nan" else truth,
@@ -77,7 +102,7 @@ def _turns(conversation: Any, saw_a_clip: bool) -> list[tuple[str, str]]:
 
 class _AboutARow(Protocol):
     @property
-    def row(self) -> Prediction: ...
+    def row(self) -> Question: ...
 
 
 _Item = TypeVar("_Item", bound=_AboutARow)

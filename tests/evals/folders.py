@@ -3,9 +3,11 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 from avlm.processes import child_environment
 from avlm.runs.info import Attempt, RunInfo
+from avlm.runs.sweep import Cell, SweepInfo
 from tests.support.inputs import write_rows
 
 QUESTION = "Who won?\n(A) the server\n(B) the receiver\n(C) nobody\n(D) A let was called"
@@ -62,3 +64,19 @@ def start(*words, **variables):
     command = [sys.executable, "-m", "avlm", *map(str, words)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, env=child_environment(**variables), **pipes)
+
+
+def write_sweep(folder, cells, errors=None):
+    """`cells` has each one's varied values and records, which are None if it never started, and perhaps settings."""
+    listed = []
+    for values, records, *more in cells:
+        labels = {key: Path(value).stem for key, value in values.items()}
+        name = ",".join(label if key.endswith("_path") else f"{key}={label}" for key, label in labels.items())
+        name += "_2" if name in [cell.name for cell in listed] else ""
+        listed.append(Cell(name=name, values=values, labels=labels, error=(errors or {}).get(name)))
+        if records is not None:
+            settings = {key: None if value == "none" else value for key, value in values.items()}
+            write_run(folder / name, records, **{"inference_name": name, **settings, **(more[0] if more else {})})
+    folder.mkdir(parents=True, exist_ok=True)
+    SweepInfo(varied=list(cells[0][0]), cells=listed).write(folder)
+    return folder

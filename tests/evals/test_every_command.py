@@ -50,7 +50,7 @@ def test_another_runs_warnings_and_sample_are_shown_too(tmp_path, capsys):
     assert "\nsample " in printed.out.partition("against the baseline")[2]
     page = write_report([ours, theirs], max_clips=0).read_text()
     assert html.escape("theirs: the run warned: <b>fps</b> differs") in page
-    assert '<th rowspan="1">sample</th>' in page
+    assert 'class="category">sample</th>' in page
     assert page.count("<mark>sample</mark>") == 1
 
 

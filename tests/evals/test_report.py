@@ -11,12 +11,12 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from avlm.errors import RefusedError
+from avlm.evals.comparison.gather import gather
 from avlm.evals.judge.saved import read_saved
 from avlm.evals.predictions import Predictions
 from avlm.evals.report import facts
 from avlm.evals.report.page import write_report
-from avlm.evals.report.rows import gather_cases
-from avlm.evals.report.runs import read_runs
+from avlm.evals.report.rows import AnswerTable
 from avlm.evals.report.strips import make_strips
 from tests.evals.folders import failed_record, old_record, open_record, record, start, write_run
 from tests.evals.test_judge import judge
@@ -43,8 +43,12 @@ def shown_number(source):
 
 
 def strips_of(*folders, video_root=None, max_clips=10):
-    runs = read_runs(folders, strict=False)
-    return make_strips(gather_cases(runs), runs, video_root, max_clips)
+    comparison = gather(folders)
+    return make_strips(comparison, AnswerTable(comparison).interest(), video_root, max_clips)
+
+
+def failures_of(folder):
+    return [(cause, counts.total()) for cause, counts in facts.failures(gather([folder]).runs).lines.items()]
 
 
 @pytest.fixture(scope="module")
@@ -98,8 +102,8 @@ def test_two_runs_in_a_browser(tmp_path, server, page):
     expect(page.locator("#summary tbody tr").first).to_contain_text("95.7%")
     expect(page.locator("#summary tbody tr").first).to_contain_text("9.00")
     expect(page.locator("#caveats li")).to_contain_text(["partial: 46 of 99 rows", "different rows: 1 only in a/"])
-    expect(page.locator("#settings tbody tr")).to_have_text([f"model_path{MARKUP}base"])
-    expect(page.locator("#phases tbody tr")).to_have_text(["load5.05.0", "answer20.020.0"])
+    expect(page.locator("#settings .entry")).to_have_text([f"model_path {MARKUP} in a/<b>step base in b/<b>step"])
+    expect(page.locator("#phases tbody tr")).to_have_text(["a/<b>step5.020.0", "b/<b>step partial5.020.0"])
     expect(page.locator("#failures")).to_contain_text(f"Inference failed: {MARKUP}")
     row = page.locator("article").first
     sources = row.locator("img").evaluate_all("pictures => pictures.map(picture => picture.src)")
@@ -119,7 +123,7 @@ def test_two_runs_in_a_browser(tmp_path, server, page):
     expect(page.locator("article .pictures")).to_contain_text("22.mp4: No such file")
     page.get_by_label("Search").fill("nowhere")
     expect(page.locator("#count")).to_have_text("No row matches")
-    assert page.locator("img, h1 b").count() == 0
+    assert page.locator("img, h1 b, .name b").count() == 0
 
 
 def test_an_earlier_tools_folder_says_that_its_frames_are_a_guess(tmp_path, page):
@@ -134,7 +138,7 @@ def test_frames_are_bounded_and_go_to_the_clips_with_mistakes(tmp_path):
     write_clip(tmp_path / "1.mp4", frames=70, sound=False)
     rows = [record(0), record(2, "B", frame_indices=list(range(1, 70, 3))), record(3, frame_indices=[0, 70])]
     made = strips_of(write_run(tmp_path, rows, video_root="/moved"), video_root=tmp_path, max_clips=1)
-    assert made.of_cases == [[], [(0, [0])], [(1, [0])]]
+    assert made.of_rows == {1: [(0, [0])], 2: [(1, [0])]}
     assert [shown_number(source) for _, source in made.strips[0]["frames"]] == list(range(1, 70, 6))
     assert "the model saw frame 70, but the clip now has only 70" in made.strips[1]["error"]
     assert "of 2 clips, at most 12 of each. --max-clips" in made.note
@@ -173,12 +177,12 @@ def test_every_row_without_a_ground_truth_is_among_the_failures(tmp_path):
     (tmp_path / "llm_judge").mkdir()
     verdicts = {"statistics": {"total_entries": 4, "mean_score": 9}, "results": [{"index": 0, "score": 9}]}
     (tmp_path / "llm_judge/llm_judge_predictions.json").write_text(json.dumps(verdicts))
-    assert facts.failures(read_runs([tmp_path], strict=False)) == [("Not judged: the row has no ground_truth", [3])]
+    assert failures_of(tmp_path) == [("Not judged: the row has no ground_truth", 3)]
 
 
 def test_failures_are_grouped_by_cause_and_not_by_clip(tmp_path):
     rows = [failed_record(2 * number, f"/clips/{number}.mp4: frame {number}0 is damaged") for number in (1, 2)]
-    runs = read_runs([write_run(tmp_path, [*rows, record(9, "", finish_reason="length")])], strict=False)
-    assert facts.failures(runs) == [("Inference failed: frame 10 is damaged", [2]), ("Cut off before an answer", [1])]
+    write_run(tmp_path, [*rows, record(9, "", finish_reason="length")])
+    assert failures_of(tmp_path) == [("Inference failed: frame 10 is damaged", 2), ("Cut off before an answer", 1)]
     with pytest.raises(RefusedError, match="named twice"):
         write_report([tmp_path, tmp_path / "."])

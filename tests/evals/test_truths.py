@@ -5,7 +5,7 @@ import math
 import pytest
 
 from avlm.errors import RefusedError, RunError
-from avlm.evals.choices.grading import grade_all
+from avlm.evals.choices.grading import Grader
 from avlm.evals.choices.score import score_folder
 from avlm.evals.choices.truth import MISSING, NO_OPTION, NO_SUCH_OPTION, SEVERAL_OPTIONS, TWO_MINDS
 from avlm.evals.predictions import Predictions
@@ -17,7 +17,7 @@ TRICKY = "Which?\n(A) L,R\n(B) None\n(C) Both (A) and (B)\n(D) B"
 
 
 def grades(folder, rows, strict=False):
-    return grade_all(Predictions.read(write_run(folder, rows)), strict)
+    return Grader(strict).grade_all(Predictions.read(write_run(folder, rows)))
 
 
 @pytest.mark.parametrize(

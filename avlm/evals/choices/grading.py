@@ -6,7 +6,7 @@ from typing import NamedTuple
 from avlm.evals.choices.letters import read_choice, read_strictly, same_words
 from avlm.evals.choices.options import read_options
 from avlm.evals.choices.truth import MISSING, NO_OPTION, Truth, read_truth
-from avlm.evals.comparison import Scored
+from avlm.evals.paired import Scored
 from avlm.evals.predictions import Predictions
 from avlm.evals.record import Prediction
 from avlm.runs.records import MCQ
@@ -33,14 +33,39 @@ class Grade(NamedTuple):
     options: int  # 0 if they weren't found
 
 
-def grade_all(predictions: Predictions, strict: bool) -> list[Grade]:
-    return [_grade_strictly(row) if strict else _grade(row) for row in predictions.of_kind(MCQ)]
+class _Readings(NamedTuple):
+    """What has been read of one question and of the replies to it."""
+
+    options: dict[str, str]
+    truth: Truth
+    choices: dict[tuple[str, bool], str | None]  # by reply, and whether it was cut off
 
 
-def _grade(row: Prediction) -> Grade:
-    options = read_options(row.question)
-    truth = read_truth(row, options)
-    choice = None if row.error or row.is_thinking else read_choice(row.answer, options, row.is_cut_off, row.question)
+class Grader:
+    """Grades runs by one rule. Reading is slow and runs repeat each other, so no text is read twice."""
+
+    def __init__(self, strict: bool) -> None:
+        self.strict = strict
+        self._readings: dict[tuple[str, str], _Readings] = {}
+
+    def grade_all(self, predictions: Predictions) -> list[Grade]:
+        grade = _grade_strictly if self.strict else _grade
+        return [grade(row, self._readings_of(row)) for row in predictions.of_kind(MCQ)]
+
+    def _readings_of(self, row: Prediction) -> _Readings:
+        if (key := (row.question, row.truth)) not in self._readings:
+            options = read_options(row.question)
+            self._readings[key] = _Readings(options, read_truth(row, options), {})
+        return self._readings[key]
+
+
+def _grade(row: Prediction, readings: _Readings) -> Grade:
+    options, truth, choices = readings
+    choice = None
+    if not row.error and not row.is_thinking:
+        if (reply := (row.answer, row.is_cut_off)) not in choices:
+            choices[reply] = read_choice(row.answer, options, row.is_cut_off, row.question)
+        choice = choices[reply]
     if truth.problem:
         outcome = Standing.UNSCORED
     elif row.error:
@@ -52,9 +77,9 @@ def _grade(row: Prediction) -> Grade:
     return Grade(row, outcome, truth, choice, len(options))
 
 
-def _grade_strictly(row: Prediction) -> Grade:
+def _grade_strictly(row: Prediction, readings: _Readings) -> Grade:
     """The earlier tool's order: a failed row counts whatever its ground truth."""
-    letter, options = read_strictly(row.truth), len(read_options(row.question))
+    letter, options = read_strictly(row.truth), len(readings.options)
     if row.error:
         return Grade(row, Standing.FAILED, Truth(letter), None, options)
     choice = read_strictly(str(row.record.get("prediction")))

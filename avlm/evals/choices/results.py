@@ -6,7 +6,8 @@ from typing import Any
 
 from avlm.errors import list_names
 from avlm.evals.choices.grading import Grade, Standing, as_scores, counted
-from avlm.evals.comparison import estimate_score
+from avlm.evals.intervals import Estimate
+from avlm.evals.paired import estimate_score
 from avlm.evals.predictions import Predictions
 from avlm.evals.record import GROUPINGS, split_by
 
@@ -18,13 +19,12 @@ def summarise(predictions: Predictions, grades: list[Grade], strict: bool) -> di
     kept = counted(grades)
     listed = kept if strict else grades  # the earlier tool lists no class that has only unscored rows
     tables = {
-        f"per_{grouping}": {name: _tally(part) for name, part in split_by(grouping, listed).items()}
+        f"per_{grouping}": {name: tally_grades(part) for name, part in split_by(grouping, listed).items()}
         for grouping in GROUPINGS
     }
-    sizes = Counter(grade.row.groups["class"] for grade in kept)
-    macro = estimate_score(as_scores(kept), weights=[1 / sizes[grade.row.groups["class"]] for grade in kept])
+    macro = macro_accuracy(grades)
     results = {
-        **_tally(grades),
+        **tally_grades(grades),
         "macro_pct_correct": macro.mean,
         "macro_ci95": macro.interval,
         "num_clips": len({grade.row.clip for grade in kept} - {None}),
@@ -37,6 +37,12 @@ def summarise(predictions: Predictions, grades: list[Grade], strict: bool) -> di
     if not listed:  # the earlier tool's format, whose readers take this for a number
         results["pct_correct"] = results["macro_pct_correct"] = 0.0
     return results
+
+
+def macro_accuracy(grades: list[Grade]) -> Estimate:
+    classes = [grade.row.groups["class"] for grade in counted(grades)]
+    sizes = Counter(classes)
+    return estimate_score(as_scores(grades), weights=[1 / sizes[name] for name in classes])
 
 
 def describe_row(grade: Grade) -> dict[str, Any]:
@@ -67,7 +73,7 @@ def _told_by_words(grades: list[Grade]) -> list[Grade]:
     return [grade for grade in counted(grades) if not grade.truth.letter and grade.outcome != Standing.FAILED]
 
 
-def _tally(grades: list[Grade]) -> dict[str, Any]:
+def tally_grades(grades: list[Grade]) -> dict[str, Any]:
     counts, kept = Counter(grade.outcome for grade in grades), counted(grades)
     accuracy = estimate_score(as_scores(kept))
     chances = [1 / grade.options for grade in kept if grade.options]

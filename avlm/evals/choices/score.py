@@ -5,27 +5,41 @@ from typing import Any
 
 from avlm.console import say, warn
 from avlm.errors import RefusedError, RunError
-from avlm.evals.choices.grading import Grade, as_scores, counted, grade_all
+from avlm.evals.cells import for_each_cell
+from avlm.evals.choices.grading import Grade, Grader, as_scores, counted
 from avlm.evals.choices.results import RESULTS, ROWS, describe_row, summarise, truth_caveats
-from avlm.evals.comparison import compare, different_rows, finding
 from avlm.evals.figures import percent, points, print_table, scope, span
 from avlm.evals.outputs import write_json, write_json_lines
+from avlm.evals.paired import compare, different_rows, finding
 from avlm.evals.predictions import Predictions, caveats_of
-from avlm.evals.record import GROUPINGS
+from avlm.evals.record import GROUPINGS, NO_GROUP
 from avlm.runs.records import OPEN_ENDED
+from avlm.runs.sweep import SweepInfo
 
 _ACCURACY_HEADINGS = ("rows", "accuracy", "95% interval", "chance", "wrong", "unread", "cut off", "failed")
 _DIFFERENCE_HEADINGS = ("rows", "this run", "baseline", "points", "95% interval", "")
 
 
 def score_folder(folder: Path, strict: bool = False, baseline: Path | None = None) -> None:
-    predictions = Predictions.read(folder)
-    grades = grade_all(predictions, strict)
+    """Scores a run, or each cell of a sweep."""
+    grader = Grader(strict)
+    if not (sweep := SweepInfo.find(folder)):
+        _score_run(folder, grader, baseline)
+    elif baseline:
+        raise RefusedError(f"--baseline is for one run; for a sweep, use `avlm compare {folder} {baseline}`")
+    else:
+        for_each_cell(folder, sweep, lambda cell: _score_run(cell, grader))
+        say(f"to see which is best: avlm compare {folder}")
+
+
+def _score_run(folder: Path, grader: Grader, baseline: Path | None = None) -> None:
+    predictions, strict = Predictions.read(folder), grader.strict
+    grades = grader.grade_all(predictions)
     results = summarise(predictions, grades, strict)
     caveats = [*caveats_of(predictions), *truth_caveats(grades)]
     if baseline:
         other = Predictions.read(baseline)
-        results["baseline"] = _against(other, grades, strict)
+        results["baseline"] = _against(other, grades, grader)
         caveats += [f"in the baseline, {caveat}" for caveat in caveats_of(other)]
         if difference := different_rows(results["baseline"], folder, baseline):
             caveats.append(difference)
@@ -43,10 +57,10 @@ def score_folder(folder: Path, strict: bool = False, baseline: Path | None = Non
         raise RunError(f"{predictions.path} has no multiple-choice row to score{reason}")
 
 
-def _against(baseline: Predictions, grades: list[Grade], strict: bool) -> dict[str, Any]:
+def _against(baseline: Predictions, grades: list[Grade], grader: Grader) -> dict[str, Any]:
     if not counted(grades):
         raise RefusedError("there is no accuracy to compare: no multiple-choice row has a usable ground_truth")
-    comparison = compare(as_scores(grades), as_scores(grade_all(baseline, strict)))
+    comparison = compare(as_scores(grades), as_scores(grader.grade_all(baseline)))
     if not comparison["num_paired"]:
         raise RefusedError(
             f"the runs are on different rows: no multiple-choice row of {baseline.path} has the id, clip, question "
@@ -79,7 +93,7 @@ def _print_accuracy(results: dict[str, Any]) -> None:
     macro = ["macro (classes alike)", "", percent(results["macro_pct_correct"]), span(results["macro_ci95"], percent)]
     sections = [[line(scope(results["predictions"]), results), macro]]
     for grouping in GROUPINGS:
-        if list(table := results[f"per_{grouping}"]) != ["null"]:
+        if list(table := results[f"per_{grouping}"]) != [NO_GROUP]:
             sections.append([[grouping], *(line(f"  {name}", tally) for name, tally in table.items())])
     print_table(headings, sections)
 
@@ -87,7 +101,7 @@ def _print_accuracy(results: dict[str, Any]) -> None:
 def _print_difference(comparison: dict[str, Any], whole: str) -> None:
     def line(name: str, part: dict[str, Any]) -> list[str]:
         means = (percent(part["mean"]), percent(part["baseline_mean"]), points(part["difference"]))
-        return [name, f"{part['num_paired']:,}", *means, span(part["ci95"], points), finding(part)]
+        return [name, f"{part['num_paired']:,}", *means, span(part["ci95"], points), finding(part["ci95"])]
 
     classes = [line(f"  {name}", part) for name, part in comparison["per_class"].items()]
     print_table(["against the baseline", *_DIFFERENCE_HEADINGS], [[line(whole, comparison)], [["class"], *classes]])

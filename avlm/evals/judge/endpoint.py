@@ -33,6 +33,10 @@ class NoQuotaError(Exception):
     """The account can't pay for more requests, which no wait will mend."""
 
 
+class NotServedError(RefusedError):
+    """The endpoint doesn't know the key, the URL or the model."""
+
+
 class Endpoint:
     """The client, with the pace that all of its requests share."""
 
@@ -121,9 +125,9 @@ class Endpoint:
         if error.code == "content_filter":
             return Failure(Cause.REFUSED, f"the endpoint's content filter refused the request ({message})")
         if status == 401:
-            raise RefusedError(f"{self._url} refused {KEY_VARIABLE} ({message})") from None
+            raise NotServedError(f"{self._url} refused {KEY_VARIABLE} ({message})") from None
         if status == 404:
-            raise RefusedError(f"check base_url {self._url} and model {self.config.model} ({message})") from None
+            raise NotServedError(f"check base_url {self._url} and model {self.config.model} ({message})") from None
         if status == 429 or status >= 500 or status in _WORTH_RETRYING:
             wait = _retry_after(error.response.headers)
             asked = f" (it asks for a wait of {wait:.3g} s)" if wait else ""

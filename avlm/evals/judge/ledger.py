@@ -19,8 +19,9 @@ def request_key(base_url: str, request: dict[str, Any]) -> str:
 class Ledger:
     """The saved replies of a folder, and of the runs that it held before."""
 
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / LEDGER
+    def __init__(self, folder: Path, shared: dict[str, str]) -> None:
+        """`shared` has the replies of a sweep's earlier cells, so that equal answers cost once and score alike."""
+        self._path, self._shared = folder / LEDGER, shared
         self._replies: dict[str, str] = {}
         self._append(b"")  # a folder that can't be written is refused before anything is paid
         # A new run of the same name gives many of the same answers.
@@ -33,10 +34,14 @@ class Ledger:
                         self._replies[entry["request"]] = reply
 
     def get(self, key: str) -> Verdict | None:
-        verdict = read_verdict(self._replies.get(key, ""))
+        if isinstance(verdict := read_verdict(self._replies.get(key, "")), Verdict):
+            self._shared.setdefault(key, verdict.reply)
+        elif isinstance(verdict := read_verdict(self._shared.get(key, "")), Verdict):
+            self.save(key, verdict)
         return verdict if isinstance(verdict, Verdict) else None
 
     def save(self, key: str, verdict: Verdict) -> None:
+        self._shared.setdefault(key, verdict.reply)
         self._append(json.dumps({"request": key, "reply": verdict.reply, "finished": True}).encode() + b"\n")
 
     def _append(self, line: bytes) -> None:

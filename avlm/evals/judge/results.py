@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from avlm.errors import list_names
-from avlm.evals.comparison import Scored, estimate_score
 from avlm.evals.judge.config import JudgeConfig
 from avlm.evals.judge.prompt import JudgePrompt
 from avlm.evals.judge.verdict import HIGHEST, LOWEST, Cause, Failure, Judged, Verdict, failure_without_asking
+from avlm.evals.paired import Scored, estimate_score
 from avlm.evals.predictions import Predictions
 from avlm.evals.record import split_by
 from avlm.runs.info import now
@@ -25,7 +25,9 @@ _RECORDED_SETTINGS = {
 
 
 def summarise(judged: Sequence[Judged]) -> dict[str, Any]:
-    return _tally(judged) | {"per_class": {name: _tally(part) for name, part in split_by("class", judged).items()}}
+    return tally_verdicts(judged) | {
+        "per_class": {name: tally_verdicts(part) for name, part in split_by("class", judged).items()}
+    }
 
 
 def scores_with_unanswered(judged: Sequence[Judged]) -> list[Scored]:
@@ -54,7 +56,7 @@ def judging_caveats(judged: Sequence[Judged], open_ended: int) -> list[str]:
 
 
 def detail(predictions: Predictions, judged: list[Judged], config: JudgeConfig, prompt: JudgePrompt) -> dict[str, Any]:
-    tally = _tally(judged)
+    tally = tally_verdicts(judged)
     scores = [result.score for _, result in judged if isinstance(result, Verdict)]
     failures = [(row, result) for row, result in judged if isinstance(result, Failure)]
     causes = Counter(failure.cause for _, failure in failures)
@@ -88,7 +90,7 @@ def detail(predictions: Predictions, judged: list[Judged], config: JudgeConfig, 
     }
 
 
-def _tally(judged: Sequence[Judged]) -> dict[str, Any]:
+def tally_verdicts(judged: Sequence[Judged]) -> dict[str, Any]:
     scored = [Scored(row, result.score) for row, result in judged if isinstance(result, Verdict)]
     scores = [item.value for item in scored]
     bands = {band: sum(low <= score <= high for score in scores) for band, (low, high) in BANDS.items()}

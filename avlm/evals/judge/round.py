@@ -25,6 +25,7 @@ class Round:
         self.reused = len(self.results)
         self.has_verdicts = bool(self.results)
         self.stop_reason: str | None = None
+        self.is_endpoint_down = False  # rather than failing on these rows alone
         self._streak = 0
 
     def ask_for_the_rest(self, config: JudgeConfig, api_key: str) -> None:
@@ -55,12 +56,13 @@ class Round:
             try:
                 result, is_outage = await endpoint.judge(self._requests[key]), False
             except NoQuotaError as error:
-                self.stop_reason = str(error)
+                self.stop_reason, self.is_endpoint_down = str(error), True
                 return
             except OutageError as error:
                 result, is_outage = error.failure, True
                 if error.wait >= endpoint.config.per_entry_timeout_seconds:
                     self.stop_reason = "the endpoint asks for a longer wait than per_entry_timeout_seconds"
+                    self.is_endpoint_down = True
             self.results[key] = result
             progress.advance()
             if isinstance(result, Verdict):
@@ -70,3 +72,4 @@ class Round:
                 self._streak += 1
                 if self._streak >= FAILURES_IN_A_ROW:
                     self.stop_reason = f"{FAILURES_IN_A_ROW} failures in a row"
+                    self.is_endpoint_down |= is_outage

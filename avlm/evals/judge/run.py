@@ -1,13 +1,16 @@
 """Judges a folder: asks for the missing verdicts, writes both files and prints the scores."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from avlm.console import say, warn
 from avlm.errors import StoppedError
 from avlm.evals import earlier_tool, figures
+from avlm.evals.cells import for_each_cell
 from avlm.evals.judge.config import JudgeConfig
+from avlm.evals.judge.endpoint import NotServedError
 from avlm.evals.judge.ledger import Ledger, request_key
 from avlm.evals.judge.prompt import JudgePrompt
 from avlm.evals.judge.results import DETAILS, SUMMARY, detail, judging_caveats, summarise
@@ -18,6 +21,7 @@ from avlm.evals.predictions import Predictions, caveats_of
 from avlm.runs.files import writing_to
 from avlm.runs.folder import set_aside
 from avlm.runs.records import OPEN_ENDED
+from avlm.runs.sweep import SweepInfo
 
 _NOT_ASKED = Failure(Cause.ENDPOINT, "not asked, because the judge stopped early")
 _GOES_ON = "The verdicts so far are saved, and the same command asks only for the rest."
@@ -25,14 +29,25 @@ _HEADINGS = ("open-ended", "rows", "mean", "95% interval", "unanswered (as 1)", 
 _CAUSES_SHOWN = 5
 
 
+class JudgeStoppedError(StoppedError):
+    """The user or the endpoint stopped the judge, so no other run would fare better."""
+
+
 def judge_folder(folder: Path, config: JudgeConfig, api_key: str) -> int:
-    """Returns the number of rows that the judge failed on."""
+    """Judges a run, or each cell of a sweep. Returns the number of rows that the judge failed on."""
+    judge = partial(_judge_run, config=config, api_key=api_key, shared_replies={})
+    if sweep := SweepInfo.find(folder):
+        return sum(for_each_cell(folder, sweep, judge, fatal=(JudgeStoppedError, NotServedError)))
+    return judge(folder)
+
+
+def _judge_run(folder: Path, config: JudgeConfig, api_key: str, shared_replies: dict[str, str]) -> int:
     predictions, prompt = Predictions.read(folder), JudgePrompt(config)
     open_ended = predictions.of_kind(OPEN_ENDED)
     rows = open_ended[: config.max_llm_judge_samples]
     requests = {place: prompt.request(row) for place, row in enumerate(rows) if not failure_without_asking(row)}
     keys = {place: request_key(config.base_url, request) for place, request in requests.items()}
-    judging = Round({keys[place]: request for place, request in requests.items()}, Ledger(folder))
+    judging = Round({keys[place]: request for place, request in requests.items()}, Ledger(folder, shared_replies))
     say(
         f"{config.model} at {config.address.shown} judges {len(rows):,} of {len(open_ended):,} open-ended rows: "
         f"{len(set(keys.values())) - judging.reused:,} verdicts to ask for, {judging.reused:,} saved earlier"
@@ -40,7 +55,7 @@ def judge_folder(folder: Path, config: JudgeConfig, api_key: str) -> int:
     try:
         judging.ask_for_the_rest(config, api_key)
     except KeyboardInterrupt:
-        raise StoppedError(f"interrupted. {_GOES_ON}") from None
+        raise JudgeStoppedError(f"interrupted. {_GOES_ON}") from None
 
     results = {place: judging.results.get(key, _NOT_ASKED) for place, key in keys.items()}
     judged = [Judged(row, failure_without_asking(row) or results[place]) for place, row in enumerate(rows)]
@@ -50,7 +65,8 @@ def judge_folder(folder: Path, config: JudgeConfig, api_key: str) -> int:
     for message, count in failures.most_common(_CAUSES_SHOWN):
         say(f"no verdict for {count:,} of the rows: {message}", style="red")
     if judging.stop_reason:
-        raise StoppedError(f"stopped early: {judging.stop_reason}. {_GOES_ON}")
+        error = JudgeStoppedError if judging.is_endpoint_down else StoppedError
+        raise error(f"stopped early: {judging.stop_reason}. {_GOES_ON}")
     if failures:
         say(_GOES_ON)
     return failures.total()

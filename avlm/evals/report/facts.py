@@ -1,87 +1,79 @@
-"""The report's tables: a line for each fact, with a cell for each run."""
+"""The report's tables of failures, times and settings."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from avlm.config.part import DEFAULT_SOURCE, spell_value
-from avlm.evals.choices.grading import Standing
-from avlm.evals.judge.verdict import Cause, Failure
-from avlm.evals.record import Prediction
-from avlm.evals.report.rows import UNKNOWN_TYPE
-from avlm.evals.report.runs import Run
-from avlm.runs.records import OPEN_ENDED
+from avlm.evals.comparison.gather import Comparison
+from avlm.evals.comparison.runs import Run
+from avlm.evals.comparison.settings import FINGERPRINTED, Differences, compared_keys
 
 MAX_CAUSES = 20
-_OF_NO_CONSEQUENCE = ("inference_name", "base_output_dir", "resume")
-_CUT_OFF = "Cut off before an answer"
+_OF_NO_CONSEQUENCE = ("inference_name", "base_output_dir", "resume", "shown_like")
 _NUMBER = re.compile(r"\d[\d,.]*")
 
 
-def failures(runs: list[Run]) -> list[tuple[str, list[int]]]:
-    """The commonest first. Causes that differ only in their numbers count as one, in the words of the first."""
+class Failures(NamedTuple):
+    """The rows that went wrong, by cause."""
+
+    lines: dict[str, Counter[Run]]  # the commonest first
+    line_of: dict[str, str]  # by an answer's own cause
+
+
+def failures(runs: list[Run]) -> Failures:
+    """Causes that differ only in their numbers count as one, in the words of the first."""
+    counts = {run: Counter(cause for answer in run.answers for cause in answer.causes) for run in runs}
     wording: dict[str, str] = {}
-    counts = [Counter(wording.setdefault(_NUMBER.sub("", cause), cause) for cause in _causes(run)) for run in runs]
-    causes = [cause for cause, _ in sum(counts, Counter[str]()).most_common()]
-    lines = [(cause, [count[cause] for count in counts]) for cause in causes[:MAX_CAUSES]]
-    if rest := causes[MAX_CAUSES:]:
-        lines.append((f"{len(rest):,} other causes", [sum(count[cause] for cause in rest) for count in counts]))
-    return lines
+    line_of, totals = {}, Counter[str]()
+    for count in counts.values():
+        for cause, rows in count.items():
+            line_of[cause] = wording.setdefault(_NUMBER.sub("", cause), cause)
+            totals[line_of[cause]] += rows
+    lines = {line: Counter[Run]() for line, _ in totals.most_common(MAX_CAUSES)}
+    others = f"{len(totals) - len(lines):,} other causes"
+    line_of = {cause: line if line in lines else others for cause, line in line_of.items()}
+    for run, count in counts.items():
+        for cause, rows in count.items():
+            lines.setdefault(line_of[cause], Counter())[run] += rows
+    return Failures(lines, line_of)
 
 
-def _causes(run: Run) -> Iterator[str]:
-    yield from (f"Inference failed: {_without_clip(row)}" for row in run.predictions.rows if row.error)
-    for grade in run.grades:
-        if grade.outcome == Standing.CUT_OFF:
-            yield _CUT_OFF
-        elif grade.outcome == Standing.UNREAD:
-            yield "No choice could be read"
-        elif grade.outcome == Standing.UNSCORED:
-            yield f"Not scored: {grade.truth.problem}"
-    yield from (UNKNOWN_TYPE for _ in run.predictions.of_no_known_kind())
-    for row in run.predictions.of_kind(OPEN_ENDED):
-        if not row.error and (row.is_thinking or not row.answer):
-            yield _CUT_OFF if row.is_cut_off else "The answer is empty"
-    for _, result in run.verdicts.judged:
-        if isinstance(result, Failure) and result.cause != Cause.NO_ANSWER:
-            yield f"Not judged: {result.message[:200]}"
-
-
-def _without_clip(row: Prediction) -> str:
-    name = (row.clip or "").rpartition("/")[2]
-    return str(row.error).rpartition(f"{name}: ")[2][:200] if name else str(row.error)[:200]
-
-
-def phases(runs: list[Run]) -> list[tuple[str, list[float | None]]]:
+def phases(runs: list[Run]) -> dict[str, dict[Run, float]]:
     """Seconds, summed over a run's attempts."""
-    totals: list[Counter[str]] = [Counter() for _ in runs]
-    for run, total in zip(runs, totals, strict=True):
-        for attempt in run.predictions.info.attempts if run.predictions.info else []:
-            total.update(attempt.seconds)
-    names = dict.fromkeys(phase for total in totals for phase in total)
-    return [(name.replace("_", " "), [total.get(name) for total in totals]) for name in names]
+    totals: dict[str, dict[Run, float]] = {}
+    for run in runs:
+        for attempt in run.info.attempts if run.info else []:
+            for phase, seconds in attempt.seconds.items():
+                times = totals.setdefault(phase.replace("_", " "), {})
+                times[run] = times.get(run, 0) + seconds
+    return totals
 
 
-def settings(runs: list[Run]) -> list[tuple[str, list[str]]]:
-    """Those that differ. If only one run recorded any, those that it didn't leave at their defaults."""
-    described = [_describe(run) for run in runs]
-    recorded = [values for values in described if values]
-    keys = [key for key in dict.fromkeys(key for values in recorded for key in values) if key not in _OF_NO_CONSEQUENCE]
-    if len(recorded) == 1:
-        sources = next(run.predictions.info.sources for run in runs if run.predictions.info)
-        keys = [key for key in keys if sources.get(key, DEFAULT_SOURCE) != DEFAULT_SOURCE]
-    else:
-        keys = [key for key in keys if len({values.get(key) for values in recorded}) > 1]
-    return [(key, [values.get(key, "not recorded") for values in described]) for key in keys]
+def settings(comparison: Comparison) -> Differences:
+    """Those that differ, unless a sweep varies them. If only one run recorded any, those that it set."""
+    described = {run: _describe(run) for run in comparison.runs if run.info}
+    hidden = set(_OF_NO_CONSEQUENCE)
+    if comparison.has_sweep:
+        hidden |= {*compared_keys(member for member in comparison.members if member.cell), "video_root"}
+        hidden |= {f"fingerprint of the {name}" for name, key in FINGERPRINTED.items() if key in hidden}
+        hidden |= {"fingerprint of the selection"}
+    found: Differences = {}
+    for run, values in described.items():
+        for key, value in values.items():
+            if key not in hidden or key in comparison.unvaried:
+                found.setdefault(key, {}).setdefault(value, []).append(run)
+    if len(described) == 1:
+        sources = next(run.info.sources for run in described if run.info)
+        return {key: runs for key, runs in found.items() if sources.get(key, DEFAULT_SOURCE) != DEFAULT_SOURCE}
+    return {key: runs for key, runs in found.items() if len(runs) > 1}
 
 
 def _describe(run: Run) -> dict[str, str]:
-    if not (info := run.predictions.info):
-        return {}
-    values: dict[str, Any] = info.settings | {"dtype": info.dtype}
-    values |= {f"fingerprint of the {name}": digest and digest[:12] for name, digest in info.fingerprints.items()}
-    if info.attempts:
-        values["ranks"] = info.attempts[-1].ranks
-        values |= {f"version of {name}": version for name, version in info.attempts[-1].versions.items()}
+    assert run.info
+    values: dict[str, Any] = run.settings | {"dtype": run.info.dtype}
+    values |= {f"fingerprint of the {name}": digest and digest[:12] for name, digest in run.info.fingerprints.items()}
+    if attempts := run.info.attempts:
+        values["ranks"] = attempts[-1].ranks
+        values |= {f"version of {name}": version for name, version in attempts[-1].versions.items()}
     return {key: spell_value(value) for key, value in values.items()}

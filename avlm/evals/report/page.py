@@ -7,63 +7,73 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import jinja2
 
 from avlm.console import say, warn
-from avlm.evals import figures
-from avlm.evals.judge import results as judge_results
-from avlm.evals.outputs import write_text
-from avlm.evals.report import DEFAULT_MAX_CLIPS, charts, facts
-from avlm.evals.report.rows import PASS_MARK, gather_cases
-from avlm.evals.report.runs import Run, read_runs
+from avlm.evals import figures, paired
+from avlm.evals.comparison import answers, measures
+from avlm.evals.comparison.gather import Comparison, gather
+from avlm.evals.judge.results import BANDS
+from avlm.evals.outputs import write_file, write_text
+from avlm.evals.report import DEFAULT_MAX_CLIPS, facts, panels
+from avlm.evals.report.differences import Differences, find_differences
+from avlm.evals.report.rows import AnswerTable
 from avlm.evals.report.strips import make_strips
 from avlm.runs.info import now
-from avlm.runs.records import OPEN_ENDED
 
 REPORT = "report.html"
 _HERE = Path(__file__).parent
+_SCRIPTS = ("data.js", "cards.js", "filters.js", "browser.js")
 
 
 def write_report(
     folders: Sequence[Path], strict: bool = False, video_root: Path | None = None, max_clips: int = DEFAULT_MAX_CLIPS
 ) -> Path:
-    runs = read_runs(folders, strict)
-    differences = charts.differences(runs)
-    caveats = _caveats(runs, differences)
-    cases = gather_cases(runs)
-    strips = make_strips(cases, runs, video_root, max_clips)
+    comparison = gather(folders, strict)
+    differences = [] if comparison.has_sweep else list(find_differences(comparison.runs))
+    return write_page(comparison, folders[0], video_root, max_clips, differences)
 
-    rows = [case.as_json() | {"strips": shown} for case, shown in zip(cases, strips.of_cases, strict=True)]
-    verdicts = [judge_results.summarise(run.verdicts.judged) for run in runs]
+
+def write_page(
+    comparison: Comparison,
+    folder: Path,
+    video_root: Path | None,
+    max_clips: int,
+    differences: Sequence[Differences] = (),
+) -> Path:
+    runs, table = comparison.runs, AnswerTable(comparison)
+    caveats = [*comparison.caveats(), *(caveat for difference in differences for caveat in difference.caveats)]
+    strips, failures = make_strips(comparison, table.interest(), video_root, max_clips), facts.failures(runs)
     page = _render(
+        comparison=comparison,
         runs=runs,
-        strict=strict,
+        title=_title(comparison),
         caveats=caveats,
-        differences=[difference for difference in differences if difference.overall.rows],
-        accuracy_charts=charts.accuracy_charts(runs),
-        verdicts=verdicts,
-        open_ended=[len(run.predictions.of_kind(OPEN_ENDED)) for run in runs],
-        judge_chart=charts.judge_chart(verdicts),
-        failures=facts.failures(runs),
+        differences=[difference for difference in differences if difference.overall],
+        panels=list(panels.make_panels(comparison)),
+        failures=failures.lines,
         phases=facts.phases(runs),
-        settings=facts.settings(runs),
+        settings=facts.settings(comparison),
         frames_note=strips.note,
-        data=_pack({"runs": [run.name for run in runs], "rows": rows, "strips": strips.strips}),
+        text_limit=table.text_limit,
+        data=_pack(table.as_json(failures.line_of) | {"strips": strips.strips, "stripsOfRows": strips.of_rows}),
     )
-    path = write_text(runs[0].predictions, folders[0] / REPORT, page)
+    path = folder / REPORT
+    # In a run's folder, a page must be of the predictions beside it.
+    write_text(runs[0].source, path, page) if folder == runs[0].folder else write_file(path, page)
     for caveat in caveats:
         warn(caveat)
     say(strips.note)
     return path
 
 
-def _caveats(runs: list[Run], differences: list[charts.Difference]) -> list[str]:
-    caveats = [f"{run.name}: {caveat}" for run in runs for caveat in run.caveats]
-    caveats += [f"{difference.subject}: {difference.caveat}" for difference in differences if difference.caveat]
-    if len({run.verdicts.judge for run in runs} - {None}) > 1:
-        caveats.append("the runs had different judges or prompts, so their open-ended scores can't be compared")
-    return caveats
+def _title(comparison: Comparison) -> str:
+    names = [run.name for run in comparison.runs]
+    if comparison.has_sweep:
+        names = [folder.resolve().name for folder in comparison.folders]
+    return " vs ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} others"
 
 
 def _pack(data: dict[str, Any]) -> str:
@@ -72,8 +82,13 @@ def _pack(data: dict[str, Any]) -> str:
     return base64.b64encode(gzip.compress(text.encode(), compresslevel=5)).decode()
 
 
+def _rows_link(filters: dict[str, str] | None = None, **more: str) -> str:
+    """The address of some rows. filters.js has the names."""
+    return "#rows?" + urlencode((filters or {}) | more, errors="replace")
+
+
 def _render(**content: Any) -> str:
-    script, style = ((_HERE / name).read_text(encoding="utf-8") for name in ("browser.js", "page.css"))
+    script = "\n".join((_HERE / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
         autoescape=True,
@@ -81,9 +96,16 @@ def _render(**content: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"figures": figures, "BANDS": judge_results.BANDS, "PASS_MARK": PASS_MARK}
+    templates.globals |= {
+        "figures": figures, "finding": paired.finding, "rows_link": _rows_link, "BANDS": BANDS,
+        "ACCURACY": measures.ACCURACY, "JUDGE": measures.JUDGE, "PASS_MARK": answers.PASS_MARK,
+        "MAX_TEXT": answers.MAX_TEXT, "COLOURS": panels.COLOURS, "NO_LETTER": panels.NO_LETTER,
+    }  # fmt: skip
     templates.filters["count"] = "{:,}".format
-    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return templates.get_template("page.html.jinja").render(
-        **content, script=script, script_hash=script_hash, style=style, made=f"{now():%Y-%m-%d %H:%M} UTC"
+        **content,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        style=(_HERE / "page.css").read_text(encoding="utf-8"),
+        made=f"{now():%Y-%m-%d %H:%M} UTC",
     )

@@ -1,108 +1,91 @@
 """The rows that the page's browser lists: each question once, with every run's answer to it."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-from avlm.evals.choices.grading import Grade, Standing
-from avlm.evals.comparison import row_keys
-from avlm.evals.judge.verdict import Failure, Verdict
-from avlm.evals.record import Prediction
-from avlm.evals.report.runs import Run
-from avlm.runs.records import MCQ, OPEN_ENDED
+import numpy as np
 
-PASS_MARK = 7  # the judge's "has the main point right"
-UNGRADED = "not graded"
-UNKNOWN_TYPE = f"Not scored: the evaluation_type is not {MCQ} or {OPEN_ENDED}"
-MAX_TEXT = 4000
+from avlm.evals.choices.grading import Standing
+from avlm.evals.comparison.answers import MAX_TEXT, UNGRADED, Answer, shortened
+from avlm.evals.comparison.gather import Comparison
+from avlm.runs.records import OPEN_ENDED
+
+MAX_CHARACTERS = 50_000_000  # of all texts together; a browser must unpack and search them
+_TEXT_LIMITS = (MAX_TEXT, 2000, 1000, 500, 200, 100, 40)
 
 
-class RunAnswer(NamedTuple):
-    """One run's answer to a question, and how it was graded."""
+class AnswerTable:
+    """Every distinct answer, and which of them each run gave to each row."""
 
-    row: Prediction
-    outcome: str
-    reading: str = ""  # the letter that was read, or the judge's score
-    remark: str = ""
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison, self._questions = comparison, comparison.rows.questions
+        numbers: dict[Answer, int] = {}
+        self.given = np.zeros((len(comparison.runs), len(self._questions)), np.int32)  # from 1; 0 is no answer
+        for given, run in zip(self.given, comparison.runs, strict=True):
+            given[comparison.rows.of[run]] = [numbers.setdefault(answer, len(numbers) + 1) for answer in run.answers]
+        self.answers = list(numbers)
+        self.runs_disagree = self._disagreements()
+        self.text_limit = self._text_limit()
 
+    def interest(self) -> list[int]:
+        """By row, how much its frames deserve a place."""
+        is_wrong = self._by_run_and_row([answer.outcome == Standing.WRONG for answer in self.answers])
+        return (3 * self.runs_disagree + is_wrong.any(axis=0)).tolist()
 
-@dataclass(frozen=True)
-class Case:
-    """One question, with every run's answer to it."""
+    def as_json(self, line_of_cause: Mapping[str, str]) -> dict[str, Any]:
+        causes = {line: number for number, line in enumerate(dict.fromkeys(line_of_cause.values()))}
+        runs = {run: number for number, run in enumerate(self._comparison.runs)}
 
-    answers: list[RunAnswer | None]  # by run
+        def cut(text: str) -> str:
+            return text if self.text_limit == MAX_TEXT else shortened(text, self.text_limit)
 
-    @property
-    def given(self) -> list[RunAnswer]:
-        return [answer for answer in self.answers if answer]
-
-    @property
-    def runs_disagree(self) -> bool:
-        """On the option that they chose or, for an open-ended row, on being right."""
-        graded = [answer for answer in self.given if answer.outcome != UNGRADED]
-        letters = {answer.reading for answer in graded if answer.row.kind != OPEN_ENDED}
-        return len(letters) > 1 or len({answer.outcome == Standing.RIGHT for answer in graded}) > 1
-
-    @property
-    def interest(self) -> int:
-        return 3 * self.runs_disagree + any(answer.outcome == Standing.WRONG for answer in self.given)
-
-    def as_json(self) -> dict[str, Any]:
-        row = self.given[0].row
         return {
-            "label": row.label,
-            "class": row.groups["class"],
-            "clip": row.clip,
-            "question": _bounded(row.question),
-            "truth": _bounded(row.truth),
-            "disagree": self.runs_disagree,
-            "answers": [
-                answer and [answer.outcome, answer.reading, _bounded(answer.row.answer), _bounded(answer.remark)]
-                for answer in self.answers
+            "runs": [run.name for run in runs],
+            "sets": [
+                {
+                    "name": found.name,
+                    "runs": [runs[run] for run in found.runs],
+                    "labels": list(map(found.label, found.runs)),
+                }
+                for found in self._comparison.sets
             ],
+            "causes": list(causes),
+            "rows": [
+                [
+                    row.label,
+                    row.groups["class"],
+                    row.kind,
+                    row.clip,
+                    shortened(row.question),
+                    shortened(row.truth),
+                    flag,
+                ]
+                for row, flag in zip(self._questions, self.runs_disagree.tolist(), strict=True)
+            ],
+            "answers": [
+                [outcome, reading, true_letter, cut(text), cut(remark), [causes[line_of_cause[cause]] for cause in own]]
+                for outcome, text, _, reading, true_letter, remark, own in self.answers
+            ],
+            "given": self.given.tolist(),
         }
 
+    def _by_run_and_row(self, by_answer: list[bool] | list[int]) -> np.ndarray:
+        return np.array([0, *by_answer], np.int8)[self.given]
 
-def gather_cases(runs: list[Run]) -> list[Case]:
-    cases: dict[Hashable, Case] = {}
-    keys = row_keys([run.predictions.rows for run in runs])
-    for number, run in enumerate(runs):
-        for key, answer in zip(keys[number], _answers(run), strict=True):
-            cases.setdefault(key, Case([None] * len(runs))).answers[number] = answer
-    return list(cases.values())
+    def _disagreements(self) -> np.ndarray:
+        """On being right or, unless the row is open-ended, on the option that they chose."""
+        is_graded = self._by_run_and_row([answer.outcome != UNGRADED for answer in self.answers]) > 0
 
+        def differ(by_answer: list[bool] | list[int]) -> np.ndarray:
+            values = self._by_run_and_row(by_answer)
+            return values.max(axis=0, initial=0, where=is_graded) > values.min(axis=0, initial=127, where=is_graded)
 
-def _answers(run: Run) -> Iterator[RunAnswer]:
-    grades = {id(grade.row): grade for grade in run.grades}
-    results = {id(row): result for row, result in run.verdicts.judged}
-    for row in run.predictions.rows:
-        if grade := grades.get(id(row)):
-            yield _chosen(grade)
-        elif row.error:
-            yield RunAnswer(row, Standing.FAILED, remark=row.error)
-        elif row.kind != OPEN_ENDED:
-            yield RunAnswer(row, UNGRADED, remark=f"{UNKNOWN_TYPE}.")
-        else:
-            yield _judged(row, results.get(id(row)))
+        has_options = np.array([question.kind != OPEN_ENDED for question in self._questions])
+        letters = differ([ord(answer.reading[:1] or " ") % 128 for answer in self.answers])
+        return differ([answer.outcome == Standing.RIGHT for answer in self.answers]) | (letters & has_options)
 
-
-def _chosen(grade: Grade) -> RunAnswer:
-    if grade.truth.problem:
-        failure = f" Inference failed too: {grade.row.error}" if grade.row.error else ""
-        return RunAnswer(grade.row, UNGRADED, grade.choice or "", f"Not scored: {grade.truth.problem}.{failure}")
-    return RunAnswer(grade.row, grade.outcome, grade.choice or "", grade.row.error or "")
-
-
-def _judged(row: Prediction, result: Verdict | Failure | None) -> RunAnswer:
-    if isinstance(result, Verdict):
-        outcome = Standing.RIGHT if result.score >= PASS_MARK else Standing.WRONG
-        return RunAnswer(row, outcome, f"{result.score}/10", result.reasoning and f"Judge: {result.reasoning}")
-    if row.is_thinking or not row.answer:
-        return RunAnswer(row, Standing.CUT_OFF if row.is_cut_off else Standing.UNREAD)
-    return RunAnswer(row, UNGRADED, remark=result.message if result else "")
-
-
-def _bounded(text: str) -> str:
-    if len(text) <= MAX_TEXT:
-        return text
-    return f"{text[: MAX_TEXT // 2]}\n[{len(text) - MAX_TEXT:,} characters left out]\n{text[-MAX_TEXT // 2 :]}"
+    def _text_limit(self) -> int:
+        sizes = np.array([len(text) for answer in self.answers for text in (answer.text, answer.remark)])
+        return next(
+            (limit for limit in _TEXT_LIMITS if sizes.clip(max=limit).sum() <= MAX_CHARACTERS), _TEXT_LIMITS[-1]
+        )

@@ -1,24 +1,26 @@
 """The difference between two runs, row by row. Pairing cancels what the rows' own difficulty adds to the noise."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from avlm.evals.earlier_tool import comparable_question
 from avlm.evals.intervals import Estimate, estimate_mean
-from avlm.evals.record import Prediction, split_by
+from avlm.evals.record import Question, split_by
+
+WITHIN_NOISE = "within noise"
 
 
 class Scored(NamedTuple):
     """A row and what it earned: 1 or 0 for a choice, or the judge's score."""
 
-    row: Prediction
+    row: Question
     value: int
 
 
 class _Pair(NamedTuple):
-    row: Prediction
+    row: Question
     ours: int
     theirs: int
 
@@ -58,11 +60,12 @@ def _difference(pairs: list[_Pair], widest: int) -> dict[str, Any]:
     }
 
 
-def finding(difference: Mapping[str, Any]) -> str:
-    if difference["ci95"] is None:
+def finding(interval: Sequence[float] | None) -> str:
+    """What a difference's interval shows."""
+    if interval is None:
         return "too few clips"
-    low, high = difference["ci95"]
-    return "better" if low > 0 else "worse" if high < 0 else "within noise"
+    low, high = interval
+    return "better" if low > 0 else "worse" if high < 0 else WITHIN_NOISE
 
 
 def different_rows(comparison: dict[str, Any], name: object, baseline_name: object) -> str | None:
@@ -75,13 +78,13 @@ def different_rows(comparison: dict[str, Any], name: object, baseline_name: obje
     )
 
 
-def row_keys(runs: Sequence[Sequence[Prediction]]) -> list[list[Hashable]]:
+def row_keys(runs: Sequence[Sequence[Question]]) -> list[list[Hashable]]:
     """Neither a row's place nor its id is enough: samples differ, and ids may repeat, lack, or outlive an edit."""
     depth = max(map(_telling_depth, runs))
     return [_keys(rows, depth) for rows in runs]
 
 
-def _telling_depth(rows: Sequence[Prediction]) -> int:
+def _telling_depth(rows: Sequence[Question]) -> int:
     """How many of a path's last parts it takes to tell apart the clips of rows with one id."""
     clips, depth = {(str(row.id), row.clip) for row in rows if row.id is not None and row.clip}, 1
     while len({(name, _tail(clip, depth)) for name, clip in clips}) < len(clips):
@@ -93,7 +96,7 @@ def _tail(path: str, depth: int) -> str:
     return "/".join(path.split("/")[-depth:])
 
 
-def _keys(rows: Sequence[Prediction], depth: int) -> list[Hashable]:
+def _keys(rows: Sequence[Question], depth: int) -> list[Hashable]:
     seen: Counter[Hashable] = Counter()
     keys: list[Hashable] = []
     for row in rows:

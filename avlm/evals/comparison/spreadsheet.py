@@ -1,0 +1,96 @@
+"""scores.csv: a line for each run or cell."""
+
+import csv
+import io
+import re
+from typing import Any
+
+from avlm.evals.comparison.gather import Comparison
+from avlm.evals.comparison.measures import ACCURACY, JUDGE, Figure
+from avlm.evals.comparison.members import Member
+from avlm.evals.comparison.ranking import Place, Ranking
+from avlm.evals.comparison.runs import Run
+from avlm.evals.comparison.settings import answer_settings, compared_keys
+from avlm.evals.comparison.steps import checkpoint_step
+from avlm.evals.figures import in_order
+
+_PREFIXES = {ACCURACY: "accuracy", JUDGE: "judge_score"}
+_FORMULA = re.compile(r"(?!-[\d.]+\Z)(?:\s*[-+=@\uff0b\uff0d\uff1d\uff20]|[\t\r])")
+Line = dict[str, Any]
+
+
+def as_csv(comparison: Comparison) -> str:
+    runs, keys = {run.name: run for run in comparison.runs}, compared_keys(comparison.members)
+    lines = {member.name: _about(member, runs.get(member.name), keys, comparison) for member in comparison.members}
+    for eval_set in comparison.sets:
+        for run in eval_set.runs:
+            lines[run.name]["eval_set"] = eval_set.name
+    columns = dict.fromkeys(next(iter(lines.values())))
+    rankings = sorted(comparison.rankings, key=lambda ranking: ranking.measure != ACCURACY)
+    for describe in (_scores, lambda ranking, place: _splits(ranking, place, comparison.fields)):
+        for ranking in rankings:
+            for place in ranking.places:
+                added = describe(ranking, place)
+                lines[place.run.name] |= added
+                columns |= dict.fromkeys(added)
+
+    file = io.StringIO()
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(line.get(column)) for column in columns] for line in lines.values())
+    text = file.getvalue()
+    return text if text.isascii() else f"\ufeff{text}"  # without the mark, Excel doesn't read UTF-8
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run a text that begins like a formula."""
+    if isinstance(value, float):
+        return round(value, 6)
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def _about(member: Member, run: Run | None, keys: list[str], comparison: Comparison) -> Line:
+    values = (answer_settings(run) if run else {}) | (member.cell.values if member.cell else {})
+    return {
+        "run": member.name,
+        **{key: values.get(key) for key in keys},
+        "step": checkpoint_step(values),
+        "eval_set": None,
+        "state": "no scores" if not run else "partial" if run.is_partial else "whole",
+        "problem": comparison.absent.get(member.name) or (member.cell and member.cell.error),
+        "rule": comparison.rule,
+        "rows": run and len(run.questions),
+        "failed": run and run.failed,
+    }
+
+
+def _scores(ranking: Ranking, place: Place) -> Line:
+    prefix, run = _PREFIXES[ranking.measure], place.run
+    line = _figure(prefix, place.figure) | _figure(f"{prefix}_vs_best", place.difference)
+    line[f"{prefix}_standing"] = place.standing
+    if ranking.measure == JUDGE:
+        return line | {"unanswered": run.verdicts["num_unanswered"], "judge": ranking.judge}
+    return line | {
+        "macro_accuracy": run.macro.mean,
+        "chance": place.figure.chance,
+        "unread": run.choices["num_parse_failed"],
+    }
+
+
+def _splits(ranking: Ranking, place: Place, fields: list[str]) -> Line:
+    line: Line = {}
+    for field in fields:
+        table = place.run.splits[ranking.measure, field]
+        for name in in_order(table):
+            line |= _figure(f"{_PREFIXES[ranking.measure]}[{field}={name}]", table[name])
+    return line
+
+
+def _figure(name: str, figure: Figure | None) -> Line:
+    low, high = (figure and figure.interval) or (None, None)
+    return {
+        name: figure and figure.value,
+        f"{name}_low": low,
+        f"{name}_high": high,
+        f"{name}_rows": figure and figure.rows,
+    }
