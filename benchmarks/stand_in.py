@@ -10,15 +10,20 @@ from typing import Any
 from unittest import mock
 
 import torch
+from safetensors.torch import save_file
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
-from transformers import GenerationConfig, TokenizersBackend
+from transformers import TokenizersBackend
 
 from avlm.engine.devices import inference
 from avlm.engine.sampler import Sampler
-from avlm.families.omni import loader as omni_loader
-from avlm.families.omni import model as omni_model
-from avlm.families.omni import setup as omni_setup
+from avlm.families.omni.blueprint import Blueprint
+from avlm.families.omni.model import empty_model
+from avlm.families.omni.names import hub_name
 from avlm.families.omni.prompts import OmniPrompter
+from avlm.families.omni.resident import Resident
+from avlm.families.omni.setup import build_config
+from avlm.families.omni.variant import plan_variant
+from avlm.families.omni.weights import BaseWeights
 
 CONFIG = json.loads((Path(__file__).parent / "omni-full-config.json").read_text())
 TOY_CONFIG = CONFIG | {
@@ -56,7 +61,7 @@ def write_checkpoint(folder, config=CONFIG, patches=1024, temporal_size=2, layer
         json.dumps(config | {"text_config": text, "video_temporal_patch_size": temporal_size})
     )
     (folder / "preprocessor_config.json").write_text(json.dumps({"video_target_num_patches": patches}))
-    (folder / "model.safetensors").write_text("made on the device")
+    save_file({}, folder / "model.safetensors")  # they are made on the device
 
     labels = ["Frame", " frame", " sampled", " at", " seconds", " and", "user", "assistant", *string.printable]
     symbols = itertools.chain(labels, (f" {word}" for word in WORDS))
@@ -69,6 +74,23 @@ def write_checkpoint(folder, config=CONFIG, patches=1024, temporal_size=2, layer
     TokenizersBackend(tokenizer_object=tokenizer, eos_token="<|im_end|>", chat_template=CHAT_TEMPLATE).save_pretrained(
         folder
     )
+    return folder
+
+
+def write_adapter(folder, checkpoint, seed, rank=64, alpha=128):
+    """For a folder of `write_checkpoint`. As the playbooks' does, it adapts the linear layers of the language model."""
+    backbone = empty_model(build_config(checkpoint), 2, torch.bfloat16).language_model.model
+    random, tensors = torch.Generator().manual_seed(seed), {}
+    for name, module in backbone.named_modules(prefix="language_model.model"):
+        if isinstance(module, torch.nn.Linear):
+            for part, shape in {"A": (rank, module.in_features), "B": (module.out_features, rank)}.items():
+                factor = torch.empty(shape, dtype=torch.bfloat16).uniform_(-0.005, 0.005, generator=random)
+                tensors[f"base_model.model.{hub_name(name)}.lora_{part}.weight"] = factor
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, folder / "adapter_model.safetensors")
+    targets = sorted({name.split(".")[-3] for name in tensors})
+    config = {"peft_type": "LORA", "r": rank, "lora_alpha": alpha, "target_modules": targets}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
     return folder
 
 
@@ -139,34 +161,56 @@ class ForcedLengths(OmniPrompter):
         return prompts
 
 
-class RandomWeights:
-    """A loader for the driver. It makes the weights once, and keeps the fast engine from one run to the next."""
+class _Unstored(Blueprint):
+    """With no stored values, a change of adapter starts from those that the model was made with."""
 
-    def __init__(self):
-        self.model: Any = None
-        self.processor: Any = None
-        self.engine: Any = None
+    def base(self, sources, run):
+        return BaseWeights({}, {})
 
-    def __call__(self, spec, sources, placement):
-        video = omni_setup.read_video_settings(sources)
-        config = omni_setup.build_config(sources.config_folder)
-        self.processor = omni_setup.build_processor(sources, config, video)
-        if self.model is None:
-            self.model = omni_model.allocate_model(config, video.temporal_size, placement)
-            self.model.generation_config = GenerationConfig(eos_token_id=SPECIAL_IDS["<|im_end|>"], pad_token_id=0)
-            randomise(self.model)
-            omni_model.use_video_embedder(self.model, video.temporal_size)
-        loaded = omni_loader.assemble(spec, self.model, self.processor, {}, placement)
-        prompter = ForcedLengths(spec, self.model, self.processor, spec.execution.engine == "fast")
+
+class _RandomResident(Resident):
+    prompter_class = ForcedLengths
+    engine: Any = None
+
+    def loaded_as(self, run):
+        loaded = super().loaded_as(run)
 
         def start_engine():
             with mock.patch("avlm.engine.packed.runner.Sampler", ScatteringSampler):
                 self.engine = self.engine or loaded.start_engine()
             return self.engine
 
-        return replace(loaded, prompter=prompter, start_engine=start_engine)
+        return replace(loaded, start_engine=start_engine)
+
+
+class RandomWeights:
+    """A loader for the driver. It makes the weights once, and keeps the engine from one job to the next."""
+
+    def __init__(self):
+        self._blueprint: Any = None
+        self._resident: Any = None
+        self.processor: Any = None
+
+    @property
+    def model(self):
+        return self._resident.model
+
+    @property
+    def engine(self):
+        return self._resident.engine
+
+    def __call__(self, spec, sources, placement):
+        self._blueprint = self._blueprint or _Unstored(placement.dtype)
+        run = plan_variant(self._blueprint, spec, sources)
+        if self._resident is None:
+            self._resident = _RandomResident(self._blueprint, run, placement)
+            randomise(self.model)
+        self.processor = run.description.processor
+        loaded = self._resident.loaded_as(run)
+        loaded.apply()
+        return loaded
 
     def drop_engine(self):
-        self.engine = None
+        self._resident.engine = None
         gc.collect()
         torch.cuda.empty_cache()

@@ -55,8 +55,12 @@ class LowRank:
         return merged.T if self.transposed else merged
 
 
+def as_tensor(values: Values) -> torch.Tensor:
+    return values.read() if isinstance(values, StoredTensor) else values
+
+
 def _float32(values: Values, device: torch.device) -> torch.Tensor:
-    return (values.read() if isinstance(values, StoredTensor) else values).to(device).float()
+    return as_tensor(values).to(device).float()
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,8 @@ class Edits:
         if strays:
             problem = f"the model has no place for these tensors of the adapter in {adapter}: {list_names(strays)}"
             raise RefusedError(f"{problem}. Was it trained on another model?")
+
+    def warn_if_untrained(self, adapter: Path) -> None:
         if self.updates and all(update.is_zero for update in self.updates.values()):
             problem = f"the LoRA factors in {adapter} are all zero, as before training"
             warn(f"{problem}, so they change no answer", affects_scores=True)

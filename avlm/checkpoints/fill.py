@@ -3,15 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from avlm.checkpoints.edits import Weight
-from avlm.checkpoints.lora import read_adapter
 from avlm.checkpoints.stored import Region, StoredTensor
-from avlm.checkpoints.weight_map import Rename, WeightMap
+from avlm.checkpoints.weight_map import WeightMap
 from avlm.errors import RefusedError, list_names
 from avlm.progress import Progress
 
@@ -67,20 +65,3 @@ def fill(copies: Sequence[Copy], action: str = "loading") -> None:
                 progress.advance()
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def merge_into_loaded(model: torch.nn.Module, adapter: Path, rename: Rename, beside: Sequence[Path]) -> int:
-    """Merges an adapter into a model that someone else loaded. Returns how many tensors changed."""
-    edits = read_adapter(adapter, WeightMap(model, rename), None, beside)
-    # A head tied to the embeddings gets its own copy, or editing one would change both.
-    names_by_tensor: dict[int, list[str]] = {}
-    for name, parameter in model.named_parameters(remove_duplicate=False):
-        names_by_tensor.setdefault(id(parameter), []).append(name)
-    for names in names_by_tensor.values():
-        for name in edits.targets.intersection(names) if len(names) > 1 else ():
-            module, _, leaf = name.rpartition(".")
-            setattr(model.get_submodule(module), leaf, torch.nn.Parameter(model.get_parameter(name).detach().clone()))
-    targets = WeightMap(model).targets
-    for name in edits.targets:
-        edits.applied_to(name, targets[name]).copy_to(targets[name])
-    return len(edits.targets)

@@ -6,10 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from avlm.checkpoints.automodel import PEFT_CONFIG
-from avlm.checkpoints.edits import Edits, LowRank
+from avlm.checkpoints.edits import Edits, LowRank, Values, as_tensor
 from avlm.checkpoints.hf_tensors import open_pickled_tensors, open_tensors
 from avlm.checkpoints.locate import ADAPTER_CONFIG, adapter_weights, read_json
 from avlm.checkpoints.stored import StoredTensor
@@ -40,10 +38,10 @@ def read_adapter(folder: Path, weights: WeightMap, unused: re.Pattern[str] | Non
     config = _read_config(folder / ADAPTER_CONFIG)
     config["moe_rank_scaling"] = read_json(folder / PEFT_CONFIG).get("moe_rank_scaling")
     edits, strays = Edits(), []
-    modules: dict[str, dict[str, torch.Tensor]] = {}
+    modules: dict[str, dict[str, Values]] = {}
     for name, stored in _tensors_in(own := adapter_weights(folder), unused):
         if match := _PART.fullmatch(name):
-            modules.setdefault(match[1], {})[match[2] or match[3] or match[4]] = stored.read()
+            modules.setdefault(match[1], {})[match[2] or match[3] or match[4]] = stored
         elif (match := _STACKED_EXPERTS.fullmatch(name)) and len(stored.shape) == 3:
             for expert, factor in enumerate(stored.read()):
                 modules.setdefault(f"{match[1]}.{expert}.{_PROJECTIONS[match[2]]}", {})[match[3]] = factor.T
@@ -91,7 +89,7 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 
 def _module_updates(
-    module: str, parts: dict[str, torch.Tensor], config: dict[str, Any], weights: WeightMap
+    module: str, parts: dict[str, Values], config: dict[str, Any], weights: WeightMap
 ) -> Iterator[tuple[str, LowRank]]:
     transposed = "embedding_A" in parts
     needed = ["embedding_A", "embedding_B"] if transposed else ["A", "B"]
@@ -104,14 +102,16 @@ def _module_updates(
         stack = stacks[-1 - depth]
         experts = len(weights.stacks[weights.rename(stack)[0]])
         scale = _scale(config, stack, a, b, experts)
-        places = weights.places(stack, (experts, len(b), a.shape[1]))
-        a, b = a.unflatten(0, (experts, -1)), b.unflatten(1, (-1, experts))
-        yield from ((place.target, LowRank(a[expert], b[..., expert], scale)) for expert, place in enumerate(places))
+        places = weights.places(stack, (experts, b.shape[0], a.shape[1]))
+        each_a, each_b = as_tensor(a).unflatten(0, (experts, -1)), as_tensor(b).unflatten(1, (-1, experts))
+        for expert, place in enumerate(places):
+            yield place.target, LowRank(each_a[expert], each_b[..., expert], scale)
         return
 
-    update = LowRank(a, b, _scale(config, module, a, b), parts.get("magnitude"), transposed)
-    if update.magnitude is not None and update.magnitude.numel() != len(b):
-        raise RefusedError(f"{module}.lora_magnitude has {update.magnitude.numel()} entries for {len(b)} outputs")
+    magnitude = as_tensor(parts["magnitude"]) if "magnitude" in parts else None
+    update = LowRank(a, b, _scale(config, module, a, b), magnitude, transposed)
+    if magnitude is not None and magnitude.numel() != b.shape[0]:
+        raise RefusedError(f"{module}.lora_magnitude has {magnitude.numel()} entries for {b.shape[0]} outputs")
     for place in weights.places(f"{module}.weight", update.weight_shape):
         yield place.target, update.rows(place.rows)
 
@@ -124,11 +124,11 @@ def _targeted_stacks(module: str, config: dict[str, Any], weights: WeightMap) ->
     return [name for name in names if f".{name}".endswith(targeted)]
 
 
-def _scale(config: dict[str, Any], module: str, a: torch.Tensor, b: torch.Tensor, experts: int = 1) -> float:
+def _scale(config: dict[str, Any], module: str, a: Values, b: Values, experts: int = 1) -> float:
     rank = _by_pattern(config.get("rank_pattern"), module, config["r"])
     if config["moe_rank_scaling"] and _ROUTED_EXPERT.search(module):
-        rank = len(a)  # AutoModel divides the rank by the experts a token, and records only the undivided one
-    if min(a.ndim, b.ndim) < 2 or not len(a) == b.shape[1] == rank * experts:
+        rank = a.shape[0]  # AutoModel divides the rank by the experts a token, and records only the undivided one
+    if min(len(a.shape), len(b.shape)) < 2 or not a.shape[0] == b.shape[1] == rank * experts:
         shapes = f"lora_A is {list(a.shape)} and lora_B is {list(b.shape)}"
         raise RefusedError(f"{module}: {shapes}, but {ADAPTER_CONFIG} says rank {rank}")
     alpha = _by_pattern(config.get("alpha_pattern"), module, config["lora_alpha"])

@@ -1,5 +1,6 @@
 """The processor settings and the generation config that training saved beside an adapter. They replace the base's."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,13 @@ _NESTED = "processor_config.json"
 _OWN_FILES = {"image_processor": "preprocessor_config.json", "video_processor": "video_preprocessor_config.json"}
 
 
-def use_processor_settings(processor: Any, sources: ModelSources) -> None:
-    """For a processor that transformers or a plug-in built from the base's files. Includes the chat template."""
+def processor_for(base_processor: Any, sources: ModelSources) -> Any:
+    """A run's copy of the processor that transformers or a plug-in built from the base's files."""
+    processor = copy.copy(base_processor)
     sources.fit_to_adapter(processor)
     folder, base = sources.trained_processor_folder, sources.processor_folder
     if folder is None:
-        return
+        return processor
     for name in _OWN_FILES:
         # Before video processors had settings of their own, the image processor's served both.
         has_own = _stored(folder, name)[0] or _stored(base, name)[0]
@@ -34,6 +36,7 @@ def use_processor_settings(processor: Any, sources: ModelSources) -> None:
             continue
         if getattr(processor, key, value) != value and sources.extras.accepts(key, folder / _NESTED):
             setattr(processor, key, value)
+    return processor
 
 
 def _stored(folder: Path, name: str) -> tuple[dict[str, Any], Path]:

@@ -1,7 +1,7 @@
 """What avlm asks of a family of models. Needs no torch, so a family's loader is imported only when it loads."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -63,7 +63,19 @@ class Family:
         }
 
     def load(self, spec: ModelSpec, sources: ModelSources, placement: "Placement") -> "LoadedModel":
-        return import_module(self.loader).load(spec, sources, placement)
+        return self._guarded(import_module(self.loader).load(spec, sources, placement), self.build(spec, sources))
+
+    def _guarded(self, loaded: "LoadedModel", build: dict[str, object]) -> "LoadedModel":
+        """A variant of another build would be a mixed model, and raise no error."""
+        if (make := loaded.variant) is None:
+            return loaded
+
+        def variant(spec: ModelSpec, sources: ModelSources) -> "LoadedModel":
+            if changes := [name for name, value in self.build(spec, sources).items() if value != build.get(name)]:
+                raise RefusedError(f"this run needs a load of its own, as it has another {' and '.join(changes)}")
+            return self._guarded(make(spec, sources), build)
+
+        return replace(loaded, variant=variant)
 
     def load_dry(self, spec: ModelSpec, sources: ModelSources, placement: "Placement") -> "LoadedModel | None":
         """On the meta device. None if the family can't load without reading the weights."""

@@ -11,15 +11,13 @@ from typing import Any
 from transformers import dynamic_module_utils
 from transformers.utils import logging
 
-from avlm.checkpoints.fill import merge_into_loaded, require_exact_fit
+from avlm.checkpoints.fill import require_exact_fit
 from avlm.checkpoints.locate import read_json
 from avlm.checkpoints.safetensors_header import read_header
-from avlm.checkpoints.weight_map import Rename, same_name
 from avlm.config.environment import variables
 from avlm.config.spec import ModelSpec
 from avlm.console import console
 from avlm.errors import RefusedError
-from avlm.families.adapter_settings import generation_config_for
 from avlm.families.loaded import Placement
 from avlm.families.sources import ModelSources
 
@@ -65,15 +63,6 @@ def off_the_files(model: Any) -> Any:
         if tensor.device.type == "cpu":
             tensor.data = tensor.data.clone()
     return model
-
-
-def merge_adapter(model: Any, sources: ModelSources, rename: Rename = same_name) -> dict[str, str]:
-    """Also gives the model the adapter's generation config. Returns what was done, to be shown."""
-    if sources.adapter is None:
-        return {}
-    model.generation_config = generation_config_for(model.generation_config, sources)
-    changed = merge_into_loaded(model, sources.adapter, rename, sources.extras.weights)
-    return sources.extras.details | {"adapter": f"merged into {changed} tensors"}
 
 
 @cache

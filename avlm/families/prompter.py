@@ -37,7 +37,9 @@ def opens_thought(rendered: str) -> bool:
 class ClipPrompts(Protocol):
     """The prompts of one clip, for which the clip's share of the work is done once."""
 
-    media: dict[str, torch.Tensor]  # complete once a prompt has been built
+    @property
+    def media(self) -> dict[str, torch.Tensor]:
+        """Complete once a prompt has been built. It may be computed only when it is asked for."""
 
     def prompt(self, row: Row) -> Prompt: ...
 
@@ -46,13 +48,13 @@ class Prompter(ABC):
     """A model's way from rows to requests, and from tokens back to text."""
 
     sampling_rate: int | None = None  # None if the model is given no sound
+    lock = threading.Lock()  # a tokenizer may not be used by two threads at once, and a model's variants share theirs
 
     def __init__(self, spec: ModelSpec, model: Any, processor: Any) -> None:
         self.spec = spec
         self.processor = processor
         self.tokenizer = processor.tokenizer
         self.sampling = _sampling(spec.sampling, model.generation_config)
-        self.lock = threading.Lock()  # a tokenizer may not be used by two threads at once
         if not processor.chat_template:
             raise RefusedError(f"{spec.cite('model_path')} has no chat template, so no prompt can be built")
         self.template_options = {}

@@ -1,5 +1,6 @@
 """The files that a run's model comes from."""
 
+import copy
 import json
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
@@ -65,10 +66,14 @@ class ModelSources:
         return self.megatron_adapter or (base if base and base.is_trained else None)
 
     def fit_to_adapter(self, processor: Any) -> None:
-        """Gives the base's processor the adapter's chat template, and refuses an adapter with another tokenizer."""
+        """Gives the base's processor the adapter's chat template, and refuses an adapter with another tokenizer.
+
+        The processor is the run's own, and its tokenizer may be shared.
+        """
         if self.extras.folder and not self.extras.are_left_out:
             require_same_tokenizer(self.extras.folder, processor.tokenizer, [self.tokenizer_folder, self.config_folder])
         if template := self.extras.template:
+            processor.tokenizer = copy.copy(processor.tokenizer)
             processor.chat_template = processor.tokenizer.chat_template = template.text
 
     def chat_template(self) -> str | None:

@@ -65,6 +65,7 @@ def fast_logits(automodel):
             inputs["frames"].permute(0, 2, 3, 1) * torch.tensor(video.norm_std) + torch.tensor(video.norm_mean)
         ) * 255
         loaded.prompter.frame_size = lambda height, width: (height, width)  # they have their size already
+        loaded.apply()
         mask = torch.ones(inputs["mel"].shape[:2], dtype=torch.bool)
         media = {"frames": frames, "input_features": inputs["mel"], "input_features_mask": mask}
         tokens = inputs["omni"][0].numpy()

@@ -9,9 +9,10 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from avlm.checkpoints.fill import merge_into_loaded
-from avlm.checkpoints.weight_map import same_name
+from avlm.checkpoints.lora import read_adapter
+from avlm.checkpoints.weight_map import WeightMap
 from avlm.errors import RefusedError
+from avlm.families.switch import Adapter, WeightSwitch
 from tests.checkpoints.helpers import (
     IN_PROJ,
     assert_same_weights,
@@ -181,7 +182,7 @@ def test_merging_into_tied_weights_changes_only_the_adapted_side(tmp_path, optio
     live, tokens = train_with_peft(copy.deepcopy(model), tmp_path, **options), torch.arange(20)[None]
     assert (model(tokens).logits - live(tokens).logits).abs().max() > 1e-2
 
-    merge_into_loaded(model, tmp_path, same_name, ())
+    WeightSwitch(model).merge_for_good(Adapter("tied", lambda: read_adapter(tmp_path, WeightMap(model), None, ())))
     torch.testing.assert_close(model(tokens).logits, live(tokens).logits, atol=1e-5, rtol=0)
 
 

@@ -11,11 +11,13 @@ from avlm.config.resolve import CHECKOUT_ROOT
 from avlm.engine.jobs import Sampling
 from avlm.engine.packed.planner import Capacity
 from avlm.families.loaded import Placement
-from avlm.families.omni import loader as omni_loader
 from avlm.families.omni import model as omni_model
+from avlm.families.omni.prompts import OmniPrompter
+from avlm.families.omni.resident import on_packed_engine
 from avlm.inference.common.run_inference import run_inference
+from avlm.runs.job import JobSpec
 from tests.support import tiny_omni
-from tests.support.engines import LogitsLog, answer_all, hybrid_engine, make_job, omni_prompter
+from tests.support.engines import LogitsLog, answer_all, hybrid_engine, make_job, omni_encoder, omni_prompter
 from tests.support.inputs import hf_row, make_spec, noise_clip, question_row, read_rows, write_clip, write_rows
 
 QUESTIONS = [f"Question {number}: " + "who hit the ball and where? " * (1 + number % 5) for number in range(12)]
@@ -83,8 +85,9 @@ def test_reproducible_text_does_not_depend_on_the_other_clips_or_their_order(mod
             "base_output_dir": tmp_path,
         }
         spec = make_spec(**paths, max_new_tokens=40, **changes)
-        loaded = omni_loader.assemble(spec, models[0], processor, {}, Placement(models[0].device, torch.bfloat16))
-        summary = run_inference(spec, lambda *_: loaded)
+        model, prompter = models[0], OmniPrompter(spec, models[0], processor, raw_frames=True)
+        loaded = on_packed_engine(model, prompter, omni_encoder(model, prompter), Placement(model.device, model.dtype))
+        summary = run_inference(JobSpec.of(spec), lambda *_: loaded)
         assert summary.failed == 0
         return {record["id"]: record["reasoning_trace"] for record in read_rows(summary.predictions)}
 

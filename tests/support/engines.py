@@ -54,8 +54,13 @@ def omni_prompter(model, processor, raw_frames=True, **settings):
     return OmniPrompter(make_spec(**settings), model, processor, raw_frames)
 
 
+def omni_encoder(model, prompter):
+    encoder = OmniEncoder(model)
+    encoder.see_as(prompter)
+    return encoder
+
+
 def hybrid_engine(model, prompter, capacity=ROOMY, observer=None):
-    encoder = OmniEncoder(model, prompter.processor.video_processor, prompter.frame_size)
     sizing = Sizing(capacity.rows, pass_tokens=capacity.pass_tokens, max_kv_tokens=capacity.kv_tokens)
     stack = LayerStack(model.language_model.model, Replica(), sizing)
-    return Scheduler(PackedRunner(model.language_model, stack, encoder, observer))
+    return Scheduler(PackedRunner(model.language_model, stack, omni_encoder(model, prompter), observer))

@@ -83,12 +83,18 @@ class Attention(Layer):
 
     def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica) -> None:
         super().__init__(mixer, kernels, replica)
-        projections = (mixer.q_proj, mixer.k_proj, mixer.v_proj)
-        self._qkv = torch.cat([projection.weight for projection in projections])
-        for projection, view in zip(projections, self._qkv.split([p.out_features for p in projections]), strict=True):
-            projection.weight.data = view  # frees the separate copy
+        self._projections = (mixer.q_proj, mixer.k_proj, mixer.v_proj)
+        self._qkv = torch.cat([projection.weight for projection in self._projections])
+        self.read_weights()
         self.allocate(slots=0, kv_tokens=1)
         self.token_bytes = self._cache.nbytes
+
+    def read_weights(self) -> None:
+        """Makes the three weights views of the joined one, also if another wrapper has taken them since."""
+        views = self._qkv.split([projection.out_features for projection in self._projections])
+        for projection, view in zip(self._projections, views, strict=True):
+            if not projection.weight.is_meta and not projection.weight.is_set_to(view):
+                projection.weight.data = view.copy_(projection.weight.data)  # frees the separate copy
 
     def allocate(self, slots: int, kv_tokens: int) -> None:
         head_size = self.mixer.head_dim

@@ -17,6 +17,7 @@ from avlm.engine.packed.stack import LayerStack
 from avlm.engine.sampler import Sampler
 
 PATCHES_A_TOKEN = 2  # the vision tower takes this many patches at once for each token of a full pass
+MAX_GRAPH_SETS = 3
 
 
 class Encoder(Protocol):
@@ -26,7 +27,7 @@ class Encoder(Protocol):
 
     def is_placeholder(self, tokens: Tokens) -> npt.NDArray[np.bool_]: ...
 
-    def encode(self, media: Mapping[str, torch.Tensor], prompt: Tokens, patch_budget: int) -> torch.Tensor: ...
+    def encode(self, media: Mapping[str, torch.Tensor], patch_budget: int) -> torch.Tensor: ...
 
 
 class PackedRunner:
@@ -41,7 +42,7 @@ class PackedRunner:
         self._features: WeakKeyDictionary[ClipJob, torch.Tensor] = WeakKeyDictionary()
         self._sampler = Sampler(self.capacity.slots + 1, self._device)
         self._graphs: StepGraphs | None = None
-        self._captured_for: object = None
+        self._captured: dict[tuple[object, ...], StepGraphs] = {}
         self.read_weights()
 
     @inference()
@@ -50,10 +51,18 @@ class PackedRunner:
         self._encoder.read_weights()
         self._features.clear()
         kernels = self._stack.read_weights()
-        if self._device.type == "cuda" and self._stack.is_whole and kernels != self._captured_for:
+        if self._device.type == "cuda" and self._stack.is_whole:
+            self._graphs = self._graphs_for(tuple(kernels))
+
+    def _graphs_for(self, kernels: tuple[object, ...]) -> StepGraphs:
+        """An adapter that edits the routers changes their kernels, and a sweep goes back and forth."""
+        if kernels not in self._captured:
+            if len(self._captured) == MAX_GRAPH_SETS:
+                torch.cuda.synchronize(self._device)  # its last replay may still be running
+                self._captured.popitem()
             padding = Segment(1, EMPTY_STATE, self.capacity.slots, range(0), self.capacity.kv_tokens, 0)
-            self._graphs = StepGraphs(self._step, self.capacity.rows, padding, self._device)
-            self._captured_for = kernels
+            self._captured[kernels] = StepGraphs(self._step, self.capacity.rows, padding, self._device)
+        return self._captured[kernels]
 
     @inference()
     def launch(self, plan: Pass) -> Download:
@@ -99,14 +108,25 @@ class PackedRunner:
         stop = segment.offset + segment.length
         embeddings = self._embed(self._upload(prefix.tokens[segment.offset : stop]))
         job = prefix.job
-        if not job.media:
+        if not job.media and job.features is None:
             return embeddings
-        if job not in self._features:
-            patch_budget = PATCHES_A_TOKEN * self.capacity.pass_tokens
-            self._features[job] = self._encoder.encode(job.media, prefix.tokens, patch_budget)
         places = np.flatnonzero(self._encoder.is_placeholder(prefix.tokens))
+        if job not in self._features:
+            self._features[job] = self._features_of(job)
+        if len(features := self._features[job]) != len(places):
+            raise ValueError(f"the encoders gave {len(features)} embeddings for {len(places)} placeholder tokens")
         first, last = np.searchsorted(places, [segment.offset, stop])
-        embeddings.index_copy_(0, self._upload(places[first:last] - segment.offset), self._features[job][first:last])
+        embeddings.index_copy_(0, self._upload(places[first:last] - segment.offset), features[first:last])
         if stop == len(prefix.tokens) and prefix.is_last_of_clip:
             del self._features[job]
         return embeddings
+
+    def _features_of(self, job: ClipJob) -> torch.Tensor:
+        if job.features:
+            return job.features.to(self._device)
+        if not job.media:
+            return self._embed.weight[:0]
+        features = self._encoder.encode(job.media, PATCHES_A_TOKEN * self.capacity.pass_tokens)
+        if job.features is not None:
+            job.features.fill(features)
+        return features

@@ -31,7 +31,9 @@ class Scheduler:
         self.description = f"fast: up to {capacity.rows} rows and {capacity.kv_tokens:,} cached tokens at once"
 
     def answer(self, feed: Feed) -> Iterator[Outcome]:
-        self._runner.read_weights()  # they may have been set since the last call
+        self._runner.read_weights()  # they may be another run's since the last call
+        for left_by_a_broken_turn in (self._unanswered, self._retries, self._ready):
+            left_by_a_broken_turn.clear()
         planner = Planner(self._runner.capacity)
         in_flight: tuple[Pass, Download] | None = None
         while True:

@@ -50,7 +50,7 @@ def shards_of(name: str, shape: tuple[int, ...], config: Any, split: Split) -> I
         yield Shard(name, (heads.of(shape[0] * heads.parts),))
     elif module in ("q_proj", "up_proj", "norm", "A_log", "D", "dt_bias"):
         yield Shard(name, (share.of(shape[0] * share.parts),))
-    elif module in ("in_proj", "conv1d"):
+    elif module in ("in_proj", "conv1d") and share.parts > 1:
         x, b = config.mamba_num_heads * config.mamba_head_dim, config.n_groups * config.ssm_state_size
         start = 0
         for height in (x, x, b, b, config.mamba_num_heads) if module == "in_proj" else (x, b, b):

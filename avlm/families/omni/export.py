@@ -11,12 +11,12 @@ from safetensors.torch import save_file
 from avlm.checkpoints.edits import Weight
 from avlm.checkpoints.fill import Copy, fill
 from avlm.checkpoints.locate import INDEX
-from avlm.checkpoints.weight_map import WeightMap
 from avlm.config.spec import ModelSpec
 from avlm.errors import RefusedError
 from avlm.families.omni import names, positions, setup
 from avlm.families.omni.audio_scale import audio_details
-from avlm.families.omni.model import ROUTER_WEIGHTS, describe_model
+from avlm.families.omni.blueprint import Blueprint
+from avlm.families.omni.model import ROUTER_WEIGHTS
 from avlm.families.omni.weights import plan_weights, require_exact_merge
 from avlm.families.sources import ModelSources
 
@@ -30,11 +30,11 @@ def write(spec: ModelSpec, sources: ModelSources, dtype: torch.dtype | None, fol
     if recipe := positions.stretched_by(spec, sources):
         raise RefusedError(f"{recipe} sets {positions.KEY}, which can't be exported: transformers has no such setting")
     require_exact_merge(spec, sources)
-    model, processor, video = describe_model(spec, sources, torch.float32)
+    model, targets, processor, video = Blueprint(torch.float32).describe(spec, sources)
     config = model.config
     if not processor.chat_template:
         raise RefusedError(f"{spec.cite('model_path')} has no chat template, so its export could answer nothing")
-    weights, details = plan_weights(sources, config, WeightMap(model, names.model_names))
+    weights, details = plan_weights(sources, config, targets)
     main_dtype = dtype or weights["language_model.model.embeddings.weight"].base.dtype
 
     tensors: dict[str, list[Weight]] = {}  # the hub joins the vision tower's q, k and v

@@ -8,12 +8,10 @@ from accelerate import init_empty_weights
 from transformers.models.nemotron_h_omni import NemotronH_Omni_Reasoning_V3
 
 from avlm.config.parallelism import WHOLE, Split
-from avlm.config.spec import ModelSpec
 from avlm.engine.packed.sharding import local_config
 from avlm.errors import RefusedError
 from avlm.families.loaded import Placement
 from avlm.families.omni import setup
-from avlm.families.sources import ModelSources
 
 ROUTER_WEIGHTS = ("mixer.gate.weight", "e_score_correction_bias")  # float32 in any dtype, as in transformers
 
@@ -25,15 +23,6 @@ def empty_model(config: Any, temporal_size: int, dtype: torch.dtype) -> Any:
     config.vision_config.video_patch_dim = temporal_size * config.vision_config.patch_dim
     with init_empty_weights(include_buffers=False):
         return NemotronH_Omni_Reasoning_V3(config)
-
-
-def describe_model(spec: ModelSpec, sources: ModelSources, dtype: torch.dtype) -> tuple[Any, Any, setup.VideoSettings]:
-    """The checkpoint's model without its weights, its processor, and how it was trained to see video."""
-    video, config = setup.read_video_settings(sources), setup.config_for(spec, sources)
-    processor = setup.build_processor(sources, config, video)
-    model = empty_model(config, video.temporal_size, dtype)
-    model.generation_config = setup.build_generation_config(sources, config, processor.tokenizer)
-    return model, processor, video
 
 
 def _empty_share(config: Any, temporal_size: int, dtype: torch.dtype, split: Split) -> Any:
@@ -77,6 +66,6 @@ def allocate_model(config: Any, temporal_size: int, placement: Placement, split:
 
 def use_video_embedder(model: Any, temporal_size: int) -> None:
     """At temporal size 1 the tower takes a frame for an image, by its three channels. We never show it a real one."""
-    if temporal_size == 1 and model.vision_model is not None:
+    if temporal_size == 1:
         embeddings = model.vision_model.embeddings
         embeddings.patch_projection.weight.copy_(embeddings.video_patch_projection.weight)

@@ -39,10 +39,12 @@ def position_details(recipe: Path | None) -> dict[str, str]:
     return {"frame positions": f"stretched over the frame (from {KEY} in {recipe})"} if recipe else {}
 
 
-def stretch_positions(embeddings: Any) -> None:
+def stretch_positions(embeddings: Any, is_on: bool) -> None:
     def stretched(grid: tuple[int, int], dtype: torch.dtype) -> torch.Tensor:
         table = embeddings.position_embedding[0].T.unflatten(1, (embeddings.max_rows, embeddings.max_cols))
         fitted = F.interpolate(table[None].float(), size=tuple(grid), mode="bilinear", align_corners=False)
         return fitted.to(dtype).flatten(2).transpose(1, 2)
 
-    embeddings._interpolate_position_embedding = stretched
+    vars(embeddings).pop("_interpolate_position_embedding", None)
+    if is_on:
+        embeddings._interpolate_position_embedding = stretched

@@ -1,7 +1,8 @@
 """Nemotron Omni's prompts: the processor's very tokens, with a clip's thousands of them tokenised once."""
 
+import re
 import uuid
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -60,12 +61,27 @@ class OmniPrompter(Prompter):
     def encode(self, text: str) -> list[int]:
         return self.tokenizer(text, add_special_tokens=False, sanitize_control_tokens=True, verbose=False)["input_ids"]
 
+    def encode_head(self, before: str, media: str) -> np.ndarray:
+        """The tokenizer sees one placeholder for each run of them: it would take 20 ms for a clip's thousands."""
+        processor, counts = self.processor, []
+
+        def shortened(run: re.Match[str]) -> str:
+            placeholder = run[1] or run[2]
+            counts.append(len(run[0]) // len(placeholder))
+            return placeholder
+
+        runs = f"({re.escape(processor.image_token)})+|({re.escape(processor.audio_token)})+"
+        tokens = np.array(self.encode(before + re.sub(runs, shortened, media)), dtype=np.int64)
+        places = np.flatnonzero(np.isin(tokens, [processor.image_token_id, processor.audio_token_id]))
+        repeats = np.ones_like(tokens)
+        repeats[places[len(places) - len(counts) :]] = counts
+        return tokens.repeat(repeats)
+
 
 class _OmniClip:
     def __init__(self, prompter: OmniPrompter, clip: Clip | None) -> None:
-        self._prompter = prompter
+        self._prompter, self._clip = prompter, clip
         self._heads: dict[str, np.ndarray] = {}
-        self.media: dict[str, torch.Tensor] = {}
         # The media as the record shows it, as it is tokenised, and what parts it from the question.
         self._shown = self._expanded = self._after = ""
         if clip is not None:
@@ -73,14 +89,26 @@ class _OmniClip:
             if clip.sound is not None:
                 self._add_sound(clip.sound)
 
+    @cached_property
+    def media(self) -> dict[str, torch.Tensor]:
+        """A clip whose features are known needs only its prompts, so these wait until they are asked for."""
+        prompter, processor, clip = self._prompter, self._prompter.processor, self._clip
+        if clip is None:
+            return {}
+        if prompter.raw_frames:
+            media = {"frames": torch.from_numpy(clip.frames)}
+        else:
+            media = {"pixel_values_videos": prompter.pixels(clip.frames)}
+        if clip.sound is not None:
+            rate = processor.audio_sampling_rate
+            heard = processor.feature_extractor([clip.sound], sampling_rate=rate, return_tensors="pt")
+            media |= {"input_features": heard["input_features"], "input_features_mask": heard["attention_mask"]}
+        return media
+
     def _add_video(self, clip: Clip) -> None:
         prompter, processor = self._prompter, self._prompter.processor
-        if prompter.raw_frames:
-            self.media["frames"] = torch.from_numpy(clip.frames)
-            tubelets = -(-len(clip.frames) // processor.video_temporal_patch_dim)
-            pixels = torch.empty(1, tubelets, 1, *prompter.frame_size(*clip.frames.shape[1:3]), device="meta")
-        else:
-            pixels = self.media["pixel_values_videos"] = prompter.pixels(clip.frames)
+        tubelets = -(-len(clip.frames) // processor.video_temporal_patch_dim)
+        pixels = torch.empty(1, tubelets, 1, *prompter.frame_size(*clip.frames.shape[1:3]), device="meta")
         video = {
             "pixel_values_videos": pixels,
             "num_frames": [len(clip.frames)],
@@ -90,9 +118,7 @@ class _OmniClip:
 
     def _add_sound(self, sound: np.ndarray) -> None:
         processor = self._prompter.processor
-        heard = processor(text=processor.audio_token, audio=sound, add_special_tokens=False, return_tensors="pt")
-        self.media |= {name: heard[name] for name in ("input_features", "input_features_mask")}
-        placeholders = int((heard["input_ids"] == processor.audio_token_id).sum())
+        placeholders = max(1, processor._estimate_audio_num_embeddings(len(sound)))
         self._after = "" if self._prompter.spec.view.single_line else "\n"
         self._shown += self._after + processor.audio_token
         self._expanded += self._after + processor.replace_audio_token({"num_tokens": [placeholders]}, 0)
@@ -100,11 +126,11 @@ class _OmniClip:
     def prompt(self, row: Row) -> Prompt:
         prompter = self._prompter
         before, mark, after = prompter.render(row, self._after).rpartition(_MEDIA_MARK)
-        if self.media and (not mark or _MEDIA_MARK in before):
+        if self._clip is not None and (not mark or _MEDIA_MARK in before):
             raise RowError("the chat template dropped or repeated the turn that holds the clip")
         # The media ends with a special token, where the tokenizer cuts the text anyway.
         if before not in self._heads:
-            self._heads[before] = np.array(prompter.encode(before + self._expanded), dtype=np.int64)
+            self._heads[before] = prompter.encode_head(before, self._expanded)
         head = self._heads[before]
         tokens = np.concatenate([head, np.array(prompter.encode(after), dtype=np.int64)])
         request = prompter.request(row, tokens, len(head))

@@ -1,8 +1,10 @@
 """Nemotron Omni on the model and processor code of `hf_model_path`, for the plain engine."""
 
+import copy
 import inspect
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,13 +14,14 @@ from transformers.video_utils import VideoMetadata
 from avlm.config.spec import ModelSpec
 from avlm.data.rows import Row
 from avlm.errors import RefusedError, RowError
-from avlm.families.adapter_settings import use_processor_settings
+from avlm.families.adaptable import Adaptable
+from avlm.families.adapter_settings import processor_for
 from avlm.families.loaded import LoadedModel, Placement, on_plain_engine
 from avlm.families.omni import names
 from avlm.families.omni.audio_scale import audio_details, choose_audio_scale
-from avlm.families.omni.conv_biases import CONV_BIASES, has_biases_in_effect
-from avlm.families.omni.setup import read_video_settings, scale_audio_input
-from avlm.families.pretrained import load_pretrained, merge_adapter, remote_class
+from avlm.families.omni.conv_biases import CONV_BIASES, may_have_biases, stores_biases
+from avlm.families.omni.setup import VideoSettings, audio_towers, read_video_settings, scale_audio_input
+from avlm.families.pretrained import load_pretrained, remote_class
 from avlm.families.prompter import Prompt, Prompter, opens_thought
 from avlm.families.sources import ModelSources
 from avlm.media.clip import Clip
@@ -27,7 +30,7 @@ _HARMLESS = re.compile(f"{names.UNUSED.pattern}|{names.OPTIONAL.pattern}")
 
 
 def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> LoadedModel:
-    video = read_video_settings(sources)
+    read_video_settings(sources)  # it may refuse, so before the long read
     config_class = remote_class(sources, "AutoConfig")
     model_class = remote_class(sources, "AutoModelForCausalLM", "AutoModel")
     if config_class is None or model_class is None:
@@ -36,33 +39,55 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
     config.video_pruning_rate = 0.0
     harmless = _HARMLESS
     sound: Any = getattr(config, "sound_config", None) or getattr(config, "audio_config", None)
-    if has_biases_in_effect(sources):
+    if may_have_biases(sources) and stores_biases(sources.checkpoint):
         sound.convolution_bias = True
     elif not getattr(sound, "convolution_bias", False):
         harmless = re.compile(f"{_HARMLESS.pattern}|{CONV_BIASES.pattern}")
     model = load_pretrained(model_class, config, spec, sources, placement, harmless)
-    if spec.weights.audio_scale_input is not None or choose_audio_scale(spec, sources).is_on:
-        _scale_audio_input(spec, sources, model)
-    details = video.details | audio_details(spec, sources) | merge_adapter(model, sources, _renamer(model))
-
+    adaptable = Adaptable(model, replace(placement, changes_adapter=False), _renamer(model))
     code = sources.fallback or sources.checkpoint.folder
     processor = transformers.AutoProcessor.from_pretrained(code, trust_remote_code=True)
     processor.chat_template = sources.chat_template() or processor.chat_template or processor.tokenizer.chat_template
-    use_processor_settings(processor, sources)
+    scales_as_built = {tower: tower.input_scale for tower in audio_towers(model)}
+
+    def variant(spec: ModelSpec, sources: ModelSources) -> LoadedModel:
+        video, scales_audio = read_video_settings(sources), _scales_audio(spec, sources, model)
+        run = adaptable.for_run(sources)
+
+        def apply() -> None:
+            run.apply()
+            for tower, scale in scales_as_built.items():
+                tower.input_scale = scale
+            if scales_audio is not None:
+                scale_audio_input(model, scales_audio)
+
+        details = video.details | audio_details(spec, sources) | run.details | {"model code": str(code)}
+        prompter = _RemotePrompter(spec, run.model, _with_video_settings(processor_for(processor, sources), video))
+        return replace(on_plain_engine(model, prompter, details), variant=variant, apply=apply)
+
+    first = variant(spec, sources)
+    first.apply()
+    return first
+
+
+def _with_video_settings(processor: Any, video: VideoSettings) -> Any:
     processor.video_temporal_patch_dim = video.temporal_size
-    for part in filter(None, [processor.image_processor, getattr(processor, "video_processor", None)]):
-        part.video_target_num_patches = video.patches
-    details["model code"] = str(code)
-    return on_plain_engine(model, _RemotePrompter(spec, model, processor), details)
+    for name in ("image_processor", "video_processor"):
+        if part := copy.copy(getattr(processor, name, None)):
+            part.video_target_num_patches = video.patches
+            setattr(processor, name, part)
+    return processor
 
 
-def _scale_audio_input(spec: ModelSpec, sources: ModelSources, model: Any) -> None:
+def _scales_audio(spec: ModelSpec, sources: ModelSources, model: Any) -> bool | None:
+    """None leaves the tower as the remote code built it."""
     scale = choose_audio_scale(spec, sources)
-    if not scale_audio_input(model, scale.is_on) and scale.is_on:
+    if scale.is_on and not audio_towers(model):
         raise RefusedError(
             f"audio_scale_input is true (from {scale.source}), but the remote code's audio tower is not transformers' "
             "ParakeetEncoder, so it can't be set. Unset trust_remote_code, or set audio_scale_input: false"
         )
+    return scale.is_on or spec.weights.audio_scale_input
 
 
 def _renamer(model: Any) -> Callable[[str], list[str]]:

@@ -13,11 +13,8 @@ from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 from avlm.checkpoints.locate import read_json
 from avlm.checkpoints.recipe import checkpoint_recipe
 from avlm.checkpoints.vocabulary import as_token_ids
-from avlm.config.spec import ModelSpec
 from avlm.errors import RefusedError
 from avlm.families.adapter_settings import generation_config_for
-from avlm.families.omni.audio_scale import choose_audio_scale
-from avlm.families.omni.conv_biases import has_biases_in_effect
 from avlm.families.omni.names import FRAMES_AS_IMAGES
 from avlm.families.sources import ModelSources
 
@@ -93,15 +90,6 @@ def _processor_temporal_size(folder: Path) -> int | None:
     return config.get(key) or (config.get("image_processor") or {}).get(key)
 
 
-def config_for(spec: ModelSpec, sources: ModelSources) -> Any:
-    """The checkpoint's config, with the audio tower that the run is to have."""
-    config = build_config(sources.config_folder)
-    if config.audio_config:
-        config.audio_config.scale_input = choose_audio_scale(spec, sources).is_on
-        config.audio_config.convolution_bias = config.audio_config.convolution_bias or has_biases_in_effect(sources)
-    return config
-
-
 def build_config(folder: Path) -> Any:
     """Always with temporal size 2: transformers refuses 1, so the loader adapts the model to the real size."""
     path = folder / "config.json"
@@ -128,12 +116,14 @@ def build_config(folder: Path) -> Any:
         raise RefusedError(f"{path} is not a valid Nemotron Omni config: {error}") from None
 
 
-def scale_audio_input(model: torch.nn.Module, is_on: bool) -> bool:
-    """For models whose code ignores the config's `scale_input`. Returns whether the model has a tower to set."""
-    towers = [module for module in model.modules() if isinstance(module, transformers.ParakeetEncoder)]
-    for tower in towers:
+def audio_towers(model: torch.nn.Module) -> list[Any]:
+    return [module for module in model.modules() if isinstance(module, transformers.ParakeetEncoder)]
+
+
+def scale_audio_input(model: torch.nn.Module, is_on: bool) -> None:
+    """For models whose code ignores the config's `scale_input`."""
+    for tower in audio_towers(model):
         tower.input_scale = math.sqrt(tower.config.hidden_size) if is_on else 1.0
-    return bool(towers)
 
 
 def set_dtype(config: Any, dtype: torch.dtype) -> None:
@@ -171,14 +161,17 @@ def _stored_options(folder: Path) -> dict[str, tuple[Any, Path]]:
     return options | {key: (audio[key], path) for key in _AUDIO_KEYS if key in audio}
 
 
-def build_processor(sources: ModelSources, config: Any, video: VideoSettings) -> Any:
+def load_tokenizer(sources: ModelSources, config: Any) -> Any:
+    try:
+        return AutoTokenizer.from_pretrained(sources.tokenizer_folder, config=config, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise RefusedError(f"can't load the tokenizer in {sources.tokenizer_folder}: {error}") from None
+
+
+def build_processor(sources: ModelSources, config: Any, video: VideoSettings, tokenizer: Any) -> Any:
     options = _processor_options(sources, config)
     video_options = {key: options[key] for key in _VIDEO_KEYS}
     extractor = transformers.ParakeetFeatureExtractor(**{key: options[key] for key in _AUDIO_KEYS})
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(sources.tokenizer_folder, config=config, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise RefusedError(f"can't load the tokenizer in {sources.tokenizer_folder}: {error}") from None
     processor = omni.NemotronH_Omni_Reasoning_V3Processor(
         image_processor=omni.NemotronH_Omni_Reasoning_V3ImageProcessor(  # no run uses it, but an export does
             image_mean=video_options["norm_mean"],

@@ -1,6 +1,6 @@
 """Omni's vision and audio towers, driven so that the host never waits for them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from avlm.engine.devices import upload
 from avlm.engine.jobs import Tokens
+from avlm.families.omni.prompts import OmniPrompter
 
 # cuDNN plans anew for each shape, but the tower sees few, and there it takes a third less time than the others.
 _VISION_ATTENTION = [
@@ -24,12 +25,16 @@ _VISION_ATTENTION = [
 class OmniEncoder:
     """The two towers. They take `frames` as decoded (uint8, channels last) and the processor's mel features."""
 
-    def __init__(self, model: Any, video_processor: Any, frame_size: Callable[[int, int], tuple[int, int]]) -> None:
+    def __init__(self, model: Any) -> None:
         self._model = model
-        self._frame_size = frame_size
+
+    def see_as(self, prompter: OmniPrompter) -> None:
+        """Takes the frame size and normalisation of a run. It comes before any `encode`."""
+        video_processor = prompter.processor.video_processor
+        self._frame_size = prompter.frame_size
         self._temporal_size = video_processor.temporal_patch_size
         self._patch_size = video_processor.patch_size
-        statistics = torch.tensor([video_processor.norm_mean, video_processor.norm_std], device=model.device)
+        statistics = torch.tensor([video_processor.norm_mean, video_processor.norm_std], device=self._model.device)
         self._mean, self._std = statistics.view(2, 1, 3, 1, 1)
 
     def read_weights(self) -> None:
@@ -42,8 +47,8 @@ class OmniEncoder:
     def is_placeholder(self, tokens: Tokens) -> npt.NDArray[np.bool_]:
         return (tokens == self._model.image_token_id) | (tokens == self._model.audio_token_id)
 
-    def encode(self, media: Mapping[str, torch.Tensor], prompt: Tokens, patch_budget: int) -> torch.Tensor:
-        """One embedding for each placeholder of the prompt, where video comes before audio."""
+    def encode(self, media: Mapping[str, torch.Tensor], patch_budget: int) -> torch.Tensor:
+        """One embedding for each placeholder of a prompt, where video comes before audio."""
         parts = self._video(media["frames"], patch_budget)
         if "input_features" in media:
             mel, mask = (upload(media[name], self._model.device) for name in ("input_features", "input_features_mask"))
@@ -51,11 +56,7 @@ class OmniEncoder:
             with torch.backends.cudnn.flags(enabled=False):  # it would plan its convolutions anew for every length
                 heard = self._model.audio_tower(input_features=mel.to(self._model.dtype), attention_mask=mask)
             parts.append(self._model.embed_audio(heard.last_hidden_state[0]))
-        features = torch.cat(parts)
-        placeholders = int(self.is_placeholder(prompt).sum())
-        if len(features) != placeholders:
-            raise ValueError(f"the encoders gave {len(features)} embeddings for {placeholders} placeholder tokens")
-        return features
+        return torch.cat(parts)
 
     def _video(self, frames: torch.Tensor, patch_budget: int) -> list[torch.Tensor]:
         height, width = self._frame_size(frames.shape[1], frames.shape[2])

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from avlm.checkpoints.edits import Edits, Weight
+from avlm.checkpoints.edits import Edits, Values, Weight
 from avlm.checkpoints.fill import match_tensors
 from avlm.checkpoints.hf_tensors import open_tensors
+from avlm.checkpoints.locate import Checkpoint
 from avlm.checkpoints.lora import read_adapter
 from avlm.checkpoints.megatron.chunks import open_chunks
 from avlm.checkpoints.weight_map import WeightMap
@@ -23,6 +24,14 @@ def require_exact_merge(spec: ModelSpec, sources: ModelSources) -> None:
         spec.refuse_new_run(problem)
 
 
+class BaseWeights(NamedTuple):
+    """Where each of a model's weights comes from, before any adapter."""
+
+    values: dict[str, Values]  # for every target, by its name
+    details: dict[str, str]
+    frames_as_images: bool = False  # the image embedder serves as the video embedder
+
+
 class WeightPlan(NamedTuple):
     """Where each of a model's weights comes from."""
 
@@ -31,8 +40,15 @@ class WeightPlan(NamedTuple):
 
 
 def plan_weights(sources: ModelSources, config: Any, model: WeightMap) -> WeightPlan:
-    """Checks every tensor against the whole model, which may be on the meta device. Reads none of the base."""
-    checkpoint, details = sources.checkpoint, {}
+    base = match_base(sources.checkpoint, config, model)
+    edits, details = checked_edits(sources, config, model, base)
+    weights = {name: edits.applied_to(name, values) for name, values in base.values.items()}
+    return WeightPlan(weights, base.details | details)
+
+
+def match_base(checkpoint: Checkpoint, config: Any, model: WeightMap) -> BaseWeights:
+    """Checks every tensor against the whole model, which may be on the meta device. Reads none."""
+    details = {}
     if checkpoint.megatron:
         stored = open_base(checkpoint.megatron, config)
         details["checkpoint format"] = f"Megatron {checkpoint.megatron.format}"
@@ -53,22 +69,38 @@ def plan_weights(sources: ModelSources, config: Any, model: WeightMap) -> Weight
     if frames_as_images and names.IMAGE_EMBEDDER in stored:
         stored[names.VIDEO_EMBEDDER] = stored[names.IMAGE_EMBEDDER]
     matched = match_tensors(model, stored, names.UNUSED, names.OPTIONAL)
-
-    edits = Edits()
-    if sources.megatron_adapter:
-        edits = read_bridge_adapter(sources.megatron_adapter, config, model)
-        details["adapter format"] = f"Megatron {sources.megatron_adapter.format}"
-    elif sources.adapter:
-        edits = read_adapter(sources.adapter, model, names.UNUSED, sources.extras.weights)
-    if sources.adapter:
-        details |= sources.extras.details
-        details["adapter"] = f"merged into {len(edits.targets)} tensors"
-    weights = {}
+    values: dict[str, Values] = {}
     for name, default in model.targets.items():
         if name.endswith("lambda1"):
             default = torch.full(default.shape, config.vision_config.layerscale_value)
-        weights[name] = edits.applied_to(name, matched.get(name, default))
+        values[name] = matched.get(name, default)
+    return BaseWeights(values, details, frames_as_images)
+
+
+def read_edits(sources: ModelSources, config: Any, model: WeightMap, base: BaseWeights) -> Edits:
+    if sources.adapter is None:
+        return Edits()
+    if sources.megatron_adapter:
+        edits = read_bridge_adapter(sources.megatron_adapter, config, model)
+    else:
+        edits = read_adapter(sources.adapter, model, names.UNUSED, sources.extras.weights)
     (image,), (video,) = map(names.model_names, (names.IMAGE_EMBEDDER, names.VIDEO_EMBEDDER))
-    if frames_as_images and video not in edits.targets:  # the adapter saw frames through the image embedder
-        weights[video] = weights[image]
-    return WeightPlan(weights, details)
+    if base.frames_as_images and video not in edits.targets:  # the adapter saw frames through the image embedder
+        if image in edits.replacements:
+            edits.replacements[video] = edits.replacements[image]
+        if image in edits.updates:
+            edits.updates[video] = edits.updates[image]
+    return edits
+
+
+def checked_edits(
+    sources: ModelSources, config: Any, model: WeightMap, base: BaseWeights
+) -> tuple[Edits, dict[str, str]]:
+    """The adapter's edits, with what a run is told of them."""
+    edits, details = read_edits(sources, config, model, base), {}
+    if sources.megatron_adapter:
+        details["adapter format"] = f"Megatron {sources.megatron_adapter.format}"
+    if sources.adapter:
+        edits.warn_if_untrained(sources.adapter)
+        details |= sources.extras.details | {"adapter": f"merged into {len(edits.targets)} tensors"}
+    return edits, details

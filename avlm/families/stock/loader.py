@@ -1,6 +1,7 @@
 """Loads and exports any video model of transformers, or takes one from a third party's loader."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ import transformers
 from avlm.config.spec import ModelSpec
 from avlm.engine.forked import ForkedEngine, why_forking_is_inexact
 from avlm.errors import RefusedError
-from avlm.families.adapter_settings import use_processor_settings
+from avlm.families.adaptable import Adaptable
+from avlm.families.adapter_settings import processor_for
 from avlm.families.loaded import LoadedModel, Placement, bytes_of, on_plain_engine, runs_plain
-from avlm.families.pretrained import load_pretrained, merge_adapter, off_the_files, remote_class, use_own_code_cache
+from avlm.families.pretrained import load_pretrained, off_the_files, remote_class, use_own_code_cache
 from avlm.families.sources import ModelSources
 from avlm.families.stock import import_plug_in
 from avlm.families.stock.prompts import VlmPrompter
@@ -25,7 +27,7 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
     if sources.reader == "plug-in":
         return load_plug_in(import_plug_in(spec), spec, sources, placement)
     model_class, config, processor = _read_setup(spec, sources, spec.weights.trust_remote_code)
-    return _assemble(spec, sources, load_pretrained(model_class, config, spec, sources, placement), processor)
+    return assemble(spec, sources, placement, load_pretrained(model_class, config, spec, sources, placement), processor)
 
 
 def _read_setup(spec: ModelSpec, sources: ModelSources, trust: bool) -> tuple[Any, Any, Any]:
@@ -47,28 +49,44 @@ def load_plug_in(
 ) -> LoadedModel:
     use_own_code_cache()
     model, processor = plug_in(sources.checkpoint.folder, device=placement.device, dtype=placement.dtype)
-    return _assemble(spec, sources, off_the_files(model.to(placement.device)).eval(), processor)
+    return assemble(spec, sources, placement, off_the_files(model.to(placement.device)).eval(), processor)
 
 
-def _assemble(spec: ModelSpec, sources: ModelSources, model: Any, processor: Any) -> LoadedModel:
-    use_processor_settings(processor, sources)
-    details = merge_adapter(model, sources)
-    prompter = VlmPrompter(spec, model, processor)
-    if runs_plain(spec, model, why_forking_is_inexact(model)):
-        return on_plain_engine(model, prompter, details)
-    start = partial(ForkedEngine, model, spec.execution.rows_at_once(REPRODUCIBLE_ROWS))
-    return LoadedModel(prompter, start, details, weight_bytes=bytes_of(model))
+def assemble(spec: ModelSpec, sources: ModelSources, placement: Placement, model: Any, processor: Any) -> LoadedModel:
+    """The first run's model, from the base's model and processor as they were loaded."""
+    adaptable = Adaptable(model, placement)
+    loaded_for_plain: bool | None = None
+
+    def variant(spec: ModelSpec, sources: ModelSources) -> LoadedModel:
+        nonlocal loaded_for_plain
+        own_processor, run = processor_for(processor, sources), adaptable.for_run(sources)
+        prompter = VlmPrompter(spec, run.model, own_processor)
+        plain = runs_plain(spec, run.model, why_forking_is_inexact(model))
+        if loaded_for_plain not in (None, plain):  # a plug-in's generation config may be in no file
+            raise RefusedError("this run's generation config needs another engine than the others'; run it alone")
+        if loaded_for_plain := plain:
+            loaded = on_plain_engine(model, prompter, run.details)
+        else:
+            start = partial(ForkedEngine, model, spec.execution.rows_at_once(REPRODUCIBLE_ROWS))
+            loaded = LoadedModel(prompter, start, run.details, weight_bytes=bytes_of(model))
+        return replace(loaded, variant=variant, apply=run.apply)
+
+    first = variant(spec, sources)
+    first.apply()
+    return first
 
 
 def write(spec: ModelSpec, sources: ModelSources, dtype: torch.dtype | None, folder: Path) -> dict[str, str]:
     """An export, as transformers saves it."""
     model_class, config, processor = _read_setup(spec, sources, trust=False)
-    use_processor_settings(processor, sources)
-    placement = Placement(torch.device("cpu"), dtype or config.dtype or torch.float32)
+    processor = processor_for(processor, sources)
+    placement = Placement(torch.device("cpu"), dtype or config.dtype or torch.float32, changes_adapter=False)
     model = load_pretrained(model_class, config, spec, sources, placement)
     details = {"dtype": placement.dtype_name}
     if sources.adapter:
-        details |= merge_adapter(model, sources)
+        run = Adaptable(model, placement).for_run(sources)
+        run.apply()
+        details |= run.details
         head = model.get_output_embeddings()
         if head is not None and head.weight is not model.get_input_embeddings().weight:
             # Or a loader may tie them again, and lose what the adapter did to one of them.

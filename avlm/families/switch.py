@@ -1,0 +1,104 @@
+"""Changes the adapter that is merged into a loaded model. Every family does it this way."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from itertools import groupby
+from typing import NamedTuple
+
+import torch
+
+from avlm.checkpoints.edits import Edits, Values
+from avlm.checkpoints.fill import Copy, fill
+from avlm.checkpoints.weight_map import WeightMap
+from avlm.engine.packed.sharding import Shard
+from avlm.errors import RefusedError
+from avlm.families.base_tensors import BaseTensors
+from avlm.families.sources import ModelSources
+
+Shards = Callable[[str, tuple[int, ...]], Iterable[Shard]]  # what fills the model's tensor of that name and shape
+
+
+class Adapter(NamedTuple):
+    """A run's adapter, or its lack of one. It holds no tensors, since a sweep keeps one for each of its runs."""
+
+    identity: Hashable
+    read: Callable[[], Edits]
+
+    @classmethod
+    def of(cls, sources: ModelSources, read: Callable[[], Edits]) -> "Adapter":
+        if sources.adapter is None:
+            return cls((), Edits)
+        files = sources.files()["adapter"]
+        stamps = ((path, path.stat()) for path in sorted(files.weight_files() | files.small_files()))
+        return cls(tuple((path, stamp.st_ino, stamp.st_ctime_ns) for path, stamp in stamps), read)
+
+
+class WeightSwitch:
+    """The one writer of a loaded model's weights. It writes in place, as engines and CUDA graphs hold addresses.
+
+    An edited tensor is always made anew from the base's values, so it is what a load of its own would give.
+    """
+
+    def __init__(self, model: torch.nn.Module, shards: Shards = lambda name, _: [Shard(name)]) -> None:
+        self._model, self._shards = model, shards
+        self._base = BaseTensors(next(model.parameters()).device)
+        self._in_place: Hashable = ()  # the adapter's identity; None while the weights are no one model's
+        self._edited: set[str] = set()  # all that may differ from the base, by their names in the whole model
+        self._can_undo = True
+
+    def fill(self, adapter: Adapter, stored: Mapping[str, Values]) -> None:
+        """Gives an allocated model all its values."""
+        edits = adapter.read()
+        fill(
+            [
+                Copy(edits.applied_to(shard.source, stored[shard.source]), target[shard.region], shard.source_region)
+                for shard, target in self._parts()
+            ]
+        )
+        self._in_place, self._edited = adapter.identity, edits.targets
+
+    def merge_for_good(self, adapter: Adapter) -> None:
+        """Into a whole model that someone else loaded. It keeps no copy of what it overwrites."""
+        edits = adapter.read()
+        _untie(self._model, edits.targets)
+        targets = WeightMap(self._model).targets
+        for name in edits.targets:
+            edits.applied_to(name, targets[name]).copy_to(targets[name])
+        self._in_place, self._can_undo = adapter.identity, False
+
+    def apply(self, adapter: Adapter, stored: Mapping[str, Values] | None = None) -> None:
+        """Without `stored`, the model is whole, and the base is what it held before its first adapter."""
+        if adapter.identity == self._in_place:
+            return
+        if not self._can_undo:
+            raise RefusedError("the adapter's files are not those that the model was loaded with")
+        edits = adapter.read()
+        self.renew_next(edits.targets)
+        _untie(self._model, edits.targets)
+        # Found anew each time: an engine that starts moves the attention's projections.
+        parts = [(shard, target) for shard, target in self._parts() if shard.source in self._edited]
+        self._base.keep({shard.source: stored[shard.source] if stored else target for shard, target in parts})
+        for name, its_parts in groupby(parts, key=lambda part: part[0].source):
+            weight = edits.applied_to(name, self._base[name])
+            for shard, target in its_parts:
+                weight.copy_to(target[shard.region], shard.source_region)
+        self._in_place, self._edited = adapter.identity, edits.targets
+
+    def renew_next(self, names: Iterable[str]) -> None:
+        """Has the next `apply` write these tensors, whichever adapter it is for."""
+        self._in_place = None
+        self._edited = self._edited.union(names)
+
+    def _parts(self) -> Iterator[tuple[Shard, torch.Tensor]]:
+        for name, target in WeightMap(self._model).targets.items():
+            yield from ((shard, target) for shard in self._shards(name, target.shape))
+
+
+def _untie(model: torch.nn.Module, edited: set[str]) -> None:
+    """A head tied to the embeddings gets its own copy, or editing one would change both."""
+    names_by_tensor: dict[int, list[str]] = {}
+    for name, parameter in model.named_parameters(remove_duplicate=False):
+        names_by_tensor.setdefault(id(parameter), []).append(name)
+    for names in names_by_tensor.values():
+        for name in edited.intersection(names) if len(names) > 1 else ():
+            module, _, leaf = name.rpartition(".")
+            setattr(model.get_submodule(module), leaf, torch.nn.Parameter(model.get_parameter(name).detach().clone()))
