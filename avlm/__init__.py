@@ -15,11 +15,13 @@ __all__ = ["RefusedError", "RunError", "StoppedError", "Summary", "run"]
 def run(config: str | os.PathLike[str] | None = None, **overrides: object) -> Summary:
     """Does what `avlm run` does. Keyword arguments are settings, and beat the environment and the YAML file.
 
+    `vary`, a dict of lists, makes it a sweep.
+
     Raises `RefusedError` if the settings, data or checkpoint can't be used, and `StoppedError` if the run ends early
     and can be resumed. Failed rows raise nothing: the summary counts them.
     """
     from avlm.config.layers import Override
-    from avlm.config.resolve import resolve_spec
+    from avlm.launch.cells import resolve_job
     from avlm.launch.local import run_here
 
-    return run_here(resolve_spec(config, [Override(key, value, "argument") for key, value in overrides.items()]))
+    return run_here(resolve_job(config, [Override(key, value, "argument") for key, value in overrides.items()]))

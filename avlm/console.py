@@ -34,6 +34,7 @@ class RunWarning:
 
 
 _collections: list[list[RunWarning]] = []
+_subjects: list[tuple[str, set[str]]] = []
 
 
 def printable(text: str) -> str:
@@ -47,19 +48,40 @@ def silence() -> None:
 
 
 def say(message: str, style: str | None = None) -> None:
+    if _subjects:
+        subject, said = _subjects[-1]
+        if message in said:
+            return
+        said.add(message)
+        message = f"{subject}: {message}" if subject else message
     console.print(printable(message), style=style)
+
+
+@contextmanager
+def about(subject: str, said: set[str]) -> Iterator[None]:
+    """Messages within the block name the subject. Those in `said` are left out: a sweep's cells share most."""
+    _subjects.append((subject, said))
+    try:
+        yield
+    finally:
+        _subjects.pop()
 
 
 def warn(message: str, affects_scores: bool = False) -> None:
     say(f"warning: {message}", style="yellow")
+    record(RunWarning(message, affects_scores))
+
+
+def record(warning: RunWarning) -> None:
+    """For the run folder alone."""
     for collection in _collections:
-        collection.append(RunWarning(message, affects_scores))
+        collection.append(warning)
 
 
 @contextmanager
-def collect_warnings() -> Iterator[list[RunWarning]]:
+def collect_warnings(into: list[RunWarning] | None = None) -> Iterator[list[RunWarning]]:
     """Yields a list that grows with each warning given within the block."""
-    _collections.append([])
+    _collections.append([] if into is None else into)
     try:
         yield _collections[-1]
     finally:

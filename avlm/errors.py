@@ -1,7 +1,7 @@
 """The errors that users meet, and the exit statuses that go with them."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import IntEnum
 
@@ -67,6 +67,14 @@ def list_names(names: list[str], limit: int = 5) -> str:
     """The first few names and a count of the rest."""
     shown = ", ".join(names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
+
+
+def by_cause(causes: Mapping[str, str]) -> str:
+    """Each cause once, after the names of those that it struck."""
+    struck: dict[str, list[str]] = {}
+    for name, cause in causes.items():
+        struck.setdefault(cause, []).append(name)
+    return "\n".join(f"{list_names(names, 3)}: {cause}" for cause, names in struck.items())
 
 
 def count(number: int, noun: str) -> str:

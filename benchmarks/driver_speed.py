@@ -31,6 +31,7 @@ from avlm.families.loaded import LoadedModel
 from avlm.families.prompter import Prompt
 from avlm.inference.common.run_inference import run_inference
 from avlm.media.clip import MediaOptions
+from avlm.runs.job import JobSpec
 
 ROWS_A_CLIP = 25
 SLOWDOWN = 10
@@ -96,7 +97,7 @@ def be_a_rank(folder, seconds_a_row):
     }
     spec = resolve_spec(None, [Override(key, value, "benchmark") for key, value in values.items()])
     model: Any = InstantModel(spec, seconds_a_row * (SLOWDOWN if rank == 1 else 1))
-    summary = run_inference(spec, lambda *_: LoadedModel(model, lambda: model))
+    summary = run_inference(JobSpec.of(spec), lambda *_: LoadedModel(model, lambda: model))
     if rank == 0:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         print(json.dumps({**summary.seconds, "answered": summary.answered, "peak": peak}))

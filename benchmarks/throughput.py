@@ -19,12 +19,12 @@ from stand_in import TOY_CONFIG, RandomWeights, experts_hit, write_checkpoint
 from workloads import HEIGHT, WIDTH, WORKLOADS, write_eval, write_sources
 
 from avlm.config.layers import Override
-from avlm.config.resolve import resolve_spec
 from avlm.console import silence
 from avlm.data.dataset import Dataset
 from avlm.engine.devices import as_model_inputs, inference
 from avlm.families.omni.prompts import OmniPrompter
 from avlm.inference.common.run_inference import run_inference
+from avlm.launch.cells import resolve_job
 from avlm.media.reader import read_clip
 
 GIB = 1 << 30
@@ -43,11 +43,14 @@ class Bench:
         data = write_eval(self.folder / "eval", workload, self.sources, clips, questions)
         values = {"model_path": checkpoint, "data_path": data, "base_output_dir": self.folder, **workload.settings}
         values |= dict(assignment.split("=", 1) for assignment in self.arguments.set) | changes
-        return resolve_spec(None, [Override(key, value, "benchmark") for key, value in values.items()])
+        return resolve_job(None, [Override(key, value, "benchmark") for key, value in values.items()])
 
     def run(self, workload, clips, questions=None, **changes):
         summary = run_inference(self.settings(workload, clips, questions, **changes), self.loader)
-        records = [json.loads(line) for line in summary.predictions.read_bytes().splitlines()]
+        if summary.failed_cells:
+            raise SystemExit(str(summary.failed_cells))
+        files = [run.predictions for run in summary.cells.values() or [summary]]
+        records = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
         for record in records:
             if record["generated_tokens"] != record["metadata"]["answer_tokens"]:
                 raise SystemExit(f"row {record['index']} has {record['generated_tokens']} tokens: {record['error']}")
@@ -124,7 +127,7 @@ class Bench:
     def batched_generate(self, name, workload):
         """Stock `generate` on padded batches, with decoding and preprocessing free of charge."""
         self.loader.drop_engine()
-        model, settings = self.loader.model, self.settings(workload, clips=1, questions=16)
+        model, settings = self.loader.model, self.settings(workload, clips=1, questions=16).common
         prompter = OmniPrompter(settings, model, self.loader.processor, raw_frames=False)
         prompts = prompter.for_clip(read_clip(str(self.sources[0]), prompter.media_options))
         dataset = Dataset(settings.data, settings.view.preset)
@@ -151,25 +154,32 @@ class Bench:
         )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def parse_arguments(description, switches=()):
+    """`switches` are pairs of a flag and its help."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="+", choices=WORKLOADS)
     parser.add_argument("--clips", type=int, help="instead of the workload's number")
     parser.add_argument("--layers", type=int, help="only the model's first layers, for a smaller card")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="an avlm setting")
-    parser.add_argument("--no-baselines", action="store_true", help="skip plain and stock generate")
-    parser.add_argument("--profile", action="store_true", help="also list where the GPU's time goes")
+    for flag, meaning in switches:
+        parser.add_argument(flag, action="store_true", help=meaning)
     parser.add_argument("--toy", action="store_true", help="a tiny model and short clips, to try this on a CPU")
     arguments = parser.parse_args()
     if not arguments.toy and not torch.cuda.is_available():
         parser.error("the full-size model needs a GPU; --toy doesn't")
-    workloads = {name: WORKLOADS[name] for name in arguments.workloads}
-    if len({str(workload.checkpoint) for workload in workloads.values()}) > 1:
+    if len({str(WORKLOADS[name].checkpoint) for name in arguments.workloads}) > 1:
         parser.error("heavy has another checkpoint than the other workloads, so run it alone")
 
     silence()
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
     print(f"{device}, torch {torch.__version__}, transformers {transformers.__version__}")
+    return arguments
+
+
+def main():
+    switches = {"--no-baselines": "skip plain and stock generate", "--profile": "also list where the GPU's time goes"}
+    arguments = parse_arguments(__doc__, switches.items())
+    workloads = {name: WORKLOADS[name] for name in arguments.workloads}
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), arguments)
         bench.smoke_test(next(iter(workloads.values())))

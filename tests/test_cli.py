@@ -44,7 +44,7 @@ def test_the_list_of_settings_is_a_config_of_every_default(call):
 
 def test_every_key_has_a_flag_with_hyphens_or_underscores(call, monkeypatch):
     def show(settings):
-        raise avlm.RefusedError(", ".join(map(settings.cite, ("video_fps", "dtype", "reasoning"))))
+        raise avlm.RefusedError(", ".join(map(settings.common.cite, ("video_fps", "dtype", "reasoning"))))
 
     monkeypatch.setattr(local, "run_here", show)
     _, message = call(f"{RUN} --video-fps 4 --dtype=BF16 --set Reasoning=Yes --video_fps 4")

@@ -10,7 +10,7 @@ from typing import Literal
 from avlm.checkpoints.watch import Watch
 from avlm.checks.findings import Findings
 from avlm.config.spec import RunSpec
-from avlm.console import say, warn
+from avlm.console import RunWarning, collect_warnings, record, say, warn
 from avlm.data.dataset import ClipRows, Dataset
 from avlm.driver import display
 from avlm.driver.inputs import Inputs
@@ -28,37 +28,71 @@ ROWS_PARSED = 20_000  # a million would hold the GPUs up for a minute, only to w
 Check = Literal["output", "clips", "decoder", "model", "rows", "resume"]
 
 
-def preflight(
-    spec: RunSpec,
-    family: Family,
-    resources: ExitStack,
-    leave_out: Container[Check] = (),
-    attempt: Callable[[], AbstractContextManager[None]] = nullcontext,
-    on_malformed: Callable[[int, str], None] | None = None,
-) -> Inputs:
-    """Opens a run's inputs and shows them. The first refusal ends this, unless `attempt` catches it."""
-    dataset = sources = watch = None
-    if "output" not in leave_out:
-        with attempt():
-            require_writable(spec.run_dir, spec.cite("base_output_dir"))
-    with attempt():
-        dataset = resources.enter_context(closing(Dataset(spec.data, spec.view.preset, on_malformed)))
-        if "clips" not in leave_out:
-            require_openable_clips(spec, dataset, in_this_python="decoder" not in leave_out)
-    if "model" not in leave_out:
-        with attempt():
-            found = family.inspect(spec)
-            watch = Watch(list(found.files().values()))
-            spec, sources = family.as_trained(spec, found), found
-    if dataset and sources:
-        display.show_inputs(spec, sources, dataset)
-    if dataset and "rows" not in leave_out:
-        with attempt():
+class Preflight:
+    """Opens runs' inputs, which stay open with `resources`. Runs that read the same rows share them."""
+
+    def __init__(self, resources: ExitStack, leave_out: Container[Check] = (), shows_inputs: bool = True) -> None:
+        self._resources, self._leave_out, self._shows_inputs = resources, leave_out, shows_inputs
+        self._datasets: dict[str, Dataset] = {}
+        self._row_warnings: dict[Dataset, list[RunWarning]] = {}
+
+    def of(
+        self,
+        spec: RunSpec,
+        family: Family,
+        attempt: Callable[[], AbstractContextManager[None]] = nullcontext,
+        on_malformed: Callable[[int, str], None] | None = None,
+    ) -> Inputs:
+        """The first refusal ends this, unless `attempt` catches it."""
+        dataset = sources = watch = None
+        leave_out = self._leave_out
+        with collect_warnings(list(spec.warnings)) as warnings:
+            if "output" not in leave_out:
+                with attempt():
+                    require_writable(spec.run_dir, spec.cite("base_output_dir"))
+            with attempt():
+                dataset = self._dataset(spec, on_malformed)
+                if "clips" not in leave_out:
+                    require_openable_clips(spec, dataset, in_this_python="decoder" not in leave_out)
+            if "model" not in leave_out:
+                with attempt():
+                    found = family.inspect(spec)
+                    watch = Watch(list(found.files().values()))
+                    spec, sources = family.as_trained(spec, found), found
+            if dataset and sources:
+                if self._shows_inputs:
+                    display.show_inputs(spec, sources, dataset)
+                _warn_of_rows_without_clip(spec, dataset)
+            if dataset and "rows" not in leave_out:
+                with attempt():
+                    self._check_rows_once(spec, dataset)
+            if dataset and sources and spec.output.resume and "resume" not in leave_out:
+                with attempt():
+                    _require_resumable(spec, dataset, sources)
+        return Inputs(spec, family, dataset, sources, watch, warnings)
+
+    def _dataset(self, spec: RunSpec, on_malformed: Callable[[int, str], None] | None) -> Dataset:
+        key = spec.data.model_dump_json() + spec.view.preprocessing
+        if key not in self._datasets:
+            dataset = Dataset(spec.data, spec.view.preset, on_malformed)
+            self._datasets[key] = self._resources.enter_context(closing(dataset))
+        return self._datasets[key]
+
+    def _check_rows_once(self, spec: RunSpec, dataset: Dataset) -> None:
+        if dataset in self._row_warnings:
+            for warning in self._row_warnings[dataset]:
+                record(warning)
+            return
+        with collect_warnings() as warnings:
             _check_rows(spec, dataset)
-    if dataset and sources and spec.output.resume and "resume" not in leave_out:
-        with attempt():
-            _require_resumable(spec, dataset, sources)
-    return Inputs(spec, dataset, sources, watch)
+        self._row_warnings[dataset] = warnings
+
+
+def _warn_of_rows_without_clip(spec: RunSpec, dataset: Dataset) -> None:
+    if spec.data.text_only:
+        warn(f"{spec.cite('text_only')}: every row is asked without its clip", affects_scores=True)
+    elif alone := sum(not dataset.row(index).problem for index in dataset.rows_without_clip):
+        warn(f"rows that name no clip are asked as text alone, and the run has {alone:,}", affects_scores=True)
 
 
 def require_openable_clips(spec: RunSpec, dataset: Dataset, in_this_python: bool = True) -> None:

@@ -1,24 +1,30 @@
 """Everything that can be learnt of a run without a GPU and without reading the model's weights."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 
+from avlm.checks.cells import require_shown_alike
 from avlm.checks.clips import Opened, count_prompt_tokens, open_clips
 from avlm.checks.findings import Findings
-from avlm.checks.preflight import askable_rows, preflight, require_openable_clips
+from avlm.checks.preflight import Preflight, askable_rows, require_openable_clips
 from avlm.config.parallelism import replica_size
 from avlm.config.spec import RunSpec
+from avlm.console import about
 from avlm.data.dataset import Dataset
 from avlm.driver import display
+from avlm.driver.inputs import Inputs
 from avlm.engine.replica import Replica
 from avlm.errors import RefusedError
 from avlm.families.family import Family
 from avlm.families.loaded import LoadedModel, Placement
-from avlm.families.sources import ModelSources
+from avlm.families.sources import ModelSources, how_shown
 from avlm.media.clip import MediaOptions
+from avlm.runs.job import JobSpec
 
 
 @dataclass
@@ -38,45 +44,89 @@ class Survey:
             self.refusals.append(str(error))
 
 
-def survey(spec: RunSpec, family: Family, ranks_on_node: int, decode: bool) -> Survey:
-    """The preflight, then the loader without weights, then every clip and every prompt."""
-    result, malformed, model = Survey(), Findings(), None
+def survey_job(
+    job: JobSpec, find_family: Callable[[RunSpec], Family], ranks_on_node: int, decode: bool
+) -> list[Survey]:
+    """One for each run."""
+    surveys, opened, said = [], {}, set[str]()
     with ExitStack() as resources:
-        inputs = preflight(spec, family, resources, ["clips", "rows"], result.noting_refusal, malformed.add)
-        spec, dataset, sources, _ = inputs
-        if malformed.failing_rows:
+        surveyor = _Surveyor(resources, ranks_on_node, decode, shows_inputs=not job.sweep)
+        for number, (name, spec) in enumerate(zip(job.cell_names, job.runs, strict=True)):
+            with about(name, said):
+                result, opened[number] = surveyor.survey(spec, find_family(spec))
+            surveys.append(result)
+        for number, result in enumerate(surveys):
+            with result.noting_refusal():
+                require_shown_alike(job, number, opened)
+        if job.sweep:
+            display.show_cells(job, opened)
+    return surveys
+
+
+class _Surveyor:
+    """Surveys runs. What they share, such as their clips or their prompts, is looked at once."""
+
+    def __init__(self, resources: ExitStack, ranks_on_node: int, decode: bool, shows_inputs: bool) -> None:
+        self._preflight = Preflight(resources, ["clips", "rows"], shows_inputs)
+        self._ranks_on_node, self._decode, self._shows_inputs = ranks_on_node, decode, shows_inputs
+        self._loads: dict[str, LoadedModel] = {}
+        self._malformed: dict[Path, Findings] = {}
+        self._clips: dict[object, tuple[Findings, list[Opened]]] = {}
+        self._prompts: dict[object, tuple[Findings, list[int]]] = {}
+
+    def survey(self, spec: RunSpec, family: Family) -> tuple[Survey, Inputs]:
+        """The preflight, then the loader without weights, then every clip and every prompt."""
+        result, malformed, model = Survey(), Findings(), None
+        inputs = self._preflight.of(spec, family, result.noting_refusal, malformed.add)
+        spec, _, dataset, sources, *_ = inputs
+        if (malformed := self._malformed.setdefault(spec.data.data_path, malformed)).failing_rows:
             result.refusals.append("\n  ".join([f"{spec.data.data_path} has malformed lines.", *malformed.lines()]))
         with result.noting_refusal():
-            model = _load_dry(spec, family, sources, ranks_on_node) if sources else None
+            model = self._load_dry(spec, family, sources) if sources else None
         if dataset:
             with result.noting_refusal():
-                _survey_rows(spec, dataset, model, result, decode)
-    return result
+                self._survey_rows(spec, dataset, sources, model, result)
+        return result, inputs
 
+    def _load_dry(self, spec: RunSpec, family: Family, sources: ModelSources) -> LoadedModel | None:
+        """The run's own loader, so that it refuses what the run would."""
+        dtype = getattr(torch, spec.execution.dtype_on(is_gpu=spec.execution.device != "cpu"))
+        placement = Placement(torch.device("meta"), dtype, Replica(replica_size(spec.execution, self._ranks_on_node)))
+        first = self._loads.get(key := family.load_key(spec, sources))
+        if first and first.variant:
+            return first.variant(spec, sources)
+        if model := family.load_dry(spec, sources, placement):
+            self._loads[key] = model
+            if self._shows_inputs:
+                display.show_details(model.details | {"dtype": placement.dtype_name})
+        return model
 
-def _load_dry(spec: RunSpec, family: Family, sources: ModelSources, ranks_on_node: int) -> LoadedModel | None:
-    """The run's own loader, so that it refuses what the run would."""
-    dtype = getattr(torch, spec.execution.dtype_on(is_gpu=spec.execution.device != "cpu"))
-    placement = Placement(torch.device("meta"), dtype, Replica(replica_size(spec.execution, ranks_on_node)))
-    if model := family.load_dry(spec, sources, placement):
-        display.show_details(model.details | {"dtype": placement.dtype_name})
-    return model
-
-
-def _survey_rows(spec: RunSpec, dataset: Dataset, model: LoadedModel | None, result: Survey, decode: bool) -> None:
-    if model:
-        options = model.prompter.media_options
-    else:
-        options = MediaOptions.of(spec.view, spec.view.audio_sampling_rate if spec.view.include_audio else None)
-    kept = (group._replace(indices=askable_rows(dataset, group, result.findings)) for group in dataset.groups)
-    groups = [group for group in kept if group.indices]
-    result.figures["rows"] = f"{len(dataset):,}"
-    require_openable_clips(spec, dataset)
-    clips = open_clips(spec, options, dataset, groups, result.findings, decode)
-    result.figures |= _clip_figures(spec, len(dataset.clips), clips, hears=bool(options.sampling_rate))
-    if model and (lengths := count_prompt_tokens(model.prompter, dataset, clips, result.findings)):
-        result.figures["prompt tokens"] = f"about {sum(lengths):,}; {_spread(lengths)} a row"
-        result.figures["memory a rank"] = _memory(model, max(lengths) + spec.sampling.max_new_tokens)
+    def _survey_rows(
+        self, spec: RunSpec, dataset: Dataset, sources: ModelSources | None, model: LoadedModel | None, result: Survey
+    ) -> None:
+        if model:
+            options = model.prompter.media_options
+        else:
+            options = MediaOptions.of(spec.view, spec.view.audio_sampling_rate if spec.view.include_audio else None)
+        result.figures["rows"] = f"{len(dataset):,}"
+        if (dataset, options) not in self._clips:
+            kept = (group._replace(indices=askable_rows(dataset, group, result.findings)) for group in dataset.groups)
+            groups = [group for group in kept if group.indices]
+            require_openable_clips(spec, dataset)
+            opened = open_clips(spec, options, dataset, groups, result.findings, self._decode)
+            self._clips[dataset, options] = result.findings, opened
+        result.findings, clips = self._clips[dataset, options]
+        result.figures |= _clip_figures(spec, len(dataset.clips), clips, hears=bool(options.sampling_rate))
+        if not model or not sources:
+            return
+        template, view = str(model.prompter.processor.chat_template), spec.view.model_dump_json(exclude={"sources"})
+        if (key := (dataset, options, view, template, how_shown(sources), sources.config_folder)) not in self._prompts:
+            findings = copy.deepcopy(result.findings)
+            self._prompts[key] = findings, count_prompt_tokens(model.prompter, dataset, clips, findings)
+        result.findings, lengths = self._prompts[key]
+        if lengths:
+            result.figures["prompt tokens"] = f"about {sum(lengths):,}; {_spread(lengths)} a row"
+            result.figures["memory a rank"] = _memory(model, max(lengths) + spec.sampling.max_new_tokens)
 
 
 def _clip_figures(spec: RunSpec, named: int, clips: list[Opened], hears: bool) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 
 from avlm.checks.agreement import Agreement, RowComparison, Trace, logit_distances, rounding_step
-from avlm.checks.preflight import preflight
+from avlm.checks.preflight import Preflight
 from avlm.config.environment import RankEnvironment
 from avlm.config.parallelism import wants_split
 from avlm.config.spec import RunSpec
@@ -50,7 +50,7 @@ def compare_engines(spec: RunSpec, family: Family, reference: str) -> Agreement:
             "A model or adapter that runs only when split can't be compared"
         )
     with ExitStack() as resources:
-        spec, dataset, sources, _ = preflight(spec, family, resources, leave_out=["output", "rows", "resume"])
+        spec, _, dataset, sources, *_ = Preflight(resources, leave_out=["output", "rows", "resume"]).of(spec, family)
         assert dataset and sources
         spec = spec.with_values(max_new_tokens=min(spec.sampling.max_new_tokens, STEPS))
         fast = spec.with_values(engine="fast", trust_remote_code=False)

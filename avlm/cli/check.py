@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from avlm.cli.options import takes_spec
-from avlm.config.spec import RunSpec
+from avlm.cli.options import takes_job
+from avlm.config.environment import missing_variables
 from avlm.console import printable
 from avlm.errors import ExitStatus, RefusedError, count
+from avlm.runs.job import JobSpec
 
 if TYPE_CHECKING:
     from avlm.checks.agreement import Agreement
@@ -22,9 +23,9 @@ class Reference(StrEnum):
     MEGATRON = "megatron"
 
 
-@takes_spec
+@takes_job
 def check(
-    spec: RunSpec,
+    job: JobSpec,
     decode: Annotated[
         bool, typer.Option("--decode", help="Decode each clip as a run would. Slow, but finds damage inside frames.")
     ] = False,
@@ -33,30 +34,49 @@ def check(
         typer.Option(help="Instead, load the model and compare the fast engine with this one on a few rows."),
     ] = None,
 ) -> None:
-    """Find what would fail in a run with these settings. Needs no GPU, and loads no weights."""
+    """Find what would fail in a run or sweep with these settings. Needs no GPU, and loads no weights."""
     from avlm.driver import display
     from avlm.inference.common.models import find_family
 
     if against and decode:
         raise RefusedError("--decode has no effect with --against; give one of them")
-    display.show_settings(spec)
+    if against and job.sweep:
+        raise RefusedError("--against compares engines on one run; give each varied key one value, as a flag")
+    spec = job.common
+    display.show_settings(job)
     if against:
         from avlm.checks.trial import compare_engines
-        from avlm.launch.child import call_with_engine
+        from avlm.launch.child import call_with
 
         compare = partial(compare_engines, spec, find_family(spec), against.value)
-        passed = _show_agreement(call_with_engine(against.value, spec.execution.dtype, compare), against.value)
+        passed = _show_agreement(
+            call_with(missing_variables(against.value, spec.execution.dtype), compare), against.value
+        )
     else:
-        from avlm.checks.survey import survey
+        from avlm.checks.survey import survey_job
         from avlm.launch.local import ranks_here
 
-        passed = _show_report(survey(spec, find_family(spec), ranks_here(spec), decode), decode)
+        surveys = survey_job(job, find_family, ranks_here(spec), decode)
+        passed = _show_surveys(job, surveys, decode)
     if not passed:
         raise typer.Exit(ExitStatus.REFUSED)
 
 
-def _show_report(report: "Survey", decoded: bool) -> bool:
-    _print("", *(f"The run would be refused: {refusal}" for refusal in report.refusals), *report.findings.lines())
+def _show_surveys(job: JobSpec, surveys: list["Survey"], decoded: bool) -> bool:
+    """Cells of which the same is to be said share one report."""
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for name, survey in zip(job.cell_names, surveys, strict=True):
+        alike.setdefault(_report(survey, decoded), []).append(name)
+    for lines, names in alike.items():
+        _print("", *([f"== {'  '.join(names)}"] if job.sweep else []), *lines)
+    troubled = sum(bool(survey.refusals or survey.findings.failing_rows) for survey in surveys)
+    if job.sweep:
+        _print("", f"{count(len(surveys), 'cell')}, {troubled or 'none'} with a refusal or rows that would fail")
+    return not troubled
+
+
+def _report(report: "Survey", decoded: bool) -> tuple[str, ...]:
+    problems = [*(f"The run would be refused: {refusal}" for refusal in report.refusals), *report.findings.lines()]
     failing = report.findings.failing_rows
     if report.refusals:
         verdict = "the run would be refused"
@@ -64,10 +84,7 @@ def _show_report(report: "Survey", decoded: bool) -> bool:
         verdict = f"{count(failing, 'row')} would fail"
     else:
         verdict = "no row would fail" + ("" if decoded else ", unless a frame is damaged, which --decode finds")
-    if report.refusals or failing:
-        _print("")
-    _print_table(report.figures | {"verdict": verdict})
-    return not report.refusals and not failing
+    return (*problems, *([""] if problems else []), *_table(report.figures | {"verdict": verdict}))
 
 
 def _show_agreement(agreement: "Agreement", reference: str) -> bool:
@@ -98,13 +115,12 @@ def _show_agreement(agreement: "Agreement", reference: str) -> bool:
     }
     if agreement.noise is not None:
         figures["rounding alone"] = f"{agreement.noise:.2g}"
-    _print("")
-    _print_table(figures | {"verdict": verdict})
+    _print("", *_table(figures | {"verdict": verdict}))
     return agreement.is_conclusive and agreement.is_within_limits
 
 
-def _print_table(figures: dict[str, str]) -> None:
-    _print(*(f"{label:<24} {value}" for label, value in figures.items()))
+def _table(figures: dict[str, str]) -> list[str]:
+    return [f"{label:<24} {value}" for label, value in figures.items()]
 
 
 def _print(*lines: str) -> None:

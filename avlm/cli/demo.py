@@ -9,6 +9,7 @@ from rich.table import Table
 from avlm.cli.run import run_to_the_end
 from avlm.console import printable
 from avlm.errors import ExitStatus
+from avlm.runs.job import JobSpec
 
 
 def demo(folder: Annotated[Path, typer.Option(help="Where the clips, config and run go.")] = Path("avlm-demo")) -> None:
@@ -17,7 +18,7 @@ def demo(folder: Annotated[Path, typer.Option(help="Where the clips, config and 
     from avlm.evals.choices.score import score_folder
     from avlm.evals.report.page import write_report
 
-    summary = run_to_the_end(write_example(folder.absolute()))
+    summary = run_to_the_end(JobSpec.of(write_example(folder.absolute())))
     table = Table("clip", "question", "truth", "answer")
     for line in summary.predictions.read_bytes().splitlines():
         record = json.loads(line)

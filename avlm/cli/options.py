@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -10,8 +10,9 @@ import typer
 from avlm.config import environment
 from avlm.config.environment import RankEnvironment
 from avlm.config.launch_file import resolve_launch
-from avlm.config.resolve import Override, resolve_spec
-from avlm.config.spec import KEYS, SETTINGS, ModelSpec
+from avlm.config.layers import Override
+from avlm.config.spec import KEYS, SETTINGS
+from avlm.config.vary import VARY
 from avlm.console import collect_warnings, silence
 from avlm.errors import RefusedError
 
@@ -46,10 +47,25 @@ _OPTIONS = [
     _option("resume", bool, False, "--resume", help="Go on with the run of this name."),
     *map(_setting_option, _FLAG_KEYS),
 ]
+_VARY_HELP = "Make a sweep, with a run for each value; repeat it for more values and keys. A path may be a glob."
+_VARY_OPTION = _option(VARY, list[str] | None, None, "--vary", help=_VARY_HELP, metavar="KEY=VALUE")
+
+
+def takes_job(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command those flags and `--vary`, and passes it the job as its first argument."""
+
+    def resolve(config: str | None, overrides: list[Override]) -> object:
+        from avlm.launch.cells import resolve_job
+
+        return resolve_job(config, overrides)
+
+    return takes_spec(command, resolve, [_VARY_OPTION])
 
 
 def takes_spec(
-    command: Callable[..., None], resolve: Callable[[str | None, list[Override]], ModelSpec] = resolve_spec
+    command: Callable[..., None],
+    resolve: Callable[[str | None, list[Override]], object],
+    more: Sequence[inspect.Parameter] = (),
 ) -> Callable[..., None]:
     """Gives a command those flags, and passes it the resolved spec as its first argument."""
 
@@ -59,12 +75,13 @@ def takes_spec(
             silence()
         overrides = [_parse_assignment(text) for text in assignments or []]
         overrides += [Override(key, value, flag_of(key)) for key in _FLAG_KEYS for value in arguments.pop(key) or []]
+        overrides += [Override(VARY, text, "--vary") for text in arguments.pop(VARY, None) or []]
         if resume:
             overrides.append(Override("resume", "true", "--resume"))
         command(resolve(config, overrides), **arguments)
 
     own = list(inspect.signature(command).parameters.values())[1:]
-    return _with_parameters(with_flags, [*_OPTIONS, *own])
+    return _with_parameters(with_flags, [*_OPTIONS[:2], *more, *_OPTIONS[2:], *own])
 
 
 def _with_parameters(command: Callable[..., None], parameters: list[inspect.Parameter]) -> Callable[..., None]:
@@ -92,7 +109,7 @@ _LAUNCH_OPTIONS = [
 
 
 def takes_launch(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command those flags and `launch`. It goes above `takes_spec`, as the file may name the config."""
+    """Gives a command those flags and `launch`. It goes above `takes_job`, as the file may name the config."""
 
     @functools.wraps(command)
     def with_flags(backend: str | None, cluster_params: str | None, dry_run: bool, **arguments: Any) -> None:

@@ -8,10 +8,10 @@ from avlm.console import printable
 
 
 def status(
-    folder: Annotated[Path, typer.Argument(help="A run folder.")],
+    folder: Annotated[Path, typer.Argument(help="The folder of a run or a sweep.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show how far a run is, from any machine that sees its folder."""
+    """Show how far a run or a sweep is, from any machine that sees its folder."""
     from avlm.launch.slurm.state import read_status_with_slurm
 
     run = read_status_with_slurm(folder)
@@ -31,6 +31,11 @@ def status(
     if run.rows_per_second:
         to_go = "" if run.seconds_to_go is None else f", {timedelta(seconds=round(run.seconds_to_go))} to go"
         typer.echo(f"rate     {run.rows_per_second:,.1f} rows a second{to_go}")
+    width = max((len(cell.name) for cell in run.cells), default=0)
+    for cell in run.cells:
+        counts = f", {cell.answered:,} of {cell.rows:,} rows answered" if cell.rows else ""
+        trouble = (f", {cell.failed:,} failed" if cell.failed else "") + (f": {cell.cause}" if cell.cause else "")
+        typer.echo(printable(f"cell     {cell.name:<{width}}  {cell.state}{counts}{trouble}"))
     for job in run.slurm_jobs:
         facts = [
             job.state + (f" ({job.reason})" if job.reason else "") + (f" on {job.nodes}" if job.nodes else ""),

@@ -3,36 +3,38 @@ from typing import Annotated
 
 import typer
 
-from avlm.cli.options import takes_launch, takes_spec
+from avlm.cli.options import takes_job, takes_launch
 from avlm.config.launch import Launch
-from avlm.config.spec import RunSpec
 from avlm.console import collect_warnings, say
+from avlm.runs.job import JobSpec
 
 
 @takes_launch
-@takes_spec
+@takes_job
 def submit(
-    spec: RunSpec,
+    spec: JobSpec,
     launch: Launch,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the job's end, and exit with its status.")] = False,
     score: Annotated[
-        bool, typer.Option("--score", help="End the job with `avlm score` and `avlm report`, on its first node.")
+        bool, typer.Option("--score", help="End the job with `avlm score`, and `avlm report` or a sweep's `compare`.")
     ] = False,
 ) -> None:
     """Answer an eval file in a Slurm batch job, which requeues itself until it is done."""
     from avlm.driver import display
+    from avlm.launch.cells import with_latest_pinned
     from avlm.launch.slurm import commands
     from avlm.launch.slurm import submit as slurm
     from avlm.launch.slurm.job import BatchJob
-    from avlm.launch.torchrun import with_latest_pinned
 
     if not launch.dry_run:
         commands.require("sbatch")
     with collect_warnings() as warnings:  # not those about the inputs, which the job gives again
         if launch.mistaken_keys:
-            spec.refuse_new_run("\n".join(launch.mistaken_keys))
-        job = BatchJob(with_latest_pinned(spec), launch, score)
-    job.spec = job.spec.model_copy(update={"warnings": [*launch.warnings, *spec.warnings, *warnings]})
+            spec.common.refuse_new_run("\n".join(launch.mistaken_keys))
+        job = BatchJob(spec.with_each(with_latest_pinned).model_copy(update={"was_checked": True}), launch, score)
+    job.spec = job.spec.with_each(
+        lambda run: run.model_copy(update={"warnings": [*launch.warnings, *run.warnings, *warnings]})
+    )
     script = job.script()
     display.show_settings(job.spec)
     slurm.check_inputs(job)
@@ -46,8 +48,8 @@ def submit(
         return
     submitted = slurm.submit(job)
     typer.echo(f"Submitted batch job {submitted.job_id}")
-    say(f"To watch it: avlm status {shlex.quote(str(spec.run_dir))}")
+    say(f"To watch it: avlm status {shlex.quote(str(spec.folder))}")
     if score:
-        say(f"The scores will be in its log, and the report in {spec.run_dir}")
+        say(f"The scores will be in its log, and the report in {spec.folder}")
     if wait:
         raise typer.Exit(slurm.wait_for(job, submitted))

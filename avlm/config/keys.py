@@ -23,6 +23,7 @@ _MEANT = {
     r"(use_)?audio": "include_audio",
     r"scale_input": "audio_scale_input",
     r"precision|torch_dtype": "dtype",
+    r"sweep|grid|matrix|var(y|ies|ied)": "vary",
     r"tp": "tensor_model_parallel_size",
     r"ep": "expert_model_parallel_size",
 }
@@ -32,7 +33,7 @@ _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "do_sample", "num_beams")
 def as_key(typed: str) -> str:
     """A known key whatever its case and hyphens. An unknown one stays as it was typed."""
     key = plain_key(typed)
-    return key if key in KEYS else typed
+    return key if key in (*KEYS, "vary") else typed
 
 
 def suggest(key: str, known: Iterable[str], likeness: float = 0.8) -> str | None:

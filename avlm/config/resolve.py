@@ -4,21 +4,31 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from avlm.config import environment
 from avlm.config.keys import as_key, explain_unknown
 from avlm.config.layers import DEFAULT, Override, build_config
 from avlm.config.parts import DEFAULT_OUTPUT_DIR
 from avlm.config.spec import KEYS, RUN_INFO, AnySpec, ModelSpec, RunSpec
+from avlm.config.vary import Varied, part_varied
 from avlm.config.yaml_file import read_yaml_mapping
-from avlm.console import collect_warnings, warn
+from avlm.console import RunWarning, collect_warnings, warn
 from avlm.errors import RefusedError
 
 CHECKOUT_ROOT = Path(__file__).resolve().parents[2]
 _LIMITS = {"max_video_frames": "0 is no limit", "max_new_tokens": "give a number"}
-_INPUT_PATHS = ("data_path", "video_root", "model_path", "adapter_path", "shown_like", "hf_model_path")
+INPUT_PATHS = ("data_path", "video_root", "model_path", "adapter_path", "shown_like", "hf_model_path")
 _NEW_DEFAULTS = ("video_fps", "max_video_frames", "resize", "vision_projector_activation")
+
+
+class GivenKeys(NamedTuple):
+    """All that was given, before it is typed."""
+
+    layers: list[Override]  # a later one wins
+    varied: Varied
+    problems: list[str]  # that a run from format 1 may pass over
+    warnings: list[RunWarning]
 
 
 def resolve_spec(config: str | os.PathLike[str] | None, overrides: Sequence[Override] = ()) -> RunSpec:
@@ -27,35 +37,56 @@ def resolve_spec(config: str | os.PathLike[str] | None, overrides: Sequence[Over
 
 def resolve(kind: type[AnySpec], config: str | os.PathLike[str] | None, overrides: Sequence[Override]) -> AnySpec:
     """A file or variable may hold any key of a run. Those that this kind of spec lacks are left out."""
+    given = read_keys(config, overrides)
+    for key, values in given.varied.items():
+        if any(key in part.model_fields for part in kind.part_types().values()):
+            raise RefusedError(
+                f"{key} is varied (from {values[0].source}), but this takes one value; pass it as a flag"
+            )
+    return make_spec(kind, given)
+
+
+def read_keys(config: str | os.PathLike[str] | None, overrides: Sequence[Override]) -> GivenKeys:
     with collect_warnings() as warnings:
-        spec = _resolve(kind, config or environment.variables.get("INFERENCE_CONFIG"), overrides)
-    return spec.model_copy(update={"warnings": warnings})
-
-
-def _resolve(kind: type[AnySpec], config: str | os.PathLike[str] | None, overrides: Sequence[Override]) -> AnySpec:
-    environment.mention_bootstrap_variables()
-    written = read_yaml_mapping(path := locate(config)) if config else {}
-    in_file = [Override(as_key(key), value, str(path)) for key, value in written.items()]
-    variables = [Override(name.lower(), value, f"${name}") for name, value in environment.setting_variables().items()]
-    overrides = [Override(as_key(key), value, source) for key, value, source in overrides]
-    if unknown := _unknown_keys(overrides):
+        environment.mention_bootstrap_variables()
+        config = config or environment.variables.get("INFERENCE_CONFIG")
+        written = read_yaml_mapping(path := locate(config)) if config else {}
+        in_file, varied = part_varied([Override(as_key(key), value, str(path)) for key, value in written.items()])
+        exported = environment.setting_variables()
+    variables = [Override(name.lower(), value, f"${name}") for name, value in exported.items()]
+    flags, varied_by_flags = part_varied([Override(as_key(key), value, source) for key, value, source in overrides])
+    if unknown := _unknown_keys(flags):
         raise RefusedError("\n".join(unknown))
 
-    problems = [*_unknown_keys(in_file), *_repeated_keys(in_file), *_repeated_keys(overrides)]
-    known = [layer for layer in (*in_file, *variables, *overrides) if layer.key in KEYS]
-    layers = [_as_meant(layer) for layer in known if layer.value is not None and _word(layer.value) not in ("", "null")]
-    try:
-        spec = build_config(layers, lambda values, sources: kind.from_keys(_absolute(values), sources), _ask_for)
-    except RefusedError as error:  # a misspelt key is the likely cause of a missing one
-        raise RefusedError("\n".join([*problems, str(error)])) from None
-    if isinstance(spec, RunSpec) and spec.output.resume:
-        spec = cast(AnySpec, continue_format_1(spec))
-    if problems:
-        spec.refuse_new_run("\n".join(problems))
-    _check_combination(spec)
-    if spec.execution.engine != "megatron":
-        environment.mention_bridge_variables()
-    return spec
+    problems = [*_unknown_keys(in_file), *_repeated_keys(in_file), *_repeated_keys(flags)]
+    in_file, variables, flags = map(_with_values, (in_file, variables, flags))
+    for plain, beside in ((in_file, varied), (flags, varied_by_flags)):
+        problems += [f"{key} is both set and varied (from {at}); remove one" for key, _, at in plain if key in beside]
+    for key, value, source in (*variables, *flags):
+        if varied.pop(key, None) and key not in varied_by_flags:
+            warn(f"{key} is {value} (from {source}), so it isn't varied as {path} says")
+    return GivenKeys([*in_file, *variables, *flags], varied | varied_by_flags, problems, warnings)
+
+
+def make_spec(kind: type[AnySpec], given: GivenKeys, more: Sequence[Override] = ()) -> AnySpec:
+    """`more` beats all that was given."""
+    layers = list(map(_as_meant, (*given.layers, *more)))
+    with collect_warnings() as warnings:
+        try:
+            spec = build_config(layers, lambda values, sources: kind.from_keys(_absolute(values), sources), _ask_for)
+        except RefusedError as error:  # a misspelt key is the likely cause of a missing one
+            raise RefusedError("\n".join([*given.problems, str(error)])) from None
+        if isinstance(spec, RunSpec) and spec.output.resume:
+            spec = cast(AnySpec, continue_format_1(spec))
+        if given.problems:
+            spec.refuse_new_run("\n".join(given.problems))
+        _check_combination(spec)
+    return spec.model_copy(update={"warnings": [*given.warnings, *warnings]})
+
+
+def _with_values(layers: Sequence[Override]) -> list[Override]:
+    known = (layer for layer in layers if layer.key in KEYS)
+    return [layer for layer in known if layer.value is not None and _word(layer.value) not in ("", "null")]
 
 
 def locate(path: str | os.PathLike[str]) -> Path:
@@ -99,7 +130,7 @@ def _as_meant(layer: Override) -> Override:
 
 
 def _absolute(values: dict[str, Any]) -> dict[str, Any]:
-    for key in _INPUT_PATHS:
+    for key in INPUT_PATHS:
         if isinstance(values.get(key), str | os.PathLike):
             path = locate(values[key])
             if key in ("data_path", "video_root") or os.path.exists(path):  # noqa: PTH110 (others may be hub ids)
@@ -125,6 +156,8 @@ def _check_combination(spec: ModelSpec) -> None:
         warn(f"{spec.cite('batch_size')} has no effect: engine {spec.execution.engine} answers one row at a time")
     if isinstance(spec, RunSpec) and spec.data.max_inference_samples_seed >= 0 and not spec.data.max_inference_samples:
         warn(f"{spec.cite('max_inference_samples_seed')} has no effect without max_inference_samples")
+    if spec.execution.engine != "megatron":
+        environment.mention_bridge_variables()
 
 
 def continue_format_1(spec: RunSpec) -> RunSpec:

@@ -1,13 +1,17 @@
 """What a run prints: its settings and their sources, notable rows, and the closing summary."""
 
+import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from avlm.config.part import spell_value
 from avlm.config.spec import KEYS, RunSpec
-from avlm.console import say, warn
+from avlm.console import say
 from avlm.data.dataset import Dataset
+from avlm.driver.inputs import Inputs
+from avlm.errors import by_cause
 from avlm.families.sources import ModelSources
+from avlm.runs.job import JobSpec
 from avlm.runs.summary import Summary
 
 _ALWAYS_SHOWN = (
@@ -21,8 +25,27 @@ FAILURES_SHOWN = 20
 _LABEL_WIDTH = 24
 
 
-def show_settings(spec: RunSpec) -> None:
-    _show_keys(spec, [key for key in KEYS if key not in _TRAINED_KEYS])
+def show_settings(job: JobSpec) -> None:
+    spec, sweep, left_out = job.common, job.sweep, set(_TRAINED_KEYS)
+    if sweep:
+        spec = spec.with_value("inference_name", job.name)
+        left_out = {key for key in KEYS if any(run.source(key) != spec.source(key) for run in job.runs)}
+        left_out |= {*sweep.varied, *(key for key in (*_TRAINED_KEYS, "video_root") if not spec.is_set(key))}
+    _show_keys(spec, [key for key in KEYS if key not in left_out])
+    if sweep:
+        labels = {key: dict.fromkeys(cell.labels[key] for cell in sweep.cells) for key in sweep.varied}
+        show_details({key: f"varies: {', '.join(values)}" for key, values in labels.items()})
+
+
+def show_cells(job: JobSpec, opened: Mapping[int, Inputs]) -> None:
+    """A line each, with the settings that training may have decided."""
+    say("")
+    width = max(map(len, job.cell_names))
+    for number, inputs in sorted(opened.items()):
+        facts = [f"{key} {spell_value(inputs.spec.value(key))}" for key in _TRAINED_KEYS if inputs.spec.is_set(key)]
+        rows = [f"{len(inputs.dataset):,} rows on {len(inputs.dataset.clips):,} clips"] if inputs.dataset else []
+        say(f"{job.cell_names[number]:<{width}}  {', '.join([*rows, *facts])}")
+    show_details({"output": job.folder})
 
 
 def _show_keys(spec: RunSpec, keys: Iterable[str]) -> None:
@@ -50,32 +73,25 @@ def show_inputs(spec: RunSpec, sources: ModelSources, dataset: Dataset) -> None:
     selected = f" of {dataset.rows_in_file:,}" if len(dataset) < dataset.rows_in_file else ""
     details["rows"] = f"{len(dataset):,}{selected}, on {len(dataset.clips):,} clips"
     show_details(details | {"output": spec.run_dir})
-    if spec.data.text_only:
-        warn(f"{spec.cite('text_only')}: every row is asked without its clip", affects_scores=True)
-    elif alone := sum(not dataset.row(index).problem for index in dataset.rows_without_clip):
-        warn(f"rows that name no clip are asked as text alone, and the run has {alone:,}", affects_scores=True)
 
 
 class RowLog:
     """The log of the first answers and the first failures, each cause once."""
 
-    def __init__(self, rows: int) -> None:
-        self._rows = rows
+    def __init__(self) -> None:
         self._answers = 0
         self._causes: set[str] = set()
 
-    def show(self, record: Mapping[str, Any]) -> None:
+    def show(self, record: Mapping[str, Any], rows: int, cell: str) -> None:
+        label = f"{cell} [{record['index'] + 1}/{rows}] {'(no id)' if record['id'] is None else record['id']}".lstrip()
         if record["error"] is None:
             self._answers += 1
             if self._answers <= ANSWERS_SHOWN:
                 text = " ".join(record["prediction"].split())
-                say(f"{self._label(record)}: {text if len(text) <= 80 else text[:80] + '...'}")
+                say(f"{label}: {text if len(text) <= 80 else text[:80] + '...'}")
         elif record["error"] not in self._causes and len(self._causes) < FAILURES_SHOWN:
             self._causes.add(record["error"])
-            say(f"{self._label(record)} failed: {record['error']}", style="red")
-
-    def _label(self, record: Mapping[str, Any]) -> str:
-        return f"[{record['index'] + 1}/{self._rows}] {'(no id)' if record['id'] is None else record['id']}"
+            say(f"{label} failed: {record['error']}", style="red")
 
 
 def show_summary(summary: Summary) -> None:
@@ -86,6 +102,13 @@ def show_summary(summary: Summary) -> None:
         "rows a second": f"{summary.rows_per_second:,.2f}",
         "seconds": ", ".join(f"{phase.replace('_', ' ')} {seconds:.1f}" for phase, seconds in summary.seconds.items()),
     }
-    show_details(details | {"predictions": summary.predictions})
+    if summary.cells or summary.failed_cells:
+        details = {"cells": f"{len(summary.cells):,} finished, {len(summary.failed_cells):,} failed"} | details
+        details["to compare them"] = f"avlm compare {shlex.quote(str(summary.predictions))}"
+    else:
+        details["predictions"] = str(summary.predictions)
+    show_details(details)
+    if summary.failed_cells:
+        say(f"{by_cause(summary.failed_cells)}\nMend that and run again with --resume.", style="red")
     if summary.failed:
         say("Each failed row's `error` gives its cause. Mend that and run again with --resume.", style="red")

@@ -14,7 +14,8 @@ class FalseStart:
 
     def __init__(self, work: WorkList, groups: Sequence[ClipRows], count_failure: Callable[[], int]) -> None:
         """`count_failure` counts from 1 over all ranks."""
-        watched = work.clips[:FIRST_CLIPS] if len(work.clips) > FIRST_CLIPS and not work.is_resumed else []
+        clips = work.own_clips
+        watched = clips[:FIRST_CLIPS] if len(clips) > FIRST_CLIPS and not work.is_resumed else []
         self._rows = {index for number in watched for index in groups[number].indices}
         self._count_failure = count_failure
 

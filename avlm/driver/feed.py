@@ -2,18 +2,18 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future
 from concurrent.futures import wait as wait_for
 from dataclasses import dataclass, field
 
 from avlm.data.dataset import Dataset
 from avlm.data.rows import Row
-from avlm.engine.jobs import ClipJob, Key, Outcome
+from avlm.driver.blocks import Turn
+from avlm.engine.jobs import ClipJob, Features, Key, Outcome
 from avlm.errors import RowError, describe
 from avlm.families.prompter import Prompter
 from avlm.media.clip import Clip
-from avlm.media.pool import DecodePool
-from avlm.runs.claims import Claim, Claims
+from avlm.runs.claims import Claim
 from avlm.runs.crash_log import MAX_CRASHES, CrashLog
 from avlm.runs.records import Answer, Record, Shown, make_record
 from avlm.runs.summary import Phases
@@ -33,18 +33,15 @@ class ClipFeed:
 
     def __init__(
         self,
-        claims: Claims,
+        turn: Turn,
         save: Callable[[Record], None],
         crash_log: CrashLog,
         dataset: Dataset,
-        decoders: DecodePool,
         prompter: Prompter,
         phases: Phases,
     ) -> None:
-        self._claims, self._save, self._crash_log = claims, save, crash_log
-        self._dataset, self._decoders, self._prompter, self._phases = dataset, decoders, prompter, phases
-        self._options = prompter.media_options
-        self._threads = ThreadPoolExecutor(decoders.size, "feed")
+        self._turn, self._save, self._crash_log = turn, save, crash_log
+        self._dataset, self._prompter, self._phases = dataset, prompter, phases
         self._ahead: list[Future[_Prepared]] = []
         self._rows_in_engine: dict[Key, tuple[Row, Shown, Claim]] = {}
         self._clips_in_engine: dict[int, int] = {}  # rows left, by clip number
@@ -79,22 +76,19 @@ class ClipFeed:
             del self._clips_in_engine[claim.number]
             self._release(claim)
 
-    def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-
     def _runs_alone(self, claim: Claim) -> bool:
         """So that no other clip affects its rounding, or shares the blame if it crashes the rank again."""
         return self._prompter.spec.execution.reproducible or claim.crashes > 0
 
     def _top_up(self, needed_now: bool) -> bool:
         # Clips that were in a crash are claimed first, so nothing else is in this process while one is.
-        while len(self._ahead) < self._decoders.size and not self._holds_a_retry:
-            claim = self._claims.take(len(self._ahead), needed_now and not self._ahead)
+        while len(self._ahead) < self._turn.readers.size and not self._holds_a_retry:
+            claim = self._turn.take(len(self._ahead), needed_now and not self._ahead)
             if claim is None:
                 break
             self._holds_a_retry = claim.crashes > 0
             self._crash_log.entered(claim.number)
-            self._ahead.append(self._threads.submit(self._prepare, claim))
+            self._ahead.append(self._turn.readers.threads.submit(self._prepare, claim))
         return bool(self._ahead)
 
     def _hand_over(self, prepared: _Prepared) -> ClipJob | None:
@@ -111,6 +105,7 @@ class ClipFeed:
         return prepared.job
 
     def _release(self, claim: Claim) -> None:
+        self._turn.release(claim)
         self._crash_log.left(claim.number)
         self._holds_a_retry = False
 
@@ -123,15 +118,15 @@ class ClipFeed:
             if claim.crashes >= MAX_CRASHES:
                 raise RowError(f"{claim.path}: the rank crashed {claim.crashes} times while answering about this clip")
             started = time.monotonic()
-            clip = self._decoders.read(claim.path, self._options) if rows and claim.path else None
+            clip, features = self._turn.read(claim.path) if rows and claim.path else (None, None)
             prepared.decode_seconds = time.monotonic() - started
             with self._prompter.lock:
-                self._prompt(rows, clip, prepared)
+                self._prompt(rows, clip, features, prepared)
         except Exception as error:
             prepared.failures += [make_record(row, error=describe(error)) for row in rows]
         return prepared
 
-    def _prompt(self, rows: list[Row], clip: Clip | None, prepared: _Prepared) -> None:
+    def _prompt(self, rows: list[Row], clip: Clip | None, features: Features | None, prepared: _Prepared) -> None:
         prompts = self._prompter.for_clip(clip)
         frame_indices, used_audio = (clip.frame_indices, clip.sound is not None) if clip else ([], False)
         requests = []
@@ -144,4 +139,4 @@ class ClipFeed:
                 requests.append(request)
                 shown = Shown(messages, len(request.tokens), frame_indices, used_audio, opens_thought)
                 prepared.shown.append((row, shown))
-        prepared.job = ClipJob(requests, prompts.media) if requests else None
+        prepared.job = ClipJob(requests, {} if features else prompts.media, features) if requests else None

@@ -1,9 +1,7 @@
-"""Rank 0's duties to the run folder: plan the attempt, record it, and merge the journals."""
+"""Rank 0's duties to a run folder: plan the attempt, record it, and merge the journals."""
 
-import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 from avlm.config.environment import RankEnvironment
@@ -16,67 +14,70 @@ from avlm.errors import RefusedError, StoppedError
 from avlm.runs import folder
 from avlm.runs.claims import WorkList
 from avlm.runs.crash_log import MAX_CRASHES, clear_crash_logs, clips_in_crashes
-from avlm.runs.info import Attempt, RunInfo, now
+from avlm.runs.info import Attempt, RunInfo
 from avlm.runs.journal import JournalIndex, RowState
 from avlm.runs.lock import LockedFolder
-from avlm.runs.merge import publish_predictions
+from avlm.runs.merge import PREDICTIONS, publish_predictions
 from avlm.runs.summary import Phases, Summary
 
 JOURNAL_DELAY_SECONDS = 90  # NFS may hide another node's new file for a minute
-LOOK_SECONDS = 2
 
 
 class Leader:
-    """Rank 0's hold on the run folder. Planning changes nothing there, so a refused model leaves an earlier run be."""
+    """Rank 0's hold on a run folder. Planning changes nothing there, so a refused model leaves an earlier run be."""
 
-    def __init__(
-        self, inputs: Inputs, place: RankEnvironment, locked: LockedFolder, info: RunInfo, warnings: list[RunWarning]
-    ) -> None:
-        """`warnings` grows as the run goes on."""
-        spec, dataset, sources, _ = inputs
+    def __init__(self, inputs: Inputs, place: RankEnvironment, locked: LockedFolder, info: RunInfo) -> None:
+        spec, dataset, sources = inputs.spec, inputs.dataset, inputs.sources
         assert dataset and sources
         self._locked, self._run_dir, self._info = locked, locked.pinned, info
-        self._warnings, self._next_look = warnings, 0.0
+        self._warnings = inputs.warnings  # they grow as the run goes on
         self._earlier = None
         if _goes_on(spec, place):
             self._earlier = folder.run_to_resume(self._run_dir, info, sources.unchanged_since_format_1)
         if self._earlier and self._earlier.format_version == 1:
             warn_of_finished_rows(spec, self._run_dir, dataset)
-        answered = JournalIndex(self._run_dir, info.rows).answered() if self._earlier else bytes(info.rows)
+        index = JournalIndex(self._run_dir, info.rows) if self._earlier else None
+        answered, self._counts = (index.answered(), index.counts()) if index else (bytes(info.rows), Counter())
         crashes = _crashes_so_far(self._run_dir, self._earlier.attempts[-1], place.launch_id) if self._earlier else {}
         self.work = WorkList.plan(dataset.groups, answered, crashes, is_resumed=self._earlier is not None)
-        self.rows_before = sum(answered)
+        self.rows_before, self._rows_a_second = sum(answered), 0.0
         self._attempt = Attempt(
             launch_id=place.launch_id, ranks=place.ranks, crashes=self.work.crashes, rows_done_before=self.rows_before
         )
         if self._earlier:
-            say(f"resuming: {self.rows_before:,} of {info.rows:,} rows are answered already")
             if spec.continues_format_1:
                 warn("avlm 0.1 began this run, so it goes on with the audio tower and the settings that it recorded")
             if self.work.clips:
                 _warn_of_other_versions(self._earlier.attempts[-1], self._attempt)
 
-    @contextlib.contextmanager
-    def attempt(self, details: dict[str, str], phases: Phases) -> Iterator[None]:
+    @property
+    def is_resumed(self) -> bool:
+        return self._earlier is not None
+
+    @property
+    def was_finished(self) -> bool:
+        """With every row answered, and its predictions in place."""
+        is_merged = self._earlier and self._earlier.attempts[-1].outcome == "finished"
+        return bool(is_merged) and not self.work.clips and (self._run_dir / PREDICTIONS).exists()
+
+    def begin(self, phases: Phases) -> None:
         self._locked.require_in_place()
         if not self._earlier and (moved := folder.move_aside(self._run_dir)):
             say(f"an earlier run of this name was moved to {moved}")
         clear_crash_logs(self._run_dir)
-        self._attempt.details = details
         self._info.attempts = [*(self._earlier.attempts if self._earlier else []), self._attempt]
         self._write_info()
         self._started, self._phases = time.monotonic(), phases
-        try:
-            yield
-        except BaseException as error:
-            with contextlib.suppress(OSError):
-                self._record("stopped" if isinstance(error, KeyboardInterrupt | StoppedError | OSError) else "crashed")
-            raise
-        self._record("finished")
 
-    def _record(self, outcome: str) -> None:
-        self._attempt.ended, self._attempt.outcome = now(), outcome
-        self._attempt.seconds = {phase: round(seconds, 3) for phase, seconds in self._phases.seconds.items()}
+    def note(self, details: dict[str, str], warnings: list[RunWarning]) -> None:
+        """What some rank learnt when it made the model ready."""
+        self._attempt.details = details
+        self._warnings += warnings
+        if self._info.attempts:
+            self._write_info()
+
+    def end(self, outcome: str) -> None:
+        self._attempt.end(outcome, self._phases.seconds)
         if self._locked.is_at(self._run_dir):
             self._write_info()
 
@@ -86,13 +87,10 @@ class Leader:
         self._info.warnings = list(dict.fromkeys([*kept, *self._warnings]))
         self._info.write(self._run_dir)
 
-    def watch_folder(self) -> None:
-        """Stops the run soon after its folder is moved. It may be called at any rate."""
-        if time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + LOOK_SECONDS
-            self._locked.require_in_place()
+    def require_in_place(self) -> None:
+        self._locked.require_in_place()
 
-    def merge(self, patient: bool) -> Summary:
+    def merge(self, patient: bool) -> None:
         """`patient` allows for journals that other nodes wrote to a network file system."""
         rows = self._info.rows
         with self._phases.measure("merge"):
@@ -105,16 +103,20 @@ class Leader:
                         f"Is {self._locked.name} on a file system that all nodes share? --resume answers the rest."
                     )
                 time.sleep(3)
-            predictions = self._locked.name / publish_predictions(index, self._run_dir).name
+            publish_predictions(index, self._run_dir)
             self._locked.require_in_place()
+        self._counts, self._rows_a_second = counts, (rows - self.rows_before) / (time.monotonic() - self._started)
+
+    def summary(self, phases: Phases) -> Summary:
+        counts = self._counts
         return Summary(
-            predictions=predictions,
-            rows=rows,
+            predictions=self._locked.name / PREDICTIONS,
+            rows=self._info.rows,
             answered=counts[RowState.ANSWERED] + counts[RowState.TRUNCATED],
             failed=counts[RowState.FAILED],
             truncated=counts[RowState.TRUNCATED],
-            rows_per_second=(rows - self.rows_before) / (time.monotonic() - self._started),
-            seconds=dict(self._phases.seconds),
+            rows_per_second=self._rows_a_second,
+            seconds=dict(phases.seconds),
         )
 
 

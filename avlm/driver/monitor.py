@@ -4,6 +4,7 @@ import faulthandler
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -24,10 +25,11 @@ class Monitor:
 
     def __init__(self, store: AttemptStore, on_end: Callable[[], None]) -> None:
         self.rows_saved = 0  # by this rank
+        self._saved_by_run: Counter[int] = Counter()
         self.is_answering = self.has_ended = False
         self.on_progress: Callable[[int], None] | None = None  # given the rows saved by all ranks
         self._store, self._place, self._on_end = store, store.place, on_end
-        self._rows_reported = 0
+        self._reported_by_run: Counter[int] = Counter()
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._run, name="monitor", daemon=True)
 
@@ -38,6 +40,14 @@ class Monitor:
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self._thread.join()
+
+    def count_row(self, run: int) -> None:
+        self._saved_by_run[run] += 1
+        self.rows_saved += 1
+
+    def rows_of(self, run: int) -> int:
+        """Saved by all ranks, as far as they have told."""
+        return self._store.keys.add(f"rows/{run}", 0)
 
     def _run(self) -> None:
         try:
@@ -76,10 +86,12 @@ class Monitor:
                 os._exit(ExitStatus.CRASHED)
 
     def _report_progress(self) -> None:
-        new_rows = self.rows_saved - self._rows_reported
-        self._rows_reported += new_rows
+        new_rows = self._saved_by_run.copy() - self._reported_by_run
+        self._reported_by_run += new_rows
+        for run, rows in new_rows.items():
+            self._store.keys.add(f"rows/{run}", rows)
         if new_rows or self._place.rank == 0:
-            total = self._store.keys.add("rows", new_rows)
+            total = self._store.keys.add("rows", new_rows.total())
             if report := self.on_progress:
                 with suppress(OSError):  # a log on a full disk must not end this thread
                     report(total)

@@ -1,6 +1,7 @@
 """Chooses a rank's device, its dtype, and its place in a replica."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,11 @@ def choose_placement(execution: Execution, place: RankEnvironment, meet: Callabl
         Replica(size, rank, partial(meet, f"replica {place.rank - rank}", size), use_nccl=has_own_gpu),
         ranks_on_device=1 if has_own_gpu else place.local_ranks,
     )
+
+
+def in_dtype(placement: Placement, execution: Execution) -> Placement:
+    """For one run of a job, whose dtypes may differ."""
+    return replace(placement, dtype=getattr(torch, execution.dtype_on(is_gpu=placement.device.type == "cuda")))
 
 
 def _device(execution: Execution, local_rank: int) -> torch.device:

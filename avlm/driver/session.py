@@ -1,153 +1,172 @@
-"""One rank's way from its inputs to its journal and, on rank 0, to the predictions."""
+"""One rank's way from its inputs to its journals and, on rank 0, to the predictions."""
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
-from pathlib import Path
+from typing import Any
 
-from avlm.config.spec import RunSpec
 from avlm.console import collect_warnings
-from avlm.driver import display
+from avlm.driver import display, plan
+from avlm.driver.blocks import Block, Readers, Turn, Viewer, held_bytes_budget
+from avlm.driver.failures import Failures
 from avlm.driver.false_start import FalseStart
 from avlm.driver.feed import ClipFeed
+from avlm.driver.holder import ModelHolder
 from avlm.driver.inputs import Inputs
-from avlm.driver.leader import Leader, with_recorded_settings
+from avlm.driver.job_leader import JobLeader, Notes
+from avlm.driver.leader import with_recorded_settings
 from avlm.driver.placement import choose_placement
+from avlm.driver.plan import Bundle, Run
 from avlm.driver.team import Team
-from avlm.errors import RefusedError
 from avlm.families.loaded import LoadedModel, Loader
-from avlm.media.pool import DecodePool, default_worker_count
+from avlm.media.pool import default_worker_count
 from avlm.progress import Progress
 from avlm.runs import lock
-from avlm.runs.claims import Claims, WorkList
+from avlm.runs.claims import Tickets
 from avlm.runs.crash_log import CrashLog
 from avlm.runs.heartbeat import HeartbeatFile
-from avlm.runs.info import RunInfo
+from avlm.runs.job import JobSpec
 from avlm.runs.journal import Journal
 from avlm.runs.records import Record
 from avlm.runs.summary import Phases, Summary
+
+OpenJob = Callable[[JobSpec, Any], dict[int, Inputs]]  # also takes `Failures.guard`
 
 
 class Session:
     """One rank's part in one attempt. Making one plans the work; `resources` are closed when it ends."""
 
     def __init__(
-        self, spec: RunSpec, team: Team, resources: ExitStack, preflight: Callable[[RunSpec], Inputs], load: Loader
+        self, job: JobSpec, team: Team, resources: ExitStack, open_job: OpenJob, loader: Loader | None
     ) -> None:
-        self._team, self._keep, self._load = team, resources.enter_context, load
-        self._warnings = self._keep(collect_warnings())
-        self._warnings += spec.warnings
-        self._phases = Phases()
+        self._job, self._team, self._keep = job, team, resources.enter_context
+        self._phases, self._failures, self._log = Phases(), Failures(job, team), display.RowLog()
+        self._leader: JobLeader | None = None
+        self._in_turn: Run | None = None
         with self._phases.measure("plan"):
-            self._placement = choose_placement(spec.execution, team.place, team.meet)
-            self._keep(closing(self._placement.replica))
-            self._spec, dataset, sources, watch = inputs = preflight(with_recorded_settings(spec, team.place))
-            assert dataset and sources and watch
-            self._dataset, self._sources, self._watch = dataset, sources, watch
-            self._leader, self._work = self._agree_on_the_work(inputs)
+            self._placement = placement = choose_placement(job.common.execution, team.place, team.meet)
+            self._keep(closing(placement.replica))
+            opened = open_job(job.with_each(partial(with_recorded_settings, place=team.place)), self._failures.guard)
+            if team.leads:
+                self._failures.refuse_unless_checked()
+                locked = self._keep(lock.hold(job.folder))
+                self._heartbeat = self._keep(HeartbeatFile(locked.pinned, team.rank))
+                self._leader = self._keep(JobLeader(job, team, self._failures, locked, self._phases))
+                self._bundles = plan.lead(opened, self._leader, team, self._failures, placement)
+            else:
+                self._bundles = plan.join(opened, team, self._failures, placement, resources)
+                self._heartbeat = self._keep(HeartbeatFile(self._keep(lock.pin(job.folder)), team.rank))
+        runs = [run for bundle in self._bundles for run in bundle]
+        self._holder = self._keep(closing(ModelHolder(runs, placement, team, self._failures, self._phases, loader)))
+        self._replicas_here = team.place.local_ranks // placement.replica.size
 
     def run(self) -> Summary | None:
         team, leader = self._team, self._leader
         if self._placement.replica.rank > 0:
-            self._follow()
+            self._holder.follow(on_turn=partial(self._heartbeat.announce, "answering"))
             return None
-        details = self._start_model() if self._work.clips else {}
+        if self._bundles:
+            self._start(self._bundles[0][0])
         if leader:
-            self._keep(leader.attempt(details, self._phases))
+            leader.begin()
             team.store.keys.set("open", "")
-            progress = Progress("answering", len(self._dataset), "rows", done=leader.rows_before)
-            team.monitor.on_progress = lambda rows: progress.show(leader.rows_before + rows)
+            progress = Progress("answering", leader.rows, "rows", done=leader.rows_before)
+            team.monitor.on_progress = lambda rows: progress.show(
+                leader.rows_before + rows, self._cell_progress(leader)
+            )
         team.receive("open")
 
         with progress if leader else ExitStack(), self._phases.measure("answer"):
-            team.add("finished clips", self._answer() if self._work.clips else 0)
+            self._heartbeat.announce("answering")
+            for bundle in self._bundles:
+                self._answer(bundle)
+                if leader and bundle is not self._bundles[-1]:
+                    leader.merge_answered()
             self._heartbeat.announce("waiting")
             if not leader:
                 return None
-            team.wait_until(lambda: team.add("finished clips", 0) == len(self._work.clips))
+            team.wait_until(leader.is_answered)
             team.monitor.on_progress = None
         self._heartbeat.announce("merging")
-        return leader.merge(patient=team.size > team.place.local_ranks)
+        leader.merge_answered()
+        return leader.summary()
 
-    def _agree_on_the_work(self, inputs: Inputs) -> tuple[Leader | None, WorkList]:
-        spec, team, dataset = self._spec, self._team, self._dataset
-        dtype, replica_size = self._placement.dtype_name, self._placement.replica.size
-        info = RunInfo.describe(spec, dataset, self._sources.fingerprints(), dtype, replica_size)
-        if not team.leads:
-            if changes := info.changes_since(RunInfo.model_validate_json(team.receive("info"))):
-                raise RefusedError(f"this rank doesn't see what rank 0 sees: {'; '.join(changes)}")
-            self._enter_folder(self._keep(lock.pin(spec.run_dir)))
-            return None, WorkList.unpack(team.receive("work"))
-        locked = self._keep(lock.hold(spec.run_dir))
-        self._enter_folder(locked.pinned)
-        leader = Leader(inputs, team.place, locked, info, self._warnings)
-        team.store.keys.set("info", info.model_dump_json().encode())
-        team.store.keys.set("work", leader.work.pack())
-        return leader, leader.work
+    def _start(self, first: Run) -> None:
+        """The decode workers start first, so that they get ready while the model loads."""
+        execution, on_gpu = first.spec.execution, self._placement.device.type == "cuda"
+        workers = execution.decode_workers or default_worker_count(on_gpu, self._replicas_here)
+        self._readers = self._keep(closing(Readers(workers, execution.decode_timeout_seconds)))
+        if model := self._prepare(first):
+            details = self._details(first, model)
+            display.show_details({key: details[key] for key in ("engine", "each rank")} if self._job.sweep else details)
 
-    def _enter_folder(self, pinned: Path) -> None:
-        self._run_dir = pinned
-        self._heartbeat = self._keep(HeartbeatFile(pinned, self._team.rank))
-
-    def _follow(self) -> None:
-        """A replica's other ranks only lend their share of the layers to its first."""
-        if self._work.clips:
-            follow = self._load_as_fingerprinted().follow
-            assert follow is not None, "settings refuse to split a model that can't be split"
-            self._heartbeat.announce("answering")
-            follow()
-
-    def _load_as_fingerprinted(self) -> LoadedModel:
-        """Returns once the whole replica has the model. A replica that loads slowly holds up no other."""
-        with self._watch.loading():
-            model = self._load(self._spec, self._sources, self._placement)
-        size = self._placement.replica.size
-        self._team.gather(f"loaded/{self._team.rank // size}", size)
+    def _prepare(self, run: Run) -> LoadedModel | None:
+        """None if the run has failed, here or on another rank."""
+        model = None if self._failures.cause(run.number) else self._holder.prepare(run)
+        if model:
+            notes = Notes(details=self._details(run, model), warnings=run.warnings)
+            self._team.store.keys.compare_set(f"notes/{run.number}", "", notes.model_dump_json().encode())
         return model
 
-    def _start_model(self) -> dict[str, str]:
-        spec, device = self._spec, self._placement.device
-        replicas = self._team.place.local_ranks // self._placement.replica.size
-        workers = spec.execution.decode_workers or default_worker_count(device.type == "cuda", replicas)
-        self._decoders = self._keep(closing(DecodePool(workers, spec.execution.decode_timeout_seconds)))
-        with self._phases.measure("load"):
-            self._model = self._load_as_fingerprinted()
-        with self._phases.measure("warm_up"):
-            self._engine = self._model.start_engine()
-        details = self._model.details | {
-            "engine": self._engine.description,
-            "each rank": f"{device.type}, {self._placement.dtype_name}, decode_workers {workers}",
-        }
-        display.show_details(details)
-        return details
+    def _details(self, run: Run, model: LoadedModel) -> dict[str, str]:
+        device = self._placement.device.type
+        each_rank = f"{device}, {run.spec.execution.dtype_on(device == 'cuda')}, decode_workers {self._readers.size}"
+        return model.details | {"engine": self._holder.engine_description, "each rank": each_rank}
 
-    def _answer(self) -> int:
-        """Answers clips until none is left to claim, and returns how many that was."""
-        spec, team, groups = self._spec, self._team, self._dataset.groups
-        replicas = team.size // self._placement.replica.size
-        claims = Claims(self._work, groups, partial(team.add, "ticket"), replicas, spec.execution.reproducible)
-        log, prompter = display.RowLog(len(self._dataset)), self._model.prompter
-        false_start = FalseStart(self._work, groups, partial(team.add, "failed first rows"))
+    def _cell_progress(self, leader: JobLeader) -> str:
+        if not self._job.sweep or not (run := self._in_turn):
+            return ""
+        rows = leader.rows_before_in(run.number) + self._team.monitor.rows_of(run.number)
+        return f"{self._job.cell_names[run.number]} has {rows:,}/{len(run.dataset):,}"
+
+    def _answer(self, bundle: Bundle) -> None:
+        """Answers blocks of clips until none is left to claim. A replica that comes too late for any loads nothing."""
+        add = partial(self._team.add, f"ticket/{bundle[0].work.bundle}")
+        tickets = Tickets(len(bundle[0].work.clips), add, self._team.size // self._placement.replica.size)
+        while tickets.share_of_the_rest() and (ready := [(run, m) for run in bundle if (m := self._prepare(run))]):
+            block = Block(tickets, held_bytes_budget(self._replicas_here), is_shared=len(ready) > 1)
+            viewers = [Viewer(model.prompter.media_options, model.towers) for _, model in ready]
+            for place, (run, model) in enumerate(ready):
+                has_work = block.is_open or any(run.work.clips[claimed] is not None for claimed in block.places)
+                if has_work and not self._failures.cause(run.number):
+                    self._take_turn(run, model, block, viewers[place:])
+                    block.is_open &= bool(self._failures.cause(run.number))
+
+    def _take_turn(self, run: Run, model: LoadedModel, block: Block, viewers: list[Viewer]) -> None:
+        team, failures, number = self._team, self._failures, run.number
+        claim_at = partial(run.work.claim, groups=run.dataset.groups, whole_clips=run.spec.execution.reproducible)
+        turn = Turn(block, self._readers, claim_at, partial(failures.cause, number), viewers)
+        self._in_turn = run
+        with ExitStack() as held:
+            feed = None
+            with failures.guard(number):
+                journal = held.enter_context(closing(Journal(run.folder, team.rank)))
+                crash_log = held.enter_context(CrashLog(run.folder, team.rank))
+                feed = ClipFeed(turn, self._saver(run, journal), crash_log, run.dataset, model.prompter, self._phases)
+            if feed and (engine := held.enter_context(self._holder.turn(run))):
+                held.enter_context(collect_warnings(run.warnings))
+                team.monitor.is_answering = True
+                for outcome in engine.answer(feed):
+                    feed.finish(outcome)
+                    team.leave_if_ended()
+                team.monitor.is_answering = False
+        team.add(f"finished clips/{number}", turn.claims)
+
+    def _saver(self, run: Run, journal: Journal) -> Callable[[Record], None]:
+        team, rows, cell = self._team, len(run.dataset), self._job.cell_names[run.number]
+        false_start = FalseStart(run.work, run.dataset.groups, partial(team.add, f"failed first rows/{run.number}"))
 
         def save(record: Record) -> None:
-            if not self._work.answered[record["index"]]:
-                journal.append(record)
-                team.monitor.rows_saved = self._heartbeat.beat.rows = team.monitor.rows_saved + 1
-                log.show(record)
-                if self._leader:
-                    self._leader.watch_folder()
-                if record["error"] is not None:
+            if run.work.answered[record["index"]]:
+                return
+            journal.append(record)
+            team.monitor.count_row(run.number)
+            self._heartbeat.beat.rows = team.monitor.rows_saved
+            self._log.show(record, rows, cell)
+            if self._leader:
+                self._leader.watch()
+            if record["error"] is not None:
+                with self._failures.guard(run.number):
                     false_start.note_failure(record["index"], record["error"])
 
-        self._heartbeat.announce("answering")
-        team.monitor.is_answering = True
-        with (
-            closing(Journal(self._run_dir, team.rank)) as journal,
-            CrashLog(self._run_dir, team.rank) as crash_log,
-            closing(ClipFeed(claims, save, crash_log, self._dataset, self._decoders, prompter, self._phases)) as feed,
-        ):
-            for outcome in self._engine.answer(feed):
-                feed.finish(outcome)
-                team.leave_if_ended()
-        team.monitor.is_answering = False
-        return claims.count
+        return save

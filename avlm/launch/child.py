@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection, Pipe
 from typing import TypeVar
 
-from avlm.config.environment import missing_variables
 from avlm.console import console
 from avlm.errors import RunError
 from avlm.processes import child_environment, end_with_parent, interrupt_on_signals, interrupt_once_on_termination
@@ -37,9 +36,8 @@ def call_in_child(work: Callable[[], Result], more_variables: Mapping[str, str])
     return result
 
 
-def call_with_engine(engine: str, dtype: str, work: Callable[[], Result]) -> Result:
-    """In this process, unless it lacks a variable that the engine needs."""
-    missing = missing_variables(engine, dtype)
+def call_with(missing: Mapping[str, str], work: Callable[[], Result]) -> Result:
+    """In this process, unless that lacks some variables."""
     return call_in_child(work, missing) if missing else work()
 
 

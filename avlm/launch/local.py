@@ -1,4 +1,4 @@
-"""A run on this machine: in this process, or with a rank for each GPU."""
+"""A job on this machine: in this process, or with a rank for each GPU."""
 
 from functools import partial
 
@@ -9,17 +9,19 @@ from avlm.console import silence
 from avlm.driver import display
 from avlm.errors import RefusedError
 from avlm.inference.common.models import find_family
-from avlm.launch.child import call_with_engine
+from avlm.launch.child import call_with
 from avlm.launch.torchrun import run_ranks
+from avlm.runs.job import JobSpec
 from avlm.runs.summary import Summary
 
 
-def run_here(spec: RunSpec) -> Summary:
-    place = RankEnvironment.read()
+def run_here(job: JobSpec) -> Summary:
+    spec, place = job.common, RankEnvironment.read()
     if place.rank > 0:
         silence()
-    display.show_settings(spec)
-    find_family(spec)  # refuses before any rank is started
+    display.show_settings(job)
+    for run in job.runs:
+        find_family(run)  # refuses before any rank is started
     if place.under_torchrun and spec.execution.ranks not in (None, place.local_ranks):
         raise RefusedError(f"{spec.cite('ranks')}, but torchrun started {place.local_ranks} on this node")
     ranks = 1 if place.under_torchrun else ranks_here(spec)
@@ -27,11 +29,11 @@ def run_here(spec: RunSpec) -> Summary:
         replica_size(spec.execution, ranks)  # likewise
     wants_restarts = spec.is_set("max_restarts") and spec.execution.max_restarts > 0 and not place.under_torchrun
     if ranks > 1 or wants_restarts:
-        summary = run_ranks(spec, ranks)
+        summary = run_ranks(job, ranks)
     else:
         from avlm.inference.common.run_inference import run_inference
 
-        summary = call_with_engine(spec.execution.engine, spec.execution.dtype, partial(run_inference, spec))
+        summary = call_with(job.missing_variables(), partial(run_inference, job))
     display.show_summary(summary)
     return summary
 

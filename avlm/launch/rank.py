@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from avlm.config.environment import RankEnvironment
-from avlm.config.spec import RunSpec
 from avlm.console import say, silence
 from avlm.errors import ExitStatus, RunError
 from avlm.launch.slurm.job_folder import JobFolder
@@ -13,6 +12,7 @@ from avlm.launch.slurm.libraries import require_same_libraries
 from avlm.launch.torchrun import RESULT_FILE, SETTINGS_FILE
 from avlm.processes import end_with_parent, interrupt_on_signals, interrupt_once_on_termination
 from avlm.runs.files import publish_text
+from avlm.runs.job import JobSpec
 from avlm.runs.result import Result
 
 
@@ -22,7 +22,7 @@ def main(scratch: Path, job: Path | None = None) -> None:
         silence()
     elif place.restarts:
         say("the ranks were restarted after a crash", style="yellow")
-    spec = RunSpec.model_validate_json((scratch / SETTINGS_FILE).read_bytes())
+    spec = JobSpec.model_validate_json((scratch / SETTINGS_FILE).read_bytes())
     try:
         if job:  # a rank that is restarted after a crash imports its libraries anew
             require_same_libraries(JobFolder(job), spec)

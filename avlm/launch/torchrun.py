@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from avlm.checkpoints.locate import pin_latest
-from avlm.config.environment import LAUNCH_ID, STOP_FILE, missing_variables, variables
-from avlm.config.spec import RunSpec
+from avlm.config.environment import LAUNCH_ID, STOP_FILE, variables
 from avlm.errors import RunError
+from avlm.launch.cells import with_latest_pinned
 from avlm.launch.child import call_in_child
 from avlm.launch.slurm.job_folder import JobFolder
 from avlm.processes import interrupt_once_on_termination, usable_cores
 from avlm.runs.files import writing_to
+from avlm.runs.job import JobSpec
 from avlm.runs.result import Result
 from avlm.runs.summary import Summary
 
@@ -39,7 +39,7 @@ class Rendezvous:
 
 
 def run_ranks(
-    spec: RunSpec,
+    spec: JobSpec,
     ranks: int,
     rendezvous: Rendezvous | None = None,
     job: JobFolder | None = None,
@@ -49,9 +49,9 @@ def run_ranks(
 
     The attempts of one Slurm `job` resume each other. When `stop_file` appears, the ranks end with `StoppedError`.
     """
-    meeting, pinned = rendezvous or Rendezvous(), with_latest_pinned(spec)
+    meeting, pinned = rendezvous or Rendezvous(), spec.with_each(with_latest_pinned)
     launch_id = job.launch_id if job else uuid.uuid4().hex
-    own = missing_variables(spec.execution.engine, spec.execution.dtype) | {
+    own = spec.missing_variables() | {
         LAUNCH_ID: launch_id,
         "OMP_NUM_THREADS": variables.get("OMP_NUM_THREADS") or str(max(1, usable_cores() // ranks)),
     }
@@ -64,7 +64,7 @@ def run_ranks(
         arguments = [
             f"--nnodes={meeting.nodes}",
             f"--nproc-per-node={ranks}",
-            f"--max-restarts={spec.execution.max_restarts}",
+            f"--max-restarts={spec.common.execution.max_restarts}",
             "--rdzv-backend=c10d",
             f"--rdzv-endpoint={meeting.address}:{meeting.port}",
             f"--rdzv-id={launch_id}",
@@ -102,9 +102,3 @@ def _torchrun(arguments: list[str]) -> None:
             f"rank {rank} ended with status {failure.exitcode}, and the {options.max_restarts} restarts of "
             f"max_restarts are used up. {ROWS_ARE_SAVED}"
         ) from None
-
-
-def with_latest_pinned(spec: RunSpec) -> RunSpec:
-    """Training may move LATEST at any time, and all ranks and restarts must load the same step."""
-    paths = {key: spec.value(key) for key in ("model_path", "adapter_path")}
-    return spec.with_values(**{key: pin_latest(path, spec.cite(key)) for key, path in paths.items() if path})

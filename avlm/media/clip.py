@@ -1,6 +1,6 @@
 """A decoded clip, its outline, and the options that it is decoded with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -50,6 +50,10 @@ class Clip:
     def steady_indices(self) -> list[int]:
         """The frames' indices if the rate were steady. Processors take a frame's time to be index / fps."""
         return self.ticks or self.frame_indices
+
+    def without_pictures(self) -> "Clip":
+        """It gives the same prompts, and its frames take no memory."""
+        return replace(self, frames=np.lib.stride_tricks.as_strided(np.zeros(1, np.uint8), self.frames.shape, (0,) * 4))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 import statistics
 import zlib
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -18,10 +19,11 @@ class WorkList(BaseModel):
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
-    clips: list[int]  # numbers in the dataset, in the order of claiming
+    clips: list[int | None]  # numbers in the dataset, in the order of claiming; None where only other runs have work
     answered: bytes  # one flag a row
     crashes: dict[int, int]
     is_resumed: bool = False
+    bundle: int = 0  # the lists of one bundle are aligned, and share a counter
 
     @classmethod
     def plan(cls, groups: Sequence[ClipRows], answered: bytes, crashes: dict[int, int], is_resumed: bool) -> Self:
@@ -34,7 +36,18 @@ class WorkList(BaseModel):
         weights = (ROWS_LIKE_A_CLIP * size / typical for size in sizes)
         cost = {number: rows_left[number] + weight for number, weight in zip(clips, weights, strict=True)}
         clips.sort(key=lambda number: (number not in crashes, -cost[number]))
-        return cls(clips=clips, answered=answered, crashes=crashes, is_resumed=is_resumed)
+        return cls(clips=[*clips], answered=answered, crashes=crashes, is_resumed=is_resumed)
+
+    @property
+    def own_clips(self) -> list[int]:
+        return [number for number in self.clips if number is not None]
+
+    def claim(self, place: int, groups: Sequence[ClipRows], whole_clips: bool) -> "Claim | None":
+        """The work at that place in the list. With `whole_clips`, it includes rows that are answered already."""
+        if (number := self.clips[place]) is None:
+            return None
+        indices = [index for index in groups[number].indices if whole_clips or not self.answered[index]]
+        return Claim(number, groups[number].path, indices, self.crashes.get(number, 0))
 
     def pack(self) -> bytes:
         return zlib.compress(self.model_dump_json().encode())
@@ -53,31 +66,44 @@ class Claim(NamedTuple):
     crashes: int
 
 
-class Claims:
-    """One rank's way to take the next clip of the work list."""
+def align(lists: Sequence[tuple[WorkList, Sequence[ClipRows]]], bundle: int) -> list[WorkList]:
+    """Several runs' lists, each with its dataset's groups, with every clip at one place in all of them."""
+    numbers: list[dict[Hashable, int]] = []
+    crashes: Counter[Hashable] = Counter()  # added up, or a clip would use up the restarts once for each run
+    for work, groups in lists:
+        numbers.append({groups[number].clip or number: number for number in work.own_clips})
+        crashes.update({clip: work.crashes[number] for clip, number in numbers[-1].items() if number in work.crashes})
+    order = sorted(dict.fromkeys(clip for own in numbers for clip in own), key=lambda clip: clip not in crashes)
+    aligned = []
+    for (work, _), own in zip(lists, numbers, strict=True):
+        shared = {own[clip]: count for clip, count in crashes.items() if clip in own}
+        aligned.append(
+            work.model_copy(update={"clips": list(map(own.get, order)), "crashes": shared, "bundle": bundle})
+        )
+    return aligned
 
-    def __init__(
-        self, work: WorkList, groups: Sequence[ClipRows], next_ticket: Callable[[], int], ranks: int, whole_clips: bool
-    ) -> None:
-        """`next_ticket` counts from 1 over all ranks. With `whole_clips`, a claim includes rows already answered."""
-        self._work, self._groups, self._next_ticket = work, groups, next_ticket
-        self._ranks, self._whole_clips = ranks, whole_clips
-        self._last_ticket = 0
-        self.count = 0
 
-    def take(self, waiting: int, needed_now: bool) -> Claim | None:
-        """`waiting` claims of this rank have not reached its engine yet."""
-        left = len(self._work.clips) - self._last_ticket
+class Tickets:
+    """One replica's way to take the next place in a work list."""
+
+    def __init__(self, places: int, add: Callable[[int], int], replicas: int) -> None:
+        """`add` raises the counter that all replicas share, and gives its new value."""
+        self._places, self._add, self._replicas = places, add, replicas
+        self._last_ticket = self._taken = 0
+
+    def share_of_the_rest(self) -> int:
+        """How many places are left for each replica, rounded up."""
+        return -(-max(0, self._places - self._add(0)) // self._replicas)
+
+    def take(self, waiting: int, needed_now: bool) -> int | None:
+        """`waiting` claims of this replica have not reached its engine yet."""
+        left = self._places - self._last_ticket
         # Near the end, a slow rank must not sit on clips that a fast one would finish sooner.
-        expected_share = left * (self.count + 1) / (self._last_ticket + self._ranks)
-        if left <= 0 or (self._ranks > 1 and not needed_now and waiting + 2 > expected_share):
+        expected_share = left * (self._taken + 1) / (self._last_ticket + self._replicas)
+        if left <= 0 or (self._replicas > 1 and not needed_now and waiting + 2 > expected_share):
             return None
-        self._last_ticket = self._next_ticket()
-        if self._last_ticket > len(self._work.clips):
+        self._last_ticket = self._add(1)
+        if self._last_ticket > self._places:
             return None
-        self.count += 1
-        number = self._work.clips[self._last_ticket - 1]
-        path, indices = self._groups[number].path, self._groups[number].indices
-        if not self._whole_clips:
-            indices = [index for index in indices if not self._work.answered[index]]
-        return Claim(number, path, indices, self._work.crashes.get(number, 0))
+        self._taken += 1
+        return self._last_ticket - 1

@@ -1,24 +1,34 @@
 """What an earlier run left in the folder: to be resumed, or moved aside."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
 from avlm.errors import RefusedError
+from avlm.runs.heartbeat import STATUS
 from avlm.runs.info import RUN_INFO, RunInfo
 from avlm.runs.journal import JOURNALS
+from avlm.runs.sweep import SCORES_CSV, SWEEP_INFO, SweepInfo
 
 # Scores go with the predictions that they were made from. Anything else in the folder is the user's, and stays.
 _RUN_ENTRIES = (
     "predictions.jsonl", "predictions.json", "predictions.partial.jsonl", "predictions.partial.json", "mcq",
-    "llm_judge", "report.html", JOURNALS, RUN_INFO,
+    "llm_judge", "report.html", SCORES_CSV, JOURNALS, RUN_INFO, SWEEP_INFO,
 )  # fmt: skip
+_PREVIOUS = "previous"
+OWN_ENTRIES = (*_RUN_ENTRIES, _PREVIOUS, STATUS)
+_START_AFRESH = "run without resume to start afresh (the earlier run is kept in previous/)."
 FingerprintCheck = Callable[[Mapping[str, str | None]], list[str]]  # gives the names of those that still hold
 
 
 def run_to_resume(run_dir: Path, wanted: RunInfo, unchanged_since_format_1: FingerprintCheck) -> RunInfo | None:
     """The earlier run, if there is one. It is refused if its answers would be mixed with different ones."""
+    if (run_dir / SWEEP_INFO).exists():
+        raise RefusedError(
+            f"can't resume {run_dir.resolve()}: it holds a sweep. Vary the same keys, or {_START_AFRESH}"
+        )
     if not (run_dir / RUN_INFO).exists():
         if old := sorted((run_dir / JOURNALS).glob("rank_*.json")):
             raise RefusedError(
@@ -32,16 +42,28 @@ def run_to_resume(run_dir: Path, wanted: RunInfo, unchanged_since_format_1: Fing
         for name in unchanged_since_format_1(earlier.fingerprints):
             earlier.fingerprints[name] = wanted.fingerprints[name]
     if changes := wanted.changes_since(earlier):
-        raise RefusedError(
-            f"can't resume {run_dir.resolve()}: {'; '.join(changes)}. "
-            "Undo that, or run without resume to start afresh (the earlier run is kept in previous/)."
-        )
+        raise RefusedError(f"can't resume {run_dir.resolve()}: {'; '.join(changes)}. Undo that, or {_START_AFRESH}")
     return earlier
 
 
-def move_aside(run_dir: Path) -> Path | None:
-    """Returns where the earlier run went, if there was one."""
-    entries = [run_dir / name for name in _RUN_ENTRIES if (run_dir / name).exists()]
+def sweep_to_resume(folder: Path, varied: list[str]) -> SweepInfo | None:
+    """The earlier sweep, if there is one. Each of its cells is then judged as a run."""
+    earlier = SweepInfo.find(folder)
+    if earlier and set(earlier.varied) != set(varied):
+        problem = f"it varied {', '.join(earlier.varied)}, and this varies {', '.join(varied)}"
+    elif not earlier and (folder / RUN_INFO).exists():
+        problem = "it holds a single run, and this is a sweep"
+    else:
+        return earlier
+    raise RefusedError(f"can't resume {folder.resolve()}: {problem}. Undo that, or {_START_AFRESH}")
+
+
+def move_aside(run_dir: Path, new_cells: Iterable[str] = ()) -> Path | None:
+    """Returns where the earlier run or sweep went, if there was one."""
+    cells = [name for name in new_cells if (run_dir / name / RUN_INFO).exists()]
+    with suppress(RefusedError):  # then the cells that are in the way are all that can be found
+        cells += [cell.name for cell in sweep.cells] if (sweep := SweepInfo.find(run_dir)) else []
+    entries = [run_dir / name for name in dict.fromkeys([*cells, *_RUN_ENTRIES]) if (run_dir / name).exists()]
     return set_aside(run_dir, entries) if entries else None
 
 
@@ -49,7 +71,7 @@ def set_aside(run_dir: Path, entries: list[Path]) -> Path:
     """Moves them to a new folder in previous/, and returns that."""
     stamp = datetime.now().strftime("%Y%m%d_%H%M%S")
     names = itertools.chain([stamp], (f"{stamp}_{number}" for number in itertools.count(2)))
-    destination = next(path for name in names if not (path := run_dir / "previous" / name).exists())
+    destination = next(path for name in names if not (path := run_dir / _PREVIOUS / name).exists())
     for entry in entries:
         target = destination / entry.relative_to(run_dir)
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -55,6 +55,7 @@ class Heartbeat(BaseModel):
     time: float = 0
     answering_since: float | None = None
     rows: int = 0  # saved in this attempt
+    for_sweep: bool = False  # it stands in a cell for all the ranks that beat in the sweep's folder
 
     def age(self) -> float:
         """In seconds, if this node's clock agrees with the rank's."""
@@ -77,8 +78,8 @@ def clear_heartbeats(run_dir: Path) -> None:
 class HeartbeatFile:
     """A rank's file in the run folder, which a thread keeps writing."""
 
-    def __init__(self, run_dir: Path, rank: int) -> None:
-        self.beat = Heartbeat(rank=rank)
+    def __init__(self, run_dir: Path, rank: int, for_sweep: bool = False) -> None:
+        self.beat = Heartbeat(rank=rank, for_sweep=for_sweep)
         self._path = run_dir / STATUS / f"rank_{rank}.json"
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._keep_writing, name="heartbeat", daemon=True)
@@ -89,13 +90,17 @@ class HeartbeatFile:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._ended.set()
-        self._thread.join()
-        self.announce("ended")
+        self.end()
+
+    def end(self) -> None:
+        if not self._ended.is_set():
+            self._ended.set()
+            self._thread.join()
+            self.announce("ended")
 
     def announce(self, state: State) -> None:
         self.beat.state = state
-        if state == "answering":
+        if state == "answering" and not self.beat.for_sweep and not self.beat.answering_since:
             self.beat.answering_since = time.time()
         self._write()
 

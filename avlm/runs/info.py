@@ -24,6 +24,7 @@ _FINGERPRINTED = {
     "selection": "the selected rows (max_inference_samples or its seed)",
     "weights": "the weights, config or processor at model_path",
     "adapter": "the adapter",
+    "shown_like": "how shown_like has the clips shown",
 }
 
 
@@ -55,6 +56,10 @@ class Attempt(BaseModel):
     details: dict[str, str] = {}
     rows_done_before: int = 0
     seconds: dict[str, float] = {}
+
+    def end(self, outcome: str, seconds: dict[str, float]) -> None:
+        self.ended, self.outcome = now(), outcome
+        self.seconds = {phase: round(spent, 3) for phase, spent in seconds.items()}
 
 
 class RunInfo(BaseModel):

@@ -60,7 +60,8 @@ def pin(run_dir: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def hold(run_dir: Path) -> Iterator[LockedFolder]:
+def hold(run_dir: Path, holds_sweep: bool = False) -> Iterator[LockedFolder]:
+    """Whoever `holds_sweep`, the one that this is a cell of, knows already that no other sweep is alive there."""
     with pin(run_dir) as pinned, (pinned / _LOCK).open("a+") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -72,7 +73,7 @@ def hold(run_dir: Path) -> Iterator[LockedFolder]:
             locked = False  # NFS keeps the lock of a node that lost power, so the heartbeats decide
         except OSError:  # the file system has no locks
             locked = False
-        if _beats_elsewhere(pinned, or_here=not locked):
+        if _beats_elsewhere(pinned, or_here=not locked, or_sweeps=not holds_sweep):
             raise _in_use(run_dir)
         if locked:
             file.truncate(0)
@@ -87,12 +88,13 @@ def hold(run_dir: Path) -> Iterator[LockedFolder]:
             raise
 
 
-def _beats_elsewhere(run_dir: Path, or_here: bool) -> bool:
+def _beats_elsewhere(run_dir: Path, or_here: bool, or_sweeps: bool) -> bool:
     """Lustre and GPFS are often mounted with locks that hold on one node only, so other nodes' beats are watched."""
 
     def beats() -> dict[tuple[int, float], float]:
         unended = (beat for beat in heartbeat.read_heartbeats(run_dir) if beat.state != "ended")
-        return {(beat.rank, beat.time): beat.age() for beat in unended if or_here or beat.host != platform.node()}
+        doubtful = (beat for beat in unended if or_sweeps or not beat.for_sweep)
+        return {(beat.rank, beat.time): beat.age() for beat in doubtful if or_here or beat.host != platform.node()}
 
     if not (before := beats()):
         return False

@@ -10,8 +10,9 @@ from pydantic import BaseModel, Field, TypeAdapter
 from avlm.errors import RefusedError
 from avlm.runs.files import publish_text
 from avlm.runs.heartbeat import DEAD_SECONDS, STATUS, Heartbeat, read_heartbeats
-from avlm.runs.info import RUN_INFO, RunInfo, now
+from avlm.runs.info import RUN_INFO, Attempt, RunInfo, now
 from avlm.runs.journal import JournalIndex, RowState
+from avlm.runs.sweep import Cell, SweepInfo
 
 NOTE = "submitted.json"
 
@@ -75,6 +76,18 @@ class EarlierRun(BaseModel):
     failed: int
 
 
+class CellStatus(BaseModel):
+    """One run of a sweep."""
+
+    name: str
+    state: str  # a run's, or "failed" if the sweep gave it up
+    cause: str | None = None
+    rows: int | None = None
+    answered: int = 0
+    failed: int = 0
+    left: int | None = None
+
+
 class RunStatus(BaseModel):
     """What `avlm status` prints."""
 
@@ -91,6 +104,13 @@ class RunStatus(BaseModel):
     ranks: list[RankStatus] = []
     slurm_jobs: list[JobStatus] = []
     earlier_run: EarlierRun | None = None
+    cells: list[CellStatus] = []  # of a sweep, whose counts are their totals
+
+
+def read_attempts(folder: Path) -> list[Attempt]:
+    """A sweep's or a run's."""
+    info = SweepInfo.find(folder) or (RunInfo.read(folder) if (folder / RUN_INFO).exists() else None)
+    return info.attempts if info else []
 
 
 def read_status(run_dir: Path, jobs_without_ranks: Container[str] = ()) -> RunStatus:
@@ -100,24 +120,43 @@ def read_status(run_dir: Path, jobs_without_ranks: Container[str] = ()) -> RunSt
     beats = read_heartbeats(run_dir)
     ranks = [_rank_status(beat, beat.slurm_job_id in jobs_without_ranks) for beat in beats]
     live = {rank.state for rank in ranks} - {"ended", "silent"}
-    if not (run_dir / RUN_INFO).exists() and (run_dir / "status").is_dir():
+    if sweep := SweepInfo.find(run_dir):
+        cells, attempts = (
+            [_cell_status(run_dir / cell.name, cell, jobs_without_ranks) for cell in sweep.cells],
+            sweep.attempts,
+        )
+        answered, failed = sum(cell.answered for cell in cells), sum(cell.failed for cell in cells)
+        left = sum(cell.left or 0 for cell in cells)
+    elif not (run_dir / RUN_INFO).exists() and (run_dir / "status").is_dir():
         return RunStatus(state="loading" if live else "not started", ranks=ranks)
-
-    info = RunInfo.read(run_dir)
-    counts = JournalIndex(run_dir, info.rows).counts()
-    left = counts[RowState.LEFT]
+    else:
+        info = RunInfo.read(run_dir)
+        counts, cells, attempts = JournalIndex(run_dir, info.rows).counts(), [], info.attempts
+        answered, failed = counts[RowState.ANSWERED] + counts[RowState.TRUNCATED], counts[RowState.FAILED]
+        left = counts[RowState.LEFT]
     rate = _rate(beats)
     return RunStatus(
-        state="loading" if live == {"loading"} else "running" if live else info.attempts[-1].outcome or "dead",
-        rows=info.rows,
-        answered=counts[RowState.ANSWERED] + counts[RowState.TRUNCATED],
-        failed=counts[RowState.FAILED],
+        state="loading" if live == {"loading"} else "running" if live else attempts[-1].outcome or "dead",
+        rows=answered + failed + left,
+        answered=answered,
+        failed=failed,
         left=left,
         rows_per_second=rate,
         seconds_to_go=left / rate if live and rate else None,
-        attempts=len(info.attempts),
+        attempts=len(attempts),
         ranks=ranks,
+        cells=cells,
     )
+
+
+def _cell_status(run_dir: Path, cell: Cell, jobs_without_ranks: Container[str]) -> CellStatus:
+    try:
+        run = read_status(run_dir, jobs_without_ranks) if run_dir.is_dir() else RunStatus(state="not started")
+    except RefusedError as error:
+        run = RunStatus(state="failed", cause=str(error))
+    if cell.error and run.state not in ("finished", "running"):  # it may have been resumed alone since
+        run.state, run.cause = "failed", cell.error
+    return CellStatus(name=cell.name, **run.model_dump(include=set(CellStatus.model_fields)))
 
 
 def _rank_status(beat: Heartbeat, is_gone: bool) -> RankStatus:

@@ -3,8 +3,12 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from avlm.errors import ExitStatus
+
+_COUNTS = ("rows", "answered", "failed", "truncated")
 
 
 class Phases:
@@ -28,12 +32,28 @@ class Phases:
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    """A finished run's figures, and the path of its predictions."""
+    """A finished run's figures, and the path of its predictions. A sweep's are the totals of its cells."""
 
-    predictions: Path  # predictions.jsonl, in the run folder
+    predictions: Path  # predictions.jsonl, in the run folder; of a sweep, its folder
     rows: int
     answered: int
     failed: int
     truncated: int  # answers cut at max_new_tokens
     rows_per_second: float  # of this attempt, from the first clip to the merged files
     seconds: dict[str, float]  # by phase, on rank 0
+    cells: dict[str, "Summary"] = field(default_factory=dict)  # a sweep's finished ones, by name
+    failed_cells: dict[str, str] = field(default_factory=dict)  # its others, each with the cause
+
+    @classmethod
+    def of_cells(
+        cls, folder: Path, cells: dict[str, "Summary"], failed_cells: dict[str, str], rate: float, phases: Phases
+    ) -> "Summary":
+        totals = {name: sum(getattr(cell, name) for cell in cells.values()) for name in _COUNTS}
+        seconds = dict(phases.seconds)
+        return cls(
+            predictions=folder, rows_per_second=rate, seconds=seconds, cells=cells, failed_cells=failed_cells, **totals
+        )
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        return ExitStatus.FAILED_ROWS if self.failed or self.failed_cells else ExitStatus.DONE

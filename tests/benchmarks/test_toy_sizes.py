@@ -18,6 +18,7 @@ TOYS = {
     "read_replies.py": r"carefully .*read rightly",
     "score_speed.py --rows 24": r"report on both",
     "small_model.py {folder} --model {folder}/model": r"8 rows: fast .* 8 equal texts",
+    "sweep.py sparse --toy --clips 2 --set decode_workers=1": r"sparse: 8 adapters .* rows/s",
     "throughput.py short --toy --clips 2 --set decode_workers=1": r"short: stock generate .* rows/s",
 }
 

@@ -7,11 +7,13 @@ import torch
 import avlm
 from avlm.checkpoints.stored import Block
 from avlm.engine.packed.sizing import Sizing
+from avlm.media.pool import DecodePool
 from avlm.runs.info import RUN_INFO, RunInfo
 from tests.checkpoints.helpers import IN_PROJ, edit_tensors, low_rank, save_adapter, save_consolidated
 from tests.launch.site import install_version
 from tests.support import tiny_omni, tiny_vlms
 from tests.support.inputs import hf_row, read_rows, write_rows
+from tests.support.steps import save_steps
 
 
 def figure(result, label):
@@ -39,6 +41,18 @@ def test_the_figures_are_the_runs_and_no_weight_is_read(check, job, model_name, 
     assert figure(result, "frames") == "13; 2 to 4 a clip, 2 at max_video_frames"
     assert ("2 of them without sound" in figure(result, "clips")) == (model_name != "hf_vlm")
     assert "GiB of weights" in figure(result, "memory a rank")
+
+
+def test_a_sweep_names_the_cells_that_would_fail_and_opens_each_clip_once(check, job, tmp_path, monkeypatch):
+    save_steps(tmp_path / "ckpt", [1, 2, 3], touch=["in_proj", "nowhere", "A_log"])
+    opened, call = [], DecodePool.call
+    monkeypatch.setattr(DecodePool, "call", lambda *given: opened.append(given) or call(*given))
+    result = check(f"--vary=adapter_path={tmp_path}/ckpt/*", "--vary=adapter_path=none")
+    assert (result.exit_code, len(opened)) == (2, 4)
+    good, bad = result.stdout.split("== ")[1:]
+    assert good.startswith("epoch_0_step_1  epoch_0_step_3  none\n")
+    assert "no row would fail" in good
+    assert re.match(r"epoch_0_step_2\n.*no place for these tensors", bad)
 
 
 def test_the_rows_listed_are_those_that_then_fail(check, job, tmp_path):

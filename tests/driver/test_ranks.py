@@ -19,7 +19,7 @@ from avlm.errors import RefusedError
 from avlm.families.omni import loader as omni_loader
 from avlm.media.paths import MediaRef
 from avlm.runs import heartbeat
-from avlm.runs.claims import Claims, WorkList
+from avlm.runs.claims import Tickets, WorkList
 from avlm.runs.status import read_status
 from tests.support.forked_ranks import Launcher
 from tests.support.inputs import hf_row, make_spec, read_rows, write_clip, write_rows
@@ -186,7 +186,8 @@ def test_costly_clips_are_claimed_first_and_only_once(tmp_path):
     rows = {"small": [0, 1], "large": [2], "busy": range(3, 9), "done": [9]}
     groups = [ClipRows(MediaRef(str(tmp_path / name)), indices) for name, indices in rows.items()]
     work = WorkList.unpack(WorkList.plan(groups, b"\1" + bytes(8) + b"\1", {}, False).pack())
-    next_ticket = iter(range(1, 99)).__next__
-    ranks = [Claims(work, groups, next_ticket, ranks=2, whole_clips=False) for _ in range(2)]
-    claims = [ranks[turn % 2].take(waiting=0, needed_now=True) for turn in range(5)]
-    assert [claim and list(claim.indices) for claim in claims] == [[2], [3, 4, 5, 6, 7, 8], [1], None, None]
+    next_ticket = iter(range(1, 99))
+    ranks = [Tickets(len(work.clips), lambda _: next(next_ticket), replicas=2) for _ in range(2)]
+    places = [ranks[turn % 2].take(waiting=0, needed_now=True) for turn in range(5)]
+    assert places == [0, 1, 2, None, None]
+    assert [work.claim(place, groups, False).indices for place in places[:3]] == [[2], [3, 4, 5, 6, 7, 8], [1]]

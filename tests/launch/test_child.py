@@ -9,7 +9,7 @@ import pytest
 
 from avlm.config.environment import missing_variables
 from avlm.errors import RefusedError, RunError
-from avlm.launch.child import call_in_child, call_with_engine
+from avlm.launch.child import call_in_child, call_with
 from avlm.text_files import open_text
 from tests.launch.site import CHECKOUT
 from tests.support.waiting import wait_until
@@ -18,9 +18,9 @@ from tests.support.waiting import wait_until
 def test_only_the_child_gets_the_variables_that_megatron_needs(monkeypatch):
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
     read = partial(os.getenv, "NVIDIA_TF32_OVERRIDE")
-    assert call_with_engine("megatron", "float32", read) == "0"
+    assert call_with(missing_variables("megatron", "float32"), read) == "0"
     assert read() is None
-    assert call_with_engine("megatron", "bfloat16", os.getpid) == os.getpid()
+    assert call_with(missing_variables("megatron", "bfloat16"), os.getpid) == os.getpid()
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
     assert "NVIDIA_TF32_OVERRIDE" not in missing_variables("megatron", "float32")
 

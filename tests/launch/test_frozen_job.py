@@ -17,6 +17,7 @@ from avlm.launch.slurm.enter import PACKAGE
 from avlm.launch.slurm.job import BatchJob
 from avlm.launch.slurm.job_folder import JobFolder
 from avlm.launch.slurm.libraries import require_same_libraries, source_files
+from avlm.runs.job import JobSpec
 from avlm.runs.result import Result
 from tests.launch.site import Site, install_version
 from tests.support.inputs import make_spec
@@ -28,7 +29,9 @@ def write_job(tmp_path):
         file = tmp_path / "launch.yaml"
         file.write_text(f"CACHE_DIR: {tmp_path}/cache\nLOGS_DIR: {tmp_path}/logs\nJOB_PYTHON: python\n{text}")
         with mock.patch.dict(os.environ):
-            job = BatchJob(make_spec(base_output_dir=tmp_path / "out"), resolve_launch(cluster_params=str(file)))
+            job = BatchJob(
+                JobSpec.of(make_spec(base_output_dir=tmp_path / "out")), resolve_launch(cluster_params=str(file))
+            )
             job.write()
         return job
 
@@ -76,7 +79,7 @@ def test_a_token_is_copied_only_to_files_that_were_never_open_to_others(write_jo
 
 
 def test_the_first_node_records_the_libraries_and_later_starts_must_have_them(tmp_path, monkeypatch):
-    job, settings = JobFolder(tmp_path), make_spec()
+    job, settings = JobFolder(tmp_path), JobSpec.of(make_spec())
     monkeypatch.syspath_prepend(install_version(tmp_path / "first", "transformers", "5.1"))
     require_same_libraries(job, settings)
     monkeypatch.syspath_prepend(install_version(tmp_path / "unrelated", "pytest", "1"))
@@ -91,7 +94,7 @@ def test_a_loader_plug_in_that_is_edited_under_the_same_version_is_a_change(tmp_
     (tmp_path / "acme-1.dist-info/entry_points.txt").write_text("[avlm.loaders]\nacme = acme.loader:load\n")
     (tmp_path / "acme").mkdir()
     (tmp_path / "acme/loader.py").write_text("SCALE = 1")
-    job, settings = JobFolder(tmp_path), make_spec(model_name="acme")
+    job, settings = JobFolder(tmp_path), JobSpec.of(make_spec(model_name="acme"))
     require_same_libraries(job, settings)
     (tmp_path / "acme/loader.py").write_text("SCALE = 2")
     with pytest.raises(RefusedError, match=r"the loader acme was acme\.loader:load \(code \w+\) and is"):
@@ -101,7 +104,7 @@ def test_a_loader_plug_in_that_is_edited_under_the_same_version_is_a_change(tmp_
 def test_a_pull_in_bridges_checkout_is_a_change(tmp_path, monkeypatch):
     monkeypatch.setenv("MEGATRON_BRIDGE_ROOT", str(tmp_path))
     (tmp_path / "src/megatron/bridge").mkdir(parents=True)
-    job, settings = JobFolder(tmp_path), make_spec(engine="megatron")
+    job, settings = JobFolder(tmp_path), JobSpec.of(make_spec(engine="megatron"))
     require_same_libraries(job, settings)
     (tmp_path / "src/megatron/bridge/new.py").touch()
     with pytest.raises(RefusedError, match="the code in MEGATRON_BRIDGE_ROOT was"):
@@ -109,7 +112,7 @@ def test_a_pull_in_bridges_checkout_is_a_change(tmp_path, monkeypatch):
 
 
 def test_a_restarted_rank_refuses_other_libraries(tmp_path, monkeypatch):
-    settings = make_spec()
+    settings = JobSpec.of(make_spec())
     (tmp_path / rank.SETTINGS_FILE).write_text(settings.model_dump_json(indent=2))
     require_same_libraries(JobFolder(tmp_path), settings)
     monkeypatch.syspath_prepend(install_version(tmp_path / "later", "av", "99"))
@@ -144,7 +147,7 @@ def test_a_job_outlives_its_working_directory_but_refuses_a_rebuilt_image(write_
 
 def test_frozen_settings_that_this_avlm_cannot_read_are_refused_with_the_mend(tmp_path, monkeypatch):
     job = JobFolder(tmp_path)
-    job.settings.write_text(make_spec().model_dump_json().replace('"video_fps"', '"frame_rate"'))
+    job.settings.write_text(JobSpec.of(make_spec()).model_dump_json().replace('"video_fps"', '"frame_rate"'))
     flags = [f"--start={tmp_path}/start_0", "--ranks=1", "--address=127.0.0.1", "--port=0", f"--scratch={tmp_path}/s"]
     monkeypatch.setattr(sys, "argv", ["node", *flags])
     monkeypatch.setattr(node, "interrupt_on_signals", lambda: None)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from avlm.config.spec import RunSpec
 from avlm.errors import RefusedError
 from avlm.launch.slurm.containers import mounts_for
 from avlm.runs.heartbeat import Heartbeat
 from avlm.runs.info import Attempt
+from avlm.runs.job import JobSpec
 from tests.launch.site import AWKWARD, Site, script
 from tests.support.inputs import hf_row, run_info, write_rows
 
@@ -105,7 +105,7 @@ def test_warnings_about_the_launch_go_to_the_job_with_its_settings(site):
     site.launch |= {"VIDEO_FPS": 4, "use_exclusive": 0, "JOB_PYTHON": "python"}
     site.avlm("submit")
     (frozen,) = site.logs.glob("job_*/settings.json")
-    ignored_key, shared_node = RunSpec.model_validate_json(frozen.read_bytes()).warnings
+    ignored_key, shared_node = JobSpec.model_validate_json(frozen.read_bytes()).common.warnings
     assert "VIDEO_FPS is only exported" in ignored_key.message
     assert "on a shared node" in shared_node.message
     assert (ignored_key.affects_scores, shared_node.affects_scores) == (True, False)

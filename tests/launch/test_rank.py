@@ -9,6 +9,7 @@ import pytest
 
 from avlm.errors import RunError
 from avlm.launch.torchrun import SETTINGS_FILE, run_ranks
+from avlm.runs.job import JobSpec
 from tests.launch.site import CHECKOUT
 from tests.slurm.cluster import wait_until
 from tests.support.inputs import make_spec
@@ -29,7 +30,7 @@ runpy.run_module("avlm.launch.rank", run_name="__main__")
 
 
 def test_a_rank_that_slurm_and_torchrun_both_terminate_still_cleans_up(tmp_path):
-    (tmp_path / SETTINGS_FILE).write_text(make_spec().model_dump_json())
+    (tmp_path / SETTINGS_FILE).write_text(JobSpec.of(make_spec()).model_dump_json())
     command = [sys.executable, "-c", TERMINATED_TWICE, tmp_path, str(os.getpid())]
     rank = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
     assert (rank.returncode, rank.stdout) == (4, "cleaned up\n"), rank.stderr
@@ -75,7 +76,10 @@ if "-m" in sys.orig_argv and "avlm.launch.child" not in sys.orig_argv:
 START_RANKS = """
 from avlm.config.spec import RunSpec
 from avlm.launch.torchrun import run_ranks
-run_ranks(RunSpec.from_keys(dict(model_path="a/b", data_path="rows.jsonl", video_root=".", base_output_dir="."), {}), 2)
+from avlm.runs.job import JobSpec
+
+spec = RunSpec.from_keys(dict(model_path="a/b", data_path="rows.jsonl", video_root=".", base_output_dir="."), {})
+run_ranks(JobSpec.of(spec), 2)
 """
 START_A_WORKER_THAT_WILL_HANG = """
 import signal
@@ -137,7 +141,7 @@ def test_a_full_tmpdir_is_named(tmp_path, monkeypatch):
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
     try:
         with pytest.raises(RunError, match=f"can't write to {tmp_path}: File too large; .* TMPDIR"):
-            run_ranks(make_spec(), 2)
+            run_ranks(JobSpec.of(make_spec()), 2)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not list(tmp_path.iterdir())

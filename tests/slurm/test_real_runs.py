@@ -14,9 +14,11 @@ from avlm.launch.slurm.libraries import take_snapshot
 from avlm.runs.heartbeat import read_heartbeats
 from avlm.runs.info import RunInfo
 from avlm.runs.status import read_status
+from avlm.runs.sweep import SweepInfo
 from tests.launch.site import finish, script
 from tests.slurm.cluster import wait_until
 from tests.support.inputs import hf_row, read_rows, write_clip, write_rows
+from tests.support.steps import save_steps
 
 ROWS = 9
 # Keeps a run from ending: opening a clip blocks for as long as a .hold file lies beside it.
@@ -111,6 +113,44 @@ def test_two_nodes_outlast_a_broken_checkout_a_taken_port_a_killed_rank_and_a_ti
     assert json.loads((site.run_dir / "mcq/mcq_results.json").read_text())["total_mcq_questions"] == ROWS
     assert "Frames are shown for 5 of 5 clips" in (site.run_dir / "report.html").read_text()
     assert f"job {job_id} COMPLETED on n[1-2], exit status 0" in site.avlm("status", site.run_dir).stdout
+
+
+def test_a_sweep_on_two_nodes_is_requeued_and_compared(site, cluster):
+    (site.folder.parent / "sitecustomize.py").write_text(SLOW_DISK)
+    site.launch["PYTHONPATH"] = f"{site.folder.parent}:${{PYTHONPATH}}"
+    steps = save_steps(site.folder / "ckpt", [9, 19])
+    write_rows(site.folder / "unseen.jsonl", [hf_row(clip, "?", evaluation_type="mcq") for clip in ("5.mp4", "6.mp4")])
+    for clip in ("5.mp4", "6.mp4"):
+        write_clip(site.folder / clip, frames=10)
+    (hold := site.folder / "6.mp4.hold").touch()
+    varied = ["adapter_path=ckpt/epoch_*", "data_path=rows.jsonl", "data_path=unseen.jsonl"]
+    assert (
+        "gone.jsonl"
+        in site.avlm("submit", *(f"--vary={v}" for v in [*varied, "data_path=gone.jsonl"]), expect=2).stderr
+    )
+    job_id = site.avlm("submit", "--score", *(f"--vary={value}" for value in varied)).stdout.split()[-1]
+
+    def is_held():
+        assert cluster.live_jobs(), site.log()
+        return read_status(site.run_dir).answered > 2 * ROWS
+
+    wait_until(is_held, site.log)
+    assert site.status()["state"] == "running"
+    cluster.run("scancel", "--batch", "--signal=USR1", job_id)
+    wait_until(lambda: "requeueing" in site.log() or not cluster.live_jobs(), site.log)
+    hold.unlink()
+    wait_until(lambda: not cluster.live_jobs(), site.log)
+
+    assert cluster.state(job_id) == "COMPLETED", site.log()
+    attempts = SweepInfo.find(site.run_dir).attempts
+    assert [(attempt.ranks, attempt.outcome) for attempt in attempts] == [(2, "stopped"), (2, "finished")]
+    cells = {f"{step.name},{name}": rows for step in steps for name, rows in (("rows", ROWS), ("unseen", 2))}
+    assert {cell["name"]: cell["answered"] for cell in site.status()["cells"]} == cells
+    for name, rows in cells.items():
+        journals = (site.run_dir / name / "rank_results").iterdir()
+        assert sorted(row["index"] for path in journals for row in read_rows(path)) == list(range(rows))
+    assert len((site.run_dir / "scores.csv").read_text().splitlines()) == 1 + len(cells)
+    assert "Traceback" not in site.log()
 
 
 def test_a_smoke_test_in_an_interactive_shell(site):

@@ -12,6 +12,7 @@ from avlm.console import silence
 from avlm.errors import RunError
 from avlm.inference.common.run_inference import run_inference
 from avlm.processes import interrupt_on_signals
+from avlm.runs.job import JobSpec
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload([__name__, "avlm.families.omni.loader"])
@@ -26,7 +27,7 @@ def _rank(spec, variables, prepare):
     try:
         if prepare:
             prepare()
-        run_inference(spec)
+        run_inference(spec if isinstance(spec, JobSpec) else JobSpec.of(spec))
     except RunError as error:
         print(error, file=sys.stderr)
         sys.exit(error.status)

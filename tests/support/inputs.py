@@ -15,6 +15,7 @@ from avlm.config.resolve import resolve_spec
 from avlm.data.dataset import Dataset
 from avlm.data.rows import Row
 from avlm.data.turns import make_turn
+from avlm.launch.cells import resolve_job
 from avlm.media.clip import Clip
 from avlm.media.frame_rule import FrameRule
 from avlm.media.paths import MediaRef
@@ -112,6 +113,10 @@ def read_rows(path):
 def make_spec(**values):
     values = {"model_path": "/nowhere", "data_path": "/nowhere.jsonl", **values}
     return resolve_spec(None, [Override(key, value, "test") for key, value in values.items()])
+
+
+def job_of(config=None, **values):
+    return resolve_job(config, [Override(key, value, "test") for key, value in values.items()])
 
 
 def open_dataset(spec):

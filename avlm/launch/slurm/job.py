@@ -11,6 +11,7 @@ from pathlib import Path
 import jinja2
 import yaml
 
+from avlm.checkpoints.steps import step_folder, step_of
 from avlm.config.environment import base_folder
 from avlm.config.launch import Launch
 from avlm.config.parallelism import replica_size
@@ -24,6 +25,7 @@ from avlm.launch.slurm.libraries import HOW_TO_GO_ON, take_snapshot
 from avlm.processes import child_environment
 from avlm.runs.files import require_writable, write_private, writing_to
 from avlm.runs.heartbeat import STATUS
+from avlm.runs.job import JobSpec
 
 DEFAULT_LOGS_DIR = "avlm/inference/logs"
 _TEMPLATE = Path(__file__).with_name("job.sh.jinja")
@@ -32,10 +34,10 @@ _TEMPLATE = Path(__file__).with_name("job.sh.jinja")
 class BatchJob:
     """A job that is yet to be submitted. Making one changes nothing on disk."""
 
-    def __init__(self, spec: RunSpec, launch: Launch, score: bool = False) -> None:
+    def __init__(self, spec: JobSpec, launch: Launch, score: bool = False) -> None:
         self.spec, self.launch, self.score = spec, launch, score
         self.accounts: tuple[str | None, ...] = launch.accounts or (None,)
-        self._label = re.sub(r"[/\\\x00-\x1f]", "_", spec.output.inference_name)
+        self._label = re.sub(r"[/\\\x00-\x1f]", "_", spec.name)
         stamp = datetime.now().strftime("%Y%m%d_%H%M%S")
         self.logs_dir = launch.logs_dir or base_folder() / DEFAULT_LOGS_DIR / f"{self._label}_{stamp}"
         if "\\" in str(self.logs_dir):
@@ -43,9 +45,10 @@ class BatchJob:
         require_writable(self.logs_dir, "LOGS_DIR")
         # Several submissions may share one LOGS_DIR.
         self.folder = job_folder.JobFolder(self.logs_dir / f"job_{uuid.uuid4().hex[:12]}")
-        self.nodes = NodeEnvironment(launch, [self.logs_dir, *_folders_of(spec)], self.folder)
-        self.family = find_family(spec, self.nodes.runs_this_python)
-        self.ranks_per_node = _ranks_per_node(spec, launch)
+        self.nodes = NodeEnvironment(launch, [self.logs_dir, spec.folder, *_inputs_of(spec)], self.folder)
+        for run in spec.runs:
+            find_family(run, self.nodes.runs_this_python)
+        self.ranks_per_node = _ranks_per_node(spec.common, launch)
         if not launch.use_exclusive and not (launch.is_set("slurm_mem") and launch.cpus_per_node):
             warn("on a shared node, set SLURM_MEM and CPUS_PER_NODE: the defaults ask for all its memory and one CPU")
 
@@ -111,8 +114,8 @@ class BatchJob:
     def write(self) -> None:
         """Freezes all that the job reads, so that later edits don't reach it."""
         self.nodes.prepare()
-        with writing_to(self.spec.run_dir, "base_output_dir"):
-            (self.spec.run_dir / STATUS).mkdir(parents=True, exist_ok=True)
+        with writing_to(self.spec.folder, "base_output_dir"):
+            (self.spec.folder / STATUS).mkdir(parents=True, exist_ok=True)
         with writing_to(self.logs_dir, "LOGS_DIR"):
             self.folder.path.mkdir(parents=True)
             take_snapshot(self.folder.code)
@@ -126,8 +129,13 @@ class BatchJob:
     def _copy_config(self, copies: Path) -> None:
         """For people to read. The job doesn't."""
         copies.mkdir(exist_ok=True)
-        values = self.spec.by_key()
-        chosen = {key: value for key, value in values.items() if self.spec.is_set(key) or key == "base_output_dir"}
+        common, sweep = self.spec.common.with_value("inference_name", self.spec.name), self.spec.sweep
+        chosen = {
+            key: value for key, value in common.by_key().items() if common.is_set(key) or key == "base_output_dir"
+        }
+        if sweep:
+            varied = {key: list(dict.fromkeys(cell.values[key] for cell in sweep.cells)) for key in sweep.varied}
+            chosen = {key: value for key, value in chosen.items() if key not in varied} | {"vary": varied}
         (copies / "inference.yaml").write_bytes(yaml.safe_dump(chosen, sort_keys=False, encoding="utf-8"))
         if self.launch.file and self.launch.file != copies / "launch_local.yaml":
             write_private(copies / "launch_local.yaml", self.launch.file.read_bytes())
@@ -152,9 +160,13 @@ def _ranks_per_node(spec: RunSpec, launch: Launch) -> int:
     return ranks
 
 
-def _folders_of(spec: RunSpec) -> list[Path]:
-    data = spec.data.data_path
-    models = map(Path, filter(None, (spec.weights.model_path, spec.weights.adapter_path, spec.weights.hf_model_path)))
-    inputs = [data.parent, data.resolve().parent, spec.data.video_root, *models]
+def _inputs_of(spec: JobSpec) -> list[Path]:
+    inputs: dict[Path, None] = {}
+    for run in spec.runs:
+        data, models = run.data.data_path, map(run.value, ("model_path", "adapter_path", "shown_like", "hf_model_path"))
+        folders = [Path(path) for path in models if path]
+        if spec.sweep:  # a container doesn't start without a folder that it mounts, and training deletes old steps
+            folders = [path if step_of(path) is None else step_folder(path).parent for path in folders]
+        inputs |= dict.fromkeys([data.parent, data.resolve().parent, run.data.video_root, *folders])
     # Hub ids are relative, and a video_root of / only says that the rows' paths are absolute.
-    return [spec.run_dir, *(path for path in inputs if path.is_absolute() and path.name and path.exists())]
+    return [path for path in inputs if path.is_absolute() and path.name and path.exists()]

@@ -21,6 +21,7 @@ from avlm.inference.common.models import ENTRY_POINT_GROUP
 from avlm.launch.slurm.enter import PACKAGE
 from avlm.launch.slurm.job_folder import JobFolder
 from avlm.runs.files import writing_to
+from avlm.runs.job import JobSpec
 
 HOW_TO_GO_ON = "Undo that and submit again with RESUME=1, or submit again without RESUME=1 to answer every row afresh."
 # Those that decode a clip, build a prompt or compute the model.
@@ -33,9 +34,10 @@ _ABSENT = "not installed"
 _SOURCE_SUFFIXES = (".py", ".jinja", ".js", ".css", ".txt")
 
 
-def require_same_libraries(job: JobFolder, spec: RunSpec) -> None:
+def require_same_libraries(job: JobFolder, spec: JobSpec) -> None:
     """The first caller records its own: the submission if it has the job's Python, and otherwise the first node."""
-    now = describe_libraries(spec)
+    kinds = {(run.view.video_decoder, run.execution.engine, run.weights.model_name): run for run in spec.runs}
+    now = {name: version for run in kinds.values() for name, version in describe_libraries(run).items()}
     if not job.libraries.is_symlink():
         _record(job, now)
     before = json.loads(job.libraries.read_bytes())
@@ -118,4 +120,4 @@ def take_snapshot(folder: Path) -> None:
 
 if __name__ == "__main__":
     folder = JobFolder(Path(sys.argv[1]))
-    require_same_libraries(folder, RunSpec.model_validate_json(folder.settings.read_bytes()))
+    require_same_libraries(folder, JobSpec.model_validate_json(folder.settings.read_bytes()))

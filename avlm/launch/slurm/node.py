@@ -13,7 +13,6 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from avlm.config.environment import variables
-from avlm.config.spec import RunSpec
 from avlm.console import say, warn
 from avlm.driver import display
 from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError
@@ -21,6 +20,7 @@ from avlm.launch.slurm.job_folder import AGREED_STATUS, PORT, STOP, JobFolder
 from avlm.launch.slurm.libraries import require_same_libraries
 from avlm.launch.torchrun import run_ranks
 from avlm.processes import child_environment, interrupt_on_signals
+from avlm.runs.job import JobSpec
 from avlm.runs.summary import Summary
 
 
@@ -43,12 +43,12 @@ def run_node(start: Path, ranks: int, address: str, port: int, score: bool) -> N
     if node == 0:
         (start / AGREED_STATUS).write_text(f"{_report(ending, job):d}\n")
         if score and isinstance(ending, Summary):
-            _score(spec.run_dir)
+            _score(spec)
 
 
-def _frozen_settings(job: JobFolder) -> RunSpec:
+def _frozen_settings(job: JobFolder) -> JobSpec:
     try:
-        return RunSpec.model_validate_json(job.settings.read_bytes())
+        return JobSpec.model_validate_json(job.settings.read_bytes())
     except ValidationError as error:
         problem = error.errors()[0]
         raise RefusedError(
@@ -57,11 +57,11 @@ def _frozen_settings(job: JobFolder) -> RunSpec:
         ) from None
 
 
-def _score(run_dir: Path) -> None:
+def _score(spec: JobSpec) -> None:
     """After the status is written and in processes of their own, so that nothing here can fail or requeue the job."""
-    for command in ("score", "report"):
+    for command in ("score", "compare" if spec.sweep else "report"):
         say(f"running avlm {command}")
-        done = subprocess.run([sys.executable, "-P", "-m", "avlm", command, run_dir], env=child_environment())
+        done = subprocess.run([sys.executable, "-P", "-m", "avlm", command, spec.folder], env=child_environment())
         if done.returncode:
             warn(f"avlm {command} ended with status {done.returncode}; the predictions are unharmed")
 
@@ -72,7 +72,7 @@ def _report(ending: Summary | RunError, job: JobFolder) -> ExitStatus:
         job.leave_cause(ending.status, str(ending))
         return ending.status
     display.show_summary(ending)
-    return ExitStatus.FAILED_ROWS if ending.failed else ExitStatus.DONE
+    return ending.exit_status
 
 
 def main() -> ExitStatus:

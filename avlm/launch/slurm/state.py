@@ -6,8 +6,8 @@ from avlm.errors import ExitStatus
 from avlm.launch.slurm import commands
 from avlm.launch.slurm.job_folder import JobFolder
 from avlm.runs.heartbeat import read_heartbeats
-from avlm.runs.info import RUN_INFO, Attempt, RunInfo
-from avlm.runs.status import EarlierRun, JobStatus, RunStatus, SubmittedJob, read_status, read_submitted
+from avlm.runs.info import Attempt
+from avlm.runs.status import EarlierRun, JobStatus, RunStatus, SubmittedJob, read_attempts, read_status, read_submitted
 
 _FINISHED = (ExitStatus.DONE, ExitStatus.FAILED_ROWS)
 _STATES: dict[int, str] = {ExitStatus.REFUSED: "refused", ExitStatus.STOPPED: "stopped"}
@@ -36,7 +36,7 @@ def read_status_with_slurm(run_dir: Path) -> RunStatus:
 
     gone = {job_id for job_id, entry in entries.items() if entry.has_ended or entry.state == "PENDING"}
     run = read_status(run_dir, jobs_without_ranks=gone)
-    attempts = RunInfo.read(run_dir).attempts if (run_dir / RUN_INFO).exists() else []
+    attempts = read_attempts(run_dir)
     jobs = [_describe(job_id, entries.get(job_id), absent) for job_id in sorted(others)]
     upcoming = set()
     newest = None

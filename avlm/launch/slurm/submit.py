@@ -6,18 +6,19 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from avlm.checks.preflight import Check, preflight
+from avlm.checks.cells import Refusals, open_job
+from avlm.checks.preflight import Check
 from avlm.config import environment
-from avlm.config.spec import RunSpec
 from avlm.console import say, warn
 from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError
-from avlm.families.family import Family
+from avlm.inference.common.models import find_family
 from avlm.launch.child import call_in_child
 from avlm.launch.slurm import commands
 from avlm.launch.slurm.environment import inherited_environment
 from avlm.launch.slurm.job import BatchJob
 from avlm.launch.slurm.state import unfinished
 from avlm.runs.files import publish_text, writing_to
+from avlm.runs.job import JobSpec
 from avlm.runs.status import SubmittedJob, read_submitted, write_submitted
 
 EMPTY_POLLS = 6  # a file that a job wrote may take a while to be seen here
@@ -29,24 +30,26 @@ def check_inputs(job: BatchJob) -> None:
     spec, nodes = job.spec, job.nodes
     leave_out: list[Check] = [] if nodes.runs_this_python else ["decoder"]
     with environment.extended({name: nodes.variables[name] for name in _FINDS_MODELS} | environment.own_runtime()):
-        paths = filter(None, (spec.weights.model_path, spec.weights.adapter_path))
+        paths = [path for run in spec.runs for path in (run.weights.model_path, run.weights.adapter_path) if path]
         if not environment.local_files_only() and not all(Path(path).is_absolute() for path in paths):
             leave_out.append("model")  # the job may download it, which is not a login node's work
         try:  # the hub reads HF_HOME itself, and tempfile TMPDIR
-            call_in_child(partial(_preflight, spec, job.family, leave_out), {})
+            call_in_child(partial(_preflight, spec, nodes.runs_this_python, leave_out), {})
         except RefusedError as error:
             where = f" The job's is {nodes.variables['HF_HOME']}." if "HF_HOME" in str(error) else ""
             raise RefusedError(f"{error}{where}") from None
 
 
-def _preflight(spec: RunSpec, family: Family, leave_out: list[Check]) -> None:
+def _preflight(spec: JobSpec, in_this_python: bool, leave_out: list[Check]) -> None:
+    refusals = Refusals(spec)
     with ExitStack() as resources:
-        preflight(spec, family, resources, leave_out)
+        open_job(spec, refusals.guard, partial(find_family, in_this_python=in_this_python), resources, leave_out)
+    refusals.refuse_if_any()
 
 
 def submit(job: BatchJob) -> SubmittedJob:
     """Returns the one job that is left. A race is over only when one of its jobs has started."""
-    run_dir = job.spec.run_dir
+    run_dir = job.spec.folder
     earlier = unfinished(read_submitted(run_dir))
     after = [f"--dependency=afterany:{':'.join(other.job_id for other in earlier)}"] if earlier else []
     if earlier:
@@ -75,7 +78,12 @@ def _submit_all_or_none(job: BatchJob, options: list[str]) -> list[SubmittedJob]
         for account in job.accounts:
             arguments = [*job.sbatch_options(account), *options, str(job.folder.script)]
             job_id = commands.sbatch(arguments, inherited_environment(job.launch))
-            name, log, folder, resumes = job.name(account), job.log(job_id), job.folder.path, job.spec.output.resume
+            name, log, folder, resumes = (
+                job.name(account),
+                job.log(job_id),
+                job.folder.path,
+                job.spec.common.output.resume,
+            )
             entrant = SubmittedJob(job_id=job_id, name=name, account=account, log=log, folder=folder, resumes=resumes)
             entrants.append(entrant)
     except BaseException:

@@ -1,0 +1,130 @@
+"""What the ranks agree on before any model is loaded: each run's work, and which runs answer clips together."""
+
+import json
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from avlm.checkpoints.watch import Watch
+from avlm.config.spec import RunSpec
+from avlm.console import RunWarning
+from avlm.data.dataset import Dataset
+from avlm.driver.failures import Failures
+from avlm.driver.inputs import Inputs
+from avlm.driver.job_leader import JobLeader
+from avlm.driver.team import Team
+from avlm.errors import RefusedError
+from avlm.families.family import Family
+from avlm.families.loaded import Placement
+from avlm.families.sources import ModelSources
+from avlm.media.clip import MediaOptions
+from avlm.runs import lock
+from avlm.runs.claims import WorkList, align
+from avlm.runs.info import RunInfo
+
+
+@dataclass(eq=False)
+class Run:
+    """A run of the job, as one rank has it open."""
+
+    number: int
+    spec: RunSpec
+    family: Family
+    dataset: Dataset
+    sources: ModelSources
+    watch: Watch
+    warnings: list[RunWarning]
+    load_key: str
+    folder: Path  # pinned
+    work: WorkList
+
+    @classmethod
+    def of(cls, number: int, inputs: Inputs, folder: Path, work: WorkList) -> "Run":
+        spec, family, dataset, sources, watch, warnings = inputs
+        assert dataset and sources and watch
+        return cls(
+            number, spec, family, dataset, sources, watch, warnings, family.load_key(spec, sources), folder, work
+        )
+
+
+Bundle = list[Run]  # runs that share a load, a view and some clips. Their work lists are aligned
+
+
+def lead(
+    opened: Mapping[int, Inputs], leader: JobLeader, team: Team, failures: Failures, placement: Placement
+) -> list[Bundle]:
+    """Rank 0 reads what is left to do, and sends it to the others, since the journals are growing by then."""
+    runs, keys, describe = [], team.store.keys, _Describer(placement)
+    for number, inputs in opened.items():
+        with failures.guard(number, inputs.warnings):
+            info = describe(inputs)
+            keys.set(f"info/{number}", info.model_dump_json().encode())
+            runs.append(Run.of(number, inputs, *leader.enter(number, inputs, info)))
+    leader.record_plan()
+    bundles = _bundles([run for run in runs if run.work.clips])
+    for place, bundle in enumerate(bundles):
+        for run, work in zip(bundle, align([(run.work, run.dataset.groups) for run in bundle], place), strict=True):
+            run.work = work
+            keys.set(f"work/{run.number}", work.pack())
+    keys.set("bundles", json.dumps([[run.number for run in bundle] for bundle in bundles]))
+    return bundles
+
+
+def join(
+    opened: Mapping[int, Inputs], team: Team, failures: Failures, placement: Placement, resources: ExitStack
+) -> list[Bundle]:
+    """The other ranks get the same bundles, less any run that they can't open. That has then failed for all."""
+    describe, infos = _Describer(placement), {}
+    for number, inputs in opened.items():  # while rank 0 does the same
+        with failures.guard(number):
+            infos[number] = describe(inputs)
+    numbers = json.loads(team.receive("bundles"))
+    bundles: list[Bundle] = [[] for _ in numbers]
+    for bundle, members in zip(bundles, numbers, strict=True):
+        for number in filter(infos.__contains__, members):
+            inputs, theirs = opened[number], RunInfo.model_validate_json(team.receive(f"info/{number}"))
+            with failures.guard(number):
+                if changes := infos[number].changes_since(theirs):
+                    raise RefusedError(f"this rank doesn't see what rank 0 sees: {'; '.join(changes)}")
+                folder = resources.enter_context(lock.pin(inputs.spec.run_dir))
+                bundle.append(Run.of(number, inputs, folder, WorkList.unpack(team.receive(f"work/{number}"))))
+    return [bundle for bundle in bundles if bundle]
+
+
+class _Describer:
+    """Gives a run's record. Files that several runs share, such as their base, are fingerprinted once."""
+
+    def __init__(self, placement: Placement) -> None:
+        self._placement = placement
+        self._known: dict[object, str] = {}
+
+    def __call__(self, inputs: Inputs) -> RunInfo:
+        assert inputs.dataset and inputs.sources
+        dtype = inputs.spec.execution.dtype_on(is_gpu=self._placement.device.type == "cuda")
+        fingerprints = inputs.sources.fingerprints()
+        return RunInfo.describe(inputs.spec, inputs.dataset, fingerprints, dtype, self._placement.replica.size)
+
+
+def _bundles(runs: list[Run]) -> list[Bundle]:
+    """In the job's order, but those of one load together, so that it is loaded once."""
+    by_load: dict[str, list[tuple[MediaOptions, set[object], Bundle]]] = {}
+    for run in runs:
+        view, clips = run.spec.view, {run.dataset.groups[number].clip for number in run.work.own_clips} - {None}
+        options = MediaOptions.of(view, view.audio_sampling_rate if view.include_audio else None)
+        found = by_load.setdefault(run.load_key, [])
+        for their_options, their_clips, bundle in found:
+            if their_options == options and not their_clips.isdisjoint(clips):
+                their_clips |= clips
+                bundle.append(run)
+                break
+        else:
+            found.append((options, set(clips), [run]))
+
+    adapters = [run.sources.adapter for run in runs]
+
+    def turn_order(run: Run) -> tuple[int, int]:
+        """The first turn fills a block, so it goes to a run with most clips. An adapter's runs follow each other."""
+        return -len(run.work.clips), adapters.index(run.sources.adapter)
+
+    return [sorted(bundle, key=turn_order) for found in by_load.values() for _, _, bundle in found]

@@ -1,0 +1,75 @@
+"""Rank 0's duties to a sweep's folder: set an earlier sweep aside or go on with it, and keep sweep.json true."""
+
+import os
+from contextlib import suppress
+
+from avlm.config.environment import RankEnvironment
+from avlm.console import say
+from avlm.errors import RefusedError
+from avlm.runs.folder import move_aside, sweep_to_resume
+from avlm.runs.info import Attempt
+from avlm.runs.job import JobSpec
+from avlm.runs.lock import LockedFolder
+from avlm.runs.status import read_status
+from avlm.runs.sweep import Cell, SweepInfo
+
+
+class SweepFolder:
+    """A new sweep clears the folder at once, so that no cell that fails can leave an earlier sweep's answers there."""
+
+    def __init__(self, job: JobSpec, place: RankEnvironment, locked: LockedFolder) -> None:
+        assert job.sweep
+        self._job, self._locked = job, locked
+        self._cells = [cell.model_copy() for cell in job.sweep.cells]
+        self._attempt = Attempt(launch_id=place.launch_id, ranks=place.ranks)
+        self.goes_on = job.common.output.resume or self._was_begun_by(place.launch_id)
+        earlier = sweep_to_resume(locked.pinned, job.sweep.varied) if self.goes_on else None
+        if not self.goes_on and (moved := move_aside(locked.pinned, job.cell_names)):
+            say(f"an earlier run of this name was moved to {moved}")
+        self._info = SweepInfo(
+            varied=job.sweep.varied,
+            cells=_with_earlier(self._cells, earlier.cells if earlier else []),
+            attempts=[*(earlier.attempts if earlier else []), self._attempt],
+        )
+
+    def _was_begun_by(self, launch_id: str | None) -> bool:
+        """An attempt that follows a crash or a requeue resumes unasked."""
+        with suppress(RefusedError):
+            earlier = SweepInfo.find(self._locked.pinned)
+            return bool(earlier and launch_id and any(past.launch_id == launch_id for past in earlier.attempts))
+        return False
+
+    def is_past_needing(self, number: int) -> bool:
+        """Whether the cell was finished before training deleted its checkpoint."""
+        weights, folder = self._job.runs[number].weights, self._locked.pinned / self._cells[number].name
+        paths = filter(None, (weights.model_path, weights.adapter_path, weights.shown_like))
+        if all(os.path.exists(path) for path in paths if os.path.isabs(path)):  # noqa: PTH110, PTH117 (never raise)
+            return False
+        with suppress(RefusedError):
+            return read_status(folder).state == "finished"
+        return False
+
+    def note_failure(self, number: int, cause: str) -> None:
+        self._cells[number].error = cause
+        self.write()
+
+    def end(self, outcome: str, seconds: dict[str, float]) -> None:
+        self._attempt.end(outcome, seconds)
+        self.write()
+
+    def write(self) -> None:
+        if self._locked.is_at(self._locked.pinned):
+            self._info.write(self._locked.pinned)
+
+
+def _with_earlier(cells: list[Cell], earlier: list[Cell]) -> list[Cell]:
+    """A cell stays in the list, and in its place, after its checkpoint is gone."""
+    merged, place = list(cells), 0
+    for cell in earlier:
+        names = [known.name for known in merged]
+        if cell.name in names:
+            place = names.index(cell.name) + 1
+        else:
+            merged.insert(place, cell)
+            place += 1
+    return merged
