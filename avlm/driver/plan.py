@@ -4,8 +4,10 @@ import json
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+from avlm.checkpoints.fingerprint import fingerprint
 from avlm.checkpoints.watch import Watch
 from avlm.config.spec import RunSpec
 from avlm.console import RunWarning
@@ -97,12 +99,12 @@ class _Describer:
 
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
-        self._known: dict[object, str] = {}
+        self._fingerprint = cache(fingerprint)
 
     def __call__(self, inputs: Inputs) -> RunInfo:
         assert inputs.dataset and inputs.sources
         dtype = inputs.spec.execution.dtype_on(is_gpu=self._placement.device.type == "cuda")
-        fingerprints = inputs.sources.fingerprints()
+        fingerprints = inputs.sources.fingerprints(self._fingerprint)
         return RunInfo.describe(inputs.spec, inputs.dataset, fingerprints, dtype, self._placement.replica.size)
 
 

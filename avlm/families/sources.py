@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -97,8 +97,8 @@ class ModelSources:
             files["shown_like"] = ModelFiles((), tuple(path for path in settings if path.is_file()))
         return files
 
-    def fingerprints(self) -> dict[str, str | None]:
-        found = {name: fingerprint(files) for name, files in self.files().items()}
+    def fingerprints(self, take: Callable[[ModelFiles], str] = fingerprint) -> dict[str, str | None]:
+        found = {name: take(files) for name, files in self.files().items()}
         return {"adapter": None, "shown_like": None} | found
 
     def unchanged_since_format_1(self, recorded: Mapping[str, str | None]) -> list[str]:

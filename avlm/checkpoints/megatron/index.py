@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,13 +36,13 @@ class Entry(NamedTuple):
     chunks: list[Chunk]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Iteration:
     """One step that torch's distributed checkpointing saved."""
 
     folder: Path
-    weights: dict[str, Entry]
-    run_config: dict[str, Any]
+    weights: dict[str, Entry] = field(compare=False)
+    run_config: dict[str, Any] = field(compare=False)
     has_optimizer_state: bool
 
     @property
