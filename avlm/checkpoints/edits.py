@@ -46,7 +46,8 @@ class LowRank:
         before, after = ([slice(None)] * len(inputs), inputs) if self.magnitude is not None else (inputs, [])
         update = self.rows(outputs)
         a, b = _float32(update.a[:, *before], device).flatten(1), _float32(update.b, device).flatten(1)
-        weight = _float32(base[*before, outputs] if self.transposed else base[outputs, *before], device)
+        # Not widened: the sum is in float32 anyway, and a vocabulary's worth of that is 1.4 GB.
+        weight = as_tensor(base[*before, outputs] if self.transposed else base[outputs, *before]).to(device)
         weight = weight.T if self.transposed else weight
         merged = (b @ a).mul_(self.scale).add_(weight.flatten(1))
         if update.magnitude is not None:

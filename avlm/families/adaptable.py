@@ -28,8 +28,7 @@ class Adaptable:
     def __init__(self, model: Any, placement: Placement, rename: Rename = same_name) -> None:
         self._model, self._placement, self._rename = model, placement, rename
         self._generation_config = model.generation_config
-        self._switch = WeightSwitch(model)
-        self._is_as_loaded = True
+        self._switch = WeightSwitch(model, can_undo=placement.changes_adapter)
 
     def for_run(self, sources: ModelSources) -> Adapted:
         """Checks the run's adapter, and changes nothing yet."""
@@ -49,8 +48,5 @@ class Adaptable:
     def _apply(self, adapter: Adapter, generation_config: Any) -> None:
         if self._placement.is_dry:
             return
-        if self._is_as_loaded and not self._placement.changes_adapter:
-            self._switch.merge_for_good(adapter)
-        self._is_as_loaded = False
         self._switch.apply(adapter)
         self._model.generation_config = generation_config
