@@ -57,7 +57,7 @@ class Prompter(ABC):
         self.sampling = _sampling(spec.sampling, model.generation_config)
         if not processor.chat_template:
             raise RefusedError(f"{spec.cite('model_path')} has no chat template, so no prompt can be built")
-        self.template_options = {}
+        self.template_options: dict[str, object] = {}
         if "enable_thinking" in str(processor.chat_template):
             self.template_options["enable_thinking"] = spec.view.reasoning
         elif spec.view.reasoning:

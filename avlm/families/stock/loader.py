@@ -60,7 +60,7 @@ def assemble(spec: ModelSpec, sources: ModelSources, placement: Placement, model
     def variant(spec: ModelSpec, sources: ModelSources) -> LoadedModel:
         nonlocal loaded_for_plain
         own_processor, run = processor_for(processor, sources), adaptable.for_run(sources)
-        prompter = VlmPrompter(spec, run.model, own_processor)
+        prompter = VlmPrompter(spec, run.model, own_processor, sources.extras.template)
         plain = runs_plain(spec, run.model, why_forking_is_inexact(model))
         if loaded_for_plain not in (None, plain):  # a plug-in's generation config may be in no file
             raise RefusedError("this run's generation config needs another engine than the others'; run it alone")

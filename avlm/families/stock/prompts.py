@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from avlm.checkpoints.chat_templates import Template
 from avlm.config.spec import ModelSpec
 from avlm.console import warn
 from avlm.data.rows import Row
@@ -20,12 +21,14 @@ _TOKEN_INPUTS = ("token_type_ids", "mm_token_type_ids")
 class VlmPrompter(Prompter):
     """The prompter for any of transformers' video processors."""
 
-    def __init__(self, spec: ModelSpec, model: Any, processor: Any) -> None:
+    def __init__(self, spec: ModelSpec, model: Any, processor: Any, trained_template: Template | None = None) -> None:
         if getattr(processor, "video_processor", None) is None:
             raise RefusedError(f"{spec.cite('model_path')} has no video processor, so it can't be shown a clip")
         if not spec.view.include_video_metadata:
             raise RefusedError(f"{spec.cite('include_video_metadata')}, but this processor would invent times")
         super().__init__(spec, model, processor)
+        if trained_template:  # SmolVLM's processor takes a built-in one for a video, unless it is handed another
+            self.template_options["chat_template"] = trained_template.text
         for key in ("include_audio", "audio_sampling_rate", "single_line"):
             if spec.is_set(key) and spec.value(key):
                 problem = f"{spec.cite(key)} has no effect: {spec.weights.model_name} gives a model no sound"
