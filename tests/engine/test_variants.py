@@ -1,7 +1,8 @@
-"""Many runs on one loaded model. A mixed model raises no error, so these compare logits with a load of its own."""
+"""Many runs on one loaded Nemotron Omni."""
 
 import gc
 import json
+import os
 import shutil
 import weakref
 from dataclasses import replace
@@ -14,50 +15,18 @@ from safetensors.torch import load_file, save_file
 from avlm.checkpoints.edits import Weight
 from avlm.console import collect_warnings
 from avlm.engine import host_copy
-from avlm.engine.jobs import ClipJob, Features, ListFeed, Sampling
+from avlm.engine.jobs import ClipJob, Features, ListFeed
 from avlm.errors import RefusedError
-from avlm.families import base_tensors
-from avlm.families.loaded import Placement
+from avlm.families import base_tensors, switch
 from tests.checkpoints import helpers
-from tests.support import tiny_omni, tiny_vlms
-from tests.support.engines import LogitsLog, answer_all, make_job
+from tests.engine.running import ROWS, Running, assert_each_is_a_load_of_its_own, assert_same
+from tests.support import tiny_omni
+from tests.support.engines import answer_all, make_job
 from tests.support.inputs import question_row
 
-CPU = torch.device("cpu")
-ROWS = [question_row(*row) for row in enumerate(helpers.QUESTIONS)]
 LAYERS = "language_model.backbone.layers"
+RADIO = "vision_model.radio_model.model"
 BLANK_CLIP = replace(helpers.CLIP, frames=np.broadcast_to(np.uint8(0), helpers.CLIP.frames.shape))
-
-
-class Running:
-    """A load with its engine started."""
-
-    def __init__(self, path, device=CPU, dtype=torch.float32, **values):
-        self.path = path
-        spec, sources = self.settings(**values)
-        self.first = helpers.family_of(spec).load(spec, sources, Placement(device, dtype, ranks_on_device=16))
-        self.engine = self.first.start_engine(lambda *step: self.log(*step))
-
-    def settings(self, **values):
-        return helpers.trained_settings(self.path, batch_size=4, **values)
-
-    def variant(self, **values):
-        return self.first.variant(*self.settings(**values))
-
-    def job(self, model, clip=helpers.CLIP):
-        return make_job(model.prompter, clip, ROWS, [3, 2], Sampling(3))
-
-    def logits(self, model=None, job=None):
-        """Of the first run as it was loaded, or of a variant."""
-        if model:
-            model.apply()
-        self.log = LogitsLog()
-        outcomes = answer_all(self.engine, [job or self.job(model or self.first)])
-        return torch.cat([self.log.of(outcomes[row.index]) for row in ROWS])
-
-
-def assert_same(logits, expected):
-    torch.testing.assert_close(logits, expected, atol=1e-5, rtol=0)
 
 
 def save_adapter(folder, base, modules, whole=(), seed=0, **files):
@@ -76,7 +45,7 @@ def save_adapter(folder, base, modules, whole=(), seed=0, **files):
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
     """It has what the fast engine takes shortcuts on: layer scales of one, and routers that are exact in bfloat16."""
-    model = tiny_omni.make_model()
+    model = tiny_omni.make_model().bfloat16().float()
     for name, tensor in model.state_dict().items():
         if name.endswith("lambda1"):
             tensor.fill_(1)
@@ -94,47 +63,84 @@ def runs(base, tmp_path_factory):
     scale = next(name for name in load_file(base / "model.safetensors") if name.endswith("lambda1"))
     experts = [f"{LAYERS}.1.mixer.{name}" for name in ("gate", "experts.1.up_proj", "experts.4.down_proj")]
     router_bias = f"{LAYERS}.1.mixer.gate.e_score_correction_bias"
+    towers = [f"{RADIO}.blocks.0.attn.qkv", "sound_encoder.encoder.layers.0.self_attn.v_proj"]
+    saved = ["language_model.lm_head", "language_model.backbone.embeddings", "language_model.backbone.norm_f"]
     video = {"video_target_num_patches": 36, "norm_mean": [0.1, 0.2, 0.3]}
     adapters = {
         "attention": save_adapter(folder / "a", base, [*attention, helpers.IN_PROJ]),
         "projector": save_adapter(folder / "b", base, [attention[1], "mlp1.1"], [*mamba, scale], seed=1),
         "experts": save_adapter(folder / "c", base, experts, [router_bias]),
         "processor": save_adapter(folder / "d", base, [helpers.IN_PROJ], seed=2, video_preprocessor_config=video),
+        "towers": save_adapter(folder / "e", base, towers, [f"{RADIO}.patch_generator.pos_embed"]),
+        "saved modules": save_adapter(folder / "f", base, [attention[0]], seed=3),
     }
-    (adapters["processor"] / "chat_template.jinja").write_text("Be brief.\n" + tiny_omni.CHAT_TEMPLATE)
+    stored = load_file(base / "model.safetensors")
+    whole = {f"base_model.model.{module}.weight": stored[f"{module}.weight"] * 0.9 for module in saved}
+    helpers.edit_tensors(adapters["saved modules"] / "adapter_model.safetensors", lambda own: own.update(whole))
+    # These two have the first one's tensors. NeMo AutoModel's audio tower scales its input.
+    for name, file, text in [
+        ("template", "chat_template.jinja", "Be brief.\n" + tiny_omni.CHAT_TEMPLATE),
+        ("audio scale", "automodel_peft_config.json", "{}"),
+    ]:
+        adapters[name] = shutil.copytree(adapters["attention"], folder / name)
+        (adapters[name] / file).write_text(text)
     return {name: {"adapter_path": path} for name, path in adapters.items()} | {
         "none": {},
-        "audio scale": {"audio_scale_input": True},
+        "none, shown like an adapter": {"shown_like": adapters["processor"]},
         "relu": {"vision_projector_activation": "relu"},
     }
 
 
+@pytest.mark.parametrize(
+    ("engine", "dtype"), [("fast", torch.float32), ("fast", torch.bfloat16), ("plain", torch.float32)], ids=str
+)
+def test_each_variant_gives_the_logits_of_a_load_of_its_own(base, runs, device, engine, dtype):
+    assert_each_is_a_load_of_its_own(base, runs, device, dtype, engine=engine)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_each_variant_gives_the_logits_of_a_load_of_its_own(base, runs, device, dtype):
-    own = {name: Running(base, device, dtype, **values).logits() for name, values in runs.items()}
-    assert len({logits[0].sum().item() for logits in own.values()}) == len(runs)
-    running = Running(base, device, dtype, **runs["attention"])
-    variants = {name: running.variant(**values) for name, values in runs.items()}
+def test_graphs_that_were_captured_before_a_change_follow_it(base, runs, gpu, dtype, monkeypatch):
+    """Only in bfloat16 do edited routers need other kernels, and so graphs of their own."""
+    own = {name: Running(base, gpu, dtype, **values).logits() for name, values in runs.items()}
+    running, replay, replayed = Running(base, gpu, dtype, **runs["attention"]), torch.cuda.CUDAGraph.replay, []
+    at_the_start = [captured.graph for captured in running.engine._runner._graphs._captured.values()]
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replayed.append(graph) or replay(graph))
 
-    assert_same(running.logits(), own["attention"])  # making variants changed nothing
-    for name in ("projector", "attention", "experts", "audio scale", "processor", "relu", "none", "experts"):
-        assert_same(running.logits(variants[name]), own[name])
-    assert_same(running.logits(running.first), own["attention"])
+    for name in (name for other in runs for name in (other, "attention")):
+        replayed.clear()
+        assert_same(running.logits(running.variant(**runs[name])), own[name])
+        has_own_graphs = (name, dtype) == ("experts", torch.bfloat16)
+        assert {graph in at_the_start for graph in replayed} == {not has_own_graphs}, name
 
 
-def test_after_a_failure_midway_any_variant_is_right(base, runs, device, monkeypatch):
-    running, copy_to, written = Running(base, device, **runs["attention"]), Weight.copy_to, []
-    expected, broken = running.logits(), running.variant(**runs["projector"])
+def test_megatrons_adapters_on_megatrons_base(tiny):
+    folder = tiny / "megatron"
+    names = ["b08_dist_loraall_tp2ep2etp1", "b05_fsdp_lora_tp2ep2etp1", "b08_dist_loraexp_tp1ep2etp1"]
+    runs = {name: {"adapter_path": folder / name} for name in names} | {"none": {}}
+    common = {"hf_model_path": tiny / "config-only", "vision_projector_activation": "relu2"}
+    assert_each_is_a_load_of_its_own(
+        folder / "b08_dist_base_tp2ep1etp2", runs, model_name="nemotron_omni_mbridge", **common
+    )
 
-    def fail_midway(weight, *arguments):
+
+@pytest.mark.parametrize("small_elements", [0, switch.SMALL_ELEMENTS], ids=["singly", "in threads"])
+def test_after_an_adapter_that_is_cut_short_midway_any_variant_is_right(
+    base, runs, device, tmp_path, monkeypatch, small_elements
+):
+    monkeypatch.setattr(switch, "SMALL_ELEMENTS", small_elements)
+    damaged = shutil.copytree(runs["projector"]["adapter_path"], tmp_path / "damaged")
+    running, copy_to = Running(base, device, **runs["attention"]), Weight.copy_to
+    expected, broken = running.logits(), running.variant(adapter_path=damaged)
+
+    def cut_and_copy(weight, *arguments):
+        """The header has been read by now. The whole tensors lie in another file, and are written."""
+        os.truncate(damaged / "adapter_model.safetensors", 8)
         copy_to(weight, *arguments)
-        written.append(weight)
-        if len(written) == 5:
-            raise OSError("gone")
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="gone"):
-        patch.setattr(Weight, "copy_to", fail_midway)
+    with monkeypatch.context() as patch, pytest.raises(RefusedError, match="ends inside a tensor"):
+        patch.setattr(Weight, "copy_to", cut_and_copy)
         broken.apply()
+    assert not torch.allclose(running.logits(), expected, atol=1e-3)
     assert_same(running.logits(running.first), expected)
 
 
@@ -142,7 +148,7 @@ def test_only_what_the_last_or_the_next_adapter_edits_is_written(base, runs, mon
     running, written = Running(base, **runs["attention"]), []
     monkeypatch.setattr(Weight, "copy_to", lambda *_: written.append(1))
     counts = []
-    for name in ("attention", "experts", "none", "audio scale"):
+    for name in ("attention", "experts", "none", "relu"):
         running.variant(**runs[name]).apply()
         counts.append(len(written))
         written.clear()
@@ -242,14 +248,19 @@ def test_towers_are_equal_exactly_when_the_features_are(base, runs, device, tmp_
         save_adapter(tmp_path / "projector", base, ["mlp1.1"]),
         save_adapter(tmp_path / "same projector", base, ["mlp1.1", helpers.IN_PROJ]),
         save_adapter(tmp_path / "other projector", base, ["mlp1.1"], seed=1),
-        save_adapter(tmp_path / "mel", base, ["mlp1.1"], processor_config={"feature_extractor": {"preemphasis": 0.5}}),
     ]
+    for name, file in {
+        "mel": {"processor_config": {"feature_extractor": {"preemphasis": 0.5}}},
+        "patches": {"video_preprocessor_config": {"video_target_num_patches": 36}},
+        "colours": {"video_preprocessor_config": {"norm_std": [0.1, 0.2, 0.3]}},
+    }.items():
+        adapters.append(save_adapter(tmp_path / name, base, [helpers.IN_PROJ], **file))
     pairs = set()
     for values in (*runs.values(), *({"adapter_path": adapter} for adapter in adapters)):
         model, box = running.variant(**values), Features()
         running.logits(model, replace(running.job(model), features=box))
         pairs.add((model.towers, box.to(device).cpu().numpy().tobytes()))
-    assert len(pairs) == len({towers for towers, _ in pairs}) == len({features for _, features in pairs}) == 9
+    assert len(pairs) == len({towers for towers, _ in pairs}) == len({features for _, features in pairs}) == 12
 
 
 def test_features_from_a_box_give_the_same_logits(base, runs, device, monkeypatch):
@@ -290,25 +301,3 @@ def test_a_load_is_freed_with_its_variants_and_its_engine(base, runs):
     del running
     gc.collect()
     assert head() is None
-
-
-@pytest.mark.parametrize("host_bytes", [1 << 20, 5000], ids=["in memory", "partly on disk"])
-def test_hf_vlm_with_a_tied_head(device, tmp_path, monkeypatch, host_bytes):
-    monkeypatch.setattr(base_tensors, "MAX_HOST_BYTES", host_bytes)
-    model, processor = tiny_vlms.make_smolvlm()
-    model.config.tie_word_embeddings = model.config.text_config.tie_word_embeddings = True
-    model.get_input_embeddings().weight = model.lm_head.weight
-    base, attention = tiny_vlms.save(tmp_path / "base", model, processor), "model.text_model.layers.0.self_attn"
-    factors = {"lm_head": helpers.low_rank((272, 32)), f"{attention}.q_proj": helpers.low_rank((32, 32))}
-    head = helpers.save_adapter(tmp_path / "head", factors)
-    factors = {f"{attention}.{part}_proj": helpers.low_rank((32, 32), seed=1) for part in "qo"}
-    other = helpers.save_adapter(tmp_path / "other", factors)
-    (other / "chat_template.jinja").write_text("Be brief.\n" + processor.chat_template)
-    runs = [{"model_name": "hf_vlm"} | ({"adapter_path": path} if path else {}) for path in (other, head, None)]
-
-    own = [Running(base, device, **values).logits() for values in runs]
-    assert len({logits[0].sum().item() for logits in own}) == len(runs)
-    running = Running(base, device, **runs[0])
-    assert running.engine._model.lm_head.weight is running.engine._model.get_input_embeddings().weight
-    for number in (1, 0, 2, 1, 2):
-        assert_same(running.logits(running.variant(**runs[number])), own[number])
