@@ -29,8 +29,8 @@ def compare_folders(
     comparison = gather(folders, strict, by)
     print_comparison(comparison)  # first, for whoever may only read the folders
     folder = output_dir or folders[0]
+    require_writable(folder, "--output-dir")
     with writing_to(folder):
-        require_writable(folder, "--output-dir")
         folder.mkdir(parents=True, exist_ok=True)
     scores = write_file(folder / SCORES_CSV, as_csv(comparison))
     report = write_page(comparison, folder, video_root, max_clips)

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -42,6 +43,11 @@ def span(interval: Sequence[float] | None, spell: Callable[[float], str]) -> str
 def list_runs(names: Sequence[str], limit: int = 5) -> str:
     """The first few and a count of the rest. Cells' names have commas of their own."""
     return "; ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def list_counts(counts: Mapping[str, int]) -> str:
+    """The runs that have most of something. Empty if none has any."""
+    return list_runs([f"{number:,} in {name}" for name, number in Counter(counts).most_common() if number])
 
 
 def in_order(names: Iterable[str]) -> list[str]:

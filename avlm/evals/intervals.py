@@ -24,7 +24,7 @@ class Estimate(NamedTuple):
 
 
 def estimate_mean(
-    values: Sequence[int],
+    values: Sequence[int] | np.ndarray,
     clips: Sequence[str | None],
     limits: tuple[int, int] = (0, 1),
     weights: Sequence[float] | None = None,

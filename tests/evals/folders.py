@@ -36,6 +36,17 @@ def open_record(number, prediction, truth="A lob.", **fields):
     return record(number, prediction, truth, f"What happens in rally {number}?", evaluation_type="open_ended", **fields)
 
 
+def skilled(right, rows=40, **fields):
+    """Records of which the first so many are right, or those whose numbers are given."""
+    right = range(right) if isinstance(right, int) else right
+    return [record(number, "A" if number in right else "B", **fields) for number in range(rows)]
+
+
+def at_step(number, **values):
+    """A cell's varied values. Step 0 is the base model."""
+    return {"adapter_path": f"/lora/step_{number}" if number else "none", **values}
+
+
 def write_run(folder, records, name="predictions.jsonl", rows=None, info=None, **settings):
     """`info` has more of run_info.json. Without it, `rows` or settings there is none, as from the earlier tool."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -11,6 +11,7 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from avlm.errors import RefusedError
+from avlm.evals.compare import compare_folders
 from avlm.evals.comparison.gather import gather
 from avlm.evals.judge.saved import read_saved
 from avlm.evals.predictions import Predictions
@@ -18,11 +19,28 @@ from avlm.evals.report import facts
 from avlm.evals.report.page import write_report
 from avlm.evals.report.rows import AnswerTable
 from avlm.evals.report.strips import make_strips
-from tests.evals.folders import failed_record, old_record, open_record, record, start, write_run
+from tests.evals.folders import (
+    QUESTION,
+    at_step,
+    failed_record,
+    old_record,
+    open_record,
+    record,
+    skilled,
+    start,
+    write_run,
+    write_sweep,
+)
 from tests.evals.test_judge import judge
 from tests.launch.site import finish
 from tests.support.inputs import frame_number, write_clip
 
+# The elements whose text is cut off or sticks out of its card, unless they scroll on purpose.
+CUT_OFF = """() => [...document.querySelectorAll(".card :is(td, th, p, h2, caption, dd, select)")].filter((node) => {
+    const [own, card] = [node, node.closest(".card")].map((element) => element.getBoundingClientRect());
+    const sticksOut = own.right > card.right || node.scrollWidth > node.clientWidth + 1;
+    return own.width && sticksOut && !node.closest(".scrolls");
+}).map((node) => node.outerHTML)"""
 MARKUP = """</script><img src=x onerror="document.title='run'"> {{ 1 + 1 }} &amp; <!--"""
 # In a decode worker, opening 1.mp4 kills the process, and opening 2.mp4 never returns.
 BAD_DISK = """
@@ -124,6 +142,142 @@ def test_two_runs_in_a_browser(tmp_path, server, page):
     page.get_by_label("Search").fill("nowhere")
     expect(page.locator("#count")).to_have_text("No row matches")
     assert page.locator("img, h1 b, .name b").count() == 0
+
+
+@pytest.fixture(scope="module")
+def ten_steps(tmp_path_factory):
+    """The page of a base that only says C, and ten steps on two sets. Step n is right on 5n rows from the nth on."""
+    folder = tmp_path_factory.mktemp("ten_steps")
+    write_clip(folder / "0.mp4", frames=10, sound=False)
+
+    def records(step, name):
+        right = range(step, 6 * step) if name == "seen" else range(60 - 5 * abs(step - 4))
+        rows = skilled(right, rows=60, question=f"{name}? {QUESTION}")
+        if step == 3:
+            rows[-1] |= {"inference_status": "failed", "error": f"the disk went away: {'x' * 60}"}
+        return rows if step else [row | {"prediction": "C"} for row in rows]
+
+    cells = [
+        (at_step(100 * step, data_path=f"/{name}.jsonl"), records(step, name), {"video_root": str(folder)})
+        for step in range(11)
+        for name in ("seen", "unseen")
+    ]
+    return compare_folders([write_sweep(folder / "lora", cells)], max_clips=1).as_uri()
+
+
+def tab_to(page, target):
+    for _ in range(200):
+        page.keyboard.press("Tab")
+        if target.evaluate("node => node === document.activeElement"):
+            return
+    pytest.fail(f"Tab never reached {target}")
+
+
+def expect_rows(page, *numbers):
+    expect(page.locator("article .label")).to_have_text([f"winner · q{number}" for number in numbers])
+
+
+def test_a_point_of_the_curve_leads_by_keyboard_to_the_rows_that_its_step_mended_or_broke(ten_steps, page):
+    page.goto(ten_steps)
+    expect(page.locator("#findings b")).to_have_text(
+        ["Best accuracy on seen: step_1000", "Best accuracy on unseen: step_400"]
+    )
+    points = page.locator(".curve").last.locator("a")
+    across, down = zip(*points.evaluate_all("all => all.map(a => [a.getBBox().x, a.getBBox().y])"), strict=True)
+    assert (len(across), list(across), down.index(min(down))) == (10, sorted(set(across)), 3)
+
+    tab_to(page, page.locator(".curve a").nth(1))
+    page.keyboard.press("Enter")
+    expect_rows(page, 1, *range(6, 12))
+    expect(page.locator("#count")).to_be_in_viewport()
+    page.go_back()
+    page.get_by_label("1 rows that step_200 broke").click()
+    expect_rows(page, 1)
+    expect(page.locator("article .badge").nth(0)).to_have_text("wrong: B")
+    expect(page.locator("article .badge").nth(1)).to_have_text("right: A")
+    page.select_option("[name=outcome]", "mended")
+    page.select_option("[name=since]", "none,seen")
+    expect_rows(page, *range(2, 12))
+
+
+def test_frames_open_and_close_by_keyboard_and_the_row_stays_in_view(ten_steps, page):
+    page.set_viewport_size({"width": 390, "height": 300})
+    page.goto(f"{ten_steps}#rows?set=seen")
+    frames = page.locator(".frames").nth(1)
+    tab_to(page, frames)
+    small = frames.bounding_box()["height"]
+    page.keyboard.press("Enter")
+    assert frames.bounding_box()["height"] > 2 * small
+    page.evaluate("scrollBy(0, 1000)")
+    page.keyboard.press("Escape")
+    assert frames.bounding_box()["height"] == pytest.approx(small, abs=1)
+    expect(frames).to_be_in_viewport(ratio=0.9)
+    expect(frames).to_be_focused()
+
+
+def test_filters_and_the_page_come_back_after_a_reload(ten_steps, page):
+    page.goto(ten_steps)
+    page.select_option("[name=run]", "step_500,seen")
+    page.select_option("[name=outcome]", "not right")
+    page.get_by_label("Search").fill("winner · q")
+    page.get_by_label("Runs disagree").check()
+    page.get_by_role("button", name="Next").click()
+    page.reload()
+    expect(page.locator("#count")).to_have_text("21 to 35 of 35")
+    expect_rows(page, *range(45, 60))
+    expect(page.get_by_label("Search")).to_have_value("winner · q")
+    expect(page.get_by_label("Runs disagree")).to_be_checked()
+    page.goto(f"{ten_steps}#rows?run=gone")
+    expect(page.locator("#unknown")).to_have_text("This report has no gone, so that filter is off.")
+
+
+def test_the_letters_show_a_model_that_only_says_c_and_they_and_failures_lead_to_their_rows(ten_steps, page):
+    page.goto(ten_steps)
+    shown = page.locator(".letters").first.locator("table:visible")
+    early = [f"step_{step} favours B" for step in range(100, 900, 100)]  # step_900 has no habit, and is folded away
+    expect(shown.locator("caption")).to_have_text(["none favours C", *early, "step_1000"])
+    expect(shown.last.locator("td")).to_have_text(["50", "10", "", ""])
+    shown.last.get_by_role("link", name="10").click()
+    expect_rows(page, *range(10))
+    page.get_by_role("link", name="Inference failed: the disk went away").click()
+    expect_rows(page, 59, 59)
+    page.get_by_role("link", name="Clear").click()
+    page.get_by_label("Search").fill("winner · q17")
+    expect_rows(page, 17, 17)
+
+
+def test_nothing_is_cut_off_on_a_phone(ten_steps, page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(ten_steps)
+    expect(page.locator("article")).to_have_count(20)
+    page.locator("details").evaluate_all("all => all.forEach((node) => (node.open = true))")
+    assert page.evaluate(CUT_OFF) == []
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.locator("#failures a").first.bounding_box()["width"] > 300
+
+
+@pytest.mark.parametrize(("runs", "chart"), [(5, ".bars"), (20, ".heat")])
+def test_many_runs_are_each_named_with_the_best_marked_and_one_scale(tmp_path, page, runs, chart):
+    names = [f"lr_2e-5_rank_64_with_all_the_tennis_data_{number}" for number in range(runs)]
+    folders = [write_run(tmp_path / name, skilled(40 if name == names[3] else 9)) for name in names]
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(write_report(folders, max_clips=0).as_uri())
+    expect(page.locator("article")).to_have_count(20)
+    for table in (page.locator(".ranking"), page.locator(f".chart {chart}").first):
+        expect(table.locator(".name")).to_have_text(names)
+        expect(table.locator(".name.best")).to_have_text(names[3])
+    expect(page.locator(".ranking .ticks")).to_have_count(1)
+    expect(page.locator(".chart", has_text="minus each other run")).to_have_count(1)
+    assert page.evaluate(CUT_OFF) == []
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_clips_that_never_reached_the_model_are_counted(tmp_path):
+    write_clip(tmp_path / "0.mp4", frames=10, sound=False)
+    rows = [record(0), failed_record(2, "1.mp4: No such file"), failed_record(4, "2.mp4: No such file")]
+    note = strips_of(write_run(tmp_path, rows, video_root=str(tmp_path))).note
+    assert "shown for 1 of 3 clips" in note
+    assert "2 clips never reached a model (Inference failed: No such file)" in note
 
 
 def test_an_earlier_tools_folder_says_that_its_frames_are_a_guess(tmp_path, page):

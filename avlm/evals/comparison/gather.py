@@ -7,13 +7,14 @@ from pathlib import Path
 
 from avlm.errors import RefusedError
 from avlm.evals.cells import why_no_predictions
+from avlm.evals.choices.grading import Standing
 from avlm.evals.comparison.measures import JUDGE
 from avlm.evals.comparison.members import Member, find_members
 from avlm.evals.comparison.ranking import Ranking, rank
 from avlm.evals.comparison.runs import Run, RunReader
 from avlm.evals.comparison.sets import EvalSet, Rows, find_sets, overlap_caveats
 from avlm.evals.comparison.settings import Differences, compared_keys, unvaried_differences
-from avlm.evals.figures import list_runs
+from avlm.evals.figures import list_counts, list_runs
 from avlm.progress import Progress
 
 
@@ -61,7 +62,9 @@ class Comparison:
             *(f"no scores for {list_runs(names)}: {reason}" for reason, names in absent.items()),
             *self._on_settings(),
             *(f"{self.name_runs(runs)}: {caveat}" for caveat, runs in shared.items()),
+            *self._on_failed_rows(),
             *overlap_caveats(self.sets),
+            *(caveat for ranking in self.rankings for caveat in ranking.caveats()),
             *self._on_judges(),
         ]
 
@@ -74,6 +77,20 @@ class Comparison:
         unknown = [run for run in self.runs if not run.info]
         if unknown and len(self.runs) > 1:
             yield f"{self.name_runs(unknown)}: no settings were recorded, so any may differ"
+
+    def _on_failed_rows(self) -> Iterator[str]:
+        """A run may be behind only because a disk failed it."""
+        counts: dict[str, int] = {}
+        for eval_set in self.sets:
+            failed = {run: self._failed_rows(run) for run in eval_set.runs if not run.is_partial}
+            in_all = set.intersection(*failed.values()) if failed else set()
+            counts |= {run.name: len(rows - in_all) for run, rows in failed.items()}
+        if listed := list_counts(counts):
+            yield f"rows failed that other runs answered, and count against their runs: {listed}"
+
+    def _failed_rows(self, run: Run) -> set[int]:
+        numbered = zip(self.rows.of[run].tolist(), run.answers, strict=True)
+        return {number for number, answer in numbered if answer.outcome == Standing.FAILED}
 
     def _on_judges(self) -> Iterator[str]:
         if len({run.judge for run in self.runs if JUDGE in run.figures}) > 1:

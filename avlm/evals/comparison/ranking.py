@@ -7,6 +7,8 @@ doesn't matter that the pairs were chosen after the scores were seen.
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from avlm.evals.comparison.measures import JUDGE, MEASURES, Figure, Measure
 from avlm.evals.comparison.runs import Run
 from avlm.evals.comparison.sets import EvalSet, Rows
@@ -14,7 +16,8 @@ from avlm.evals.intervals import estimate_mean, tail_among
 from avlm.evals.paired import finding
 
 BEST = "best"
-_NOT_RANKED = "not ranked"
+NOT_RANKED = "not ranked"
+_NO_RIVAL = "no rival"
 _LEAST_JUDGED = 0.9  # of the rows of the run with most; a judge fails on a few rows of most runs
 
 
@@ -22,13 +25,9 @@ class Place(NamedTuple):
     """A run's line in a ranking."""
 
     run: Run
-    figure: Figure
-    standing: str  # BEST, what its difference shows, or why it isn't ranked
+    figure: Figure  # on all of its own rows
+    standing: str  # BEST, NOT_RANKED, or what its difference shows
     difference: Figure | None = None  # this run minus the best
-
-    @property
-    def is_ranked(self) -> bool:
-        return not self.standing.endswith(_NOT_RANKED)
 
 
 class Ranking(NamedTuple):
@@ -45,13 +44,17 @@ class Ranking(NamedTuple):
         return next(iter(self.standing_at(BEST)), None)
 
     @property
+    def ranked(self) -> list[Place]:
+        return [place for place in self.places if place.standing != NOT_RANKED]
+
+    @property
     def title(self) -> str:
         return f"{self.eval_set.name}: {self.measure.name}"
 
     @property
     def lead(self) -> str:
         """What to say of the best run if none is within noise of it."""
-        is_clear = all(place.standing in (BEST, "worse") for place in self.places if place.is_ranked)
+        is_clear = all(place.standing in (BEST, "worse") for place in self.ranked)
         return "every other ranked run is worse" if is_clear else "too few clips tell whether its lead is noise"
 
     def labels(self, places: list[Place]) -> list[str]:
@@ -59,6 +62,11 @@ class Ranking(NamedTuple):
 
     def standing_at(self, standing: str) -> list[Place]:
         return [place for place in self.places if place.standing == standing]
+
+    def caveats(self) -> Iterator[str]:
+        shared = next((place.difference.rows for place in self.places if place.difference), None)
+        if shared and any(place.figure.rows > shared for place in self.ranked):
+            yield f"{self.title} is ranked on the {shared:,} rows that have a score in every ranked run"
 
 
 def rank(eval_set: EvalSet, rows: Rows) -> Iterator[Ranking]:
@@ -69,33 +77,39 @@ def rank(eval_set: EvalSet, rows: Rows) -> Iterator[Ranking]:
             if measure in run.figures:
                 by_judge.setdefault(run.judge if measure == JUDGE else None, []).append(run)
         for judge, runs in by_judge.items():
-            yield Ranking(eval_set, measure, judge, list(_places(runs, measure, rows)))
+            yield Ranking(eval_set, measure, judge, _places(runs, measure, rows))
 
 
-def _places(runs: Sequence[Run], measure: Measure, rows: Rows) -> Iterator[Place]:
-    most = max(run.figures[measure].rows for run in runs)
-    unranked = {run: "partial" for run in runs if run.is_partial}
-    if measure == JUDGE:
-        unranked = {run: "judged in part" for run in runs if run.figures[JUDGE].rows < _LEAST_JUDGED * most} | unranked
-    ranked = [run for run in runs if run not in unranked]
-    best = max(ranked, key=lambda run: run.figures[measure].value, default=runs[0])
-    for run in runs:
-        figure = run.figures[measure]
-        if run in unranked:
-            yield Place(run, figure, f"{unranked[run]}, {_NOT_RANKED}")
-        elif run is best:
-            yield Place(run, figure, BEST if len(ranked) > 1 else "no rival")
-        else:
-            difference = _difference(run, best, measure, rows, tail_among(len(ranked)))
-            yield Place(run, figure, finding(difference and difference.interval), difference)
+def differences_from_best(earned: np.ndarray, clips: Sequence[str | None], widest: int) -> list[Figure | None]:
+    """`earned` is by run and row. The best run, which is the first of any that tie, gets None."""
+    best, tail = earned.sum(axis=1).argmax(), tail_among(len(earned))
+
+    def difference(own: np.ndarray) -> Figure:
+        gains = own - earned[best]
+        return Figure(float(gains.mean()), estimate_mean(gains, clips, (-widest, widest), tail=tail).interval, len(own))
+
+    return [None if number == best else difference(own) for number, own in enumerate(earned)]
 
 
-def _difference(run: Run, best: Run, measure: Measure, rows: Rows, tail: float) -> Figure | None:
-    ours, theirs = run.values(measure), best.values(measure)
-    gains, clips = [], []
-    for here, there in rows.shared(run, best):
-        if (own := ours[here]) is not None and (other := theirs[there]) is not None:
-            gains.append(own - other)
-            clips.append(run.questions[here].clip)
-    mean, interval = estimate_mean(gains, clips, (-measure.widest, measure.widest), tail=tail)
-    return None if mean is None else Figure(mean, interval, len(gains))
+def _places(runs: Sequence[Run], measure: Measure, rows: Rows) -> list[Place]:
+    places = {run: Place(run, run.figures[measure], NOT_RANKED) for run in runs}
+    rivals = _rivals(runs, measure)
+    earned = np.full((len(rivals), len(rows.questions)), np.nan)
+    for own, run in zip(earned, rivals, strict=True):
+        own[rows.of[run]] = np.array(run.values(measure), float)
+    # A run must not win by lacking the scores of hard rows.
+    shared = np.flatnonzero(~np.isnan(earned).any(axis=0))
+    if len(rivals) == 1:
+        places[rivals[0]] = places[rivals[0]]._replace(standing=_NO_RIVAL)
+    elif rivals and len(shared):
+        clips = [rows.questions[number].clip for number in shared]
+        for run, gap in zip(rivals, differences_from_best(earned[:, shared], clips, measure.widest), strict=True):
+            places[run] = Place(run, run.figures[measure], finding(gap.interval) if gap else BEST, gap)
+    return list(places.values())
+
+
+def _rivals(runs: Sequence[Run], measure: Measure) -> list[Run]:
+    """Not those that stopped early or were judged in part: the others would be ranked on just their rows."""
+    whole = [run for run in runs if not run.is_partial]
+    most = max((run.figures[measure].rows for run in whole), default=0)
+    return [run for run in whole if measure != JUDGE or run.figures[JUDGE].rows >= _LEAST_JUDGED * most]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from avlm.errors import RefusedError, list_names
 from avlm.evals.cells import earlier_predictions_caveat
-from avlm.evals.choices.grading import Grader
+from avlm.evals.choices.grading import Grade, Grader
 from avlm.evals.choices.results import macro_accuracy, tally_grades, truth_caveats
 from avlm.evals.comparison.answers import Answer, read_answers
 from avlm.evals.comparison.measures import JUDGE, MEASURES, Earned, Figure, Measure, figure_of, figures_by
@@ -65,6 +65,12 @@ class Run:
     def is_partial(self) -> bool:
         return self.provenance["partial"]
 
+    def unanswered(self, measure: Measure) -> int:
+        """The rows that count towards the measure, though they failed or had no readable answer."""
+        if measure == JUDGE:
+            return self.verdicts["num_unanswered"]
+        return self.choices["num_parse_failed"] + self.choices["num_infer_failed"]
+
     def values(self, measure: Measure) -> list[int | None]:
         """What each row earned, if it counts towards the measure."""
         kind = measure.kind if measure in self.figures else None
@@ -87,15 +93,9 @@ class RunReader:
         self._look_for_fields(predictions.rows)
         grades, saved = self._grader.grade_all(predictions), read_saved(predictions)
         answers = list(map(self._share, read_answers(predictions, grades, saved.judged)))
-        options = {grade.row: grade.options for grade in grades}
-        earned: dict[Measure, list[Earned]] = {}
-        for measure in MEASURES:
-            rows = (
-                (row, a.value) for row, a in zip(predictions.rows, answers, strict=True) if row.kind == measure.kind
-            )
-            items = [Earned(row, value, options.get(row, 0)) for row, value in rows if value is not None]
-            if items and (measure != JUDGE or scores_with_unanswered(saved.judged)):
-                earned[measure] = items
+        earned = _earned(predictions.rows, answers, grades)
+        if not scores_with_unanswered(saved.judged):  # the judge failed on every answer
+            earned.pop(JUDGE, None)
         caveats = [*caveats_of(predictions), *truth_caveats(grades), *saved.caveats]
         if member.cell and member.cell.error:
             caveats.append(earlier_predictions_caveat(member.cell))
@@ -145,6 +145,15 @@ class RunReader:
         if key not in self._questions:
             self._questions[key] = row.without_answer()
         return self._questions[key]
+
+
+def _earned(rows: list[Prediction], answers: list[Answer], grades: list[Grade]) -> dict[Measure, list[Earned]]:
+    options, measure_of = {grade.row: grade.options for grade in grades}, {m.kind: m for m in MEASURES}
+    earned: dict[Measure, list[Earned]] = {}
+    for row, answer in zip(rows, answers, strict=True):
+        if answer.value is not None:
+            earned.setdefault(measure_of[row.kind], []).append(Earned(row, answer.value, options.get(row, 0)))
+    return earned
 
 
 def _frames(row: Prediction) -> Frames:

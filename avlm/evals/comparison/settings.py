@@ -10,11 +10,8 @@ from avlm.evals.comparison.runs import Run
 from avlm.evals.comparison.sets import EvalSet
 
 _MODEL_AND_DATA = ("model_name", "model_path", "adapter_path", "hf_model_path", "data_path")
-FINGERPRINTED = {
-    "weights": "model_path",
-    "adapter": "adapter_path",
-    "data": "data_path",
-}  # by their fingerprints' names
+# Settings, by the name of their files' fingerprint.
+FINGERPRINTED = {"weights": "model_path", "adapter": "adapter_path", "data": "data_path"}
 Differences = dict[str, dict[str, list[Run]]]  # the runs, by setting and value
 
 

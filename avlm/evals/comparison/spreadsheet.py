@@ -27,12 +27,12 @@ def as_csv(comparison: Comparison) -> str:
             lines[run.name]["eval_set"] = eval_set.name
     columns = dict.fromkeys(next(iter(lines.values())))
     rankings = sorted(comparison.rankings, key=lambda ranking: ranking.measure != ACCURACY)
-    for describe in (_scores, lambda ranking, place: _splits(ranking, place, comparison.fields)):
-        for ranking in rankings:
-            for place in ranking.places:
-                added = describe(ranking, place)
-                lines[place.run.name] |= added
-                columns |= dict.fromkeys(added)
+    places = [(ranking, place) for ranking in rankings for place in ranking.places]
+    scores = [(place.run, _scores(ranking, place)) for ranking, place in places]
+    splits = [(place.run, _splits(ranking, place, comparison.fields)) for ranking, place in places]
+    for run, added in scores + splits:
+        lines[run.name] |= added
+        columns |= dict.fromkeys(added)
 
     file = io.StringIO()
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
@@ -69,7 +69,7 @@ def _scores(ranking: Ranking, place: Place) -> Line:
     line = _figure(prefix, place.figure) | _figure(f"{prefix}_vs_best", place.difference)
     line[f"{prefix}_standing"] = place.standing
     if ranking.measure == JUDGE:
-        return line | {"unanswered": run.verdicts["num_unanswered"], "judge": ranking.judge}
+        return line | {"unanswered": run.unanswered(JUDGE), "judge": ranking.judge}
     return line | {
         "macro_accuracy": run.macro.mean,
         "chance": place.figure.chance,

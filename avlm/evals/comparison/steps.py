@@ -46,8 +46,7 @@ class Series:
 
 def find_series(ranking: Ranking, rows: Rows) -> list[Series]:
     """Partial runs are left out, as their scores are on other rows."""
-    values = {place.run: _values(place.run) for place in ranking.places if place.is_ranked}
-    places = [place for place in ranking.places if place.run in values]
+    values = {place.run: _values(place.run) for place in ranking.ranked}
     # If both carry steps, the curve follows the one that has more.
     key = max(_CHECKPOINT_KEYS, key=lambda key: len({step_of(own.get(key, "")) for own in values.values()}))
     others = [
@@ -58,7 +57,7 @@ def find_series(ranking: Ranking, rows: Rows) -> list[Series]:
     steps: dict[tuple[Path, tuple[str, ...], int], dict[int, Place]] = {}
     bases: dict[tuple[str, ...], Place] = {}
     repeats = Counter[Hashable]()
-    for place in places:
+    for place in ranking.ranked:
         path, rest = values[place.run].get(key, ""), tuple(_spell(place.run, other) for other in others)
         if (step := step_of(path)) is not None:
             training = step_folder(path).parent

@@ -19,7 +19,7 @@ function caption({ frames, seen }, seenBy, names) {
   if (!seen) return `${frames.length} evenly spaced frames. The run didn't record which ones the model saw.`;
   const some = seenBy.slice(0, NAMES_SHOWN).map((run) => names.get(run));
   if (seenBy.length > NAMES_SHOWN) some.push(`${seenBy.length - NAMES_SHOWN} more`);
-  const who = runs.length === 1 ? "the model" : seenBy.length === names.size && names.size > 2 ? "every run" : some.join(" and ");
+  const who = runs.length === 1 ? "the model" : seenBy.length === names.size && names.size > 2 ? "every run" : some.join(some.length > 2 ? "; " : " and ");
   return `${frames.length < seen ? `${frames.length} of the` : "The"} ${seen} frame${seen > 1 ? "s" : ""} that ${who} saw`;
 }
 

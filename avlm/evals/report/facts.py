@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from avlm.config.part import DEFAULT_SOURCE, spell_value
 from avlm.evals.comparison.gather import Comparison
 from avlm.evals.comparison.runs import Run
-from avlm.evals.comparison.settings import FINGERPRINTED, Differences, compared_keys
+from avlm.evals.comparison.settings import FINGERPRINTED, Differences, answer_settings, compared_keys
 
 MAX_CAUSES = 20
 _OF_NO_CONSEQUENCE = ("inference_name", "base_output_dir", "resume", "shown_like")
@@ -71,9 +71,9 @@ def settings(comparison: Comparison) -> Differences:
 
 def _describe(run: Run) -> dict[str, str]:
     assert run.info
-    values: dict[str, Any] = run.settings | {"dtype": run.info.dtype}
+    values: dict[str, Any] = dict(run.settings)
     values |= {f"fingerprint of the {name}": digest and digest[:12] for name, digest in run.info.fingerprints.items()}
     if attempts := run.info.attempts:
         values["ranks"] = attempts[-1].ranks
         values |= {f"version of {name}": version for name, version in attempts[-1].versions.items()}
-    return {key: spell_value(value) for key, value in values.items()}
+    return {key: spell_value(value) for key, value in values.items()} | answer_settings(run)

@@ -33,6 +33,8 @@ def write_report(
 ) -> Path:
     comparison = gather(folders, strict)
     differences = [] if comparison.has_sweep else list(find_differences(comparison.runs))
+    for caveat in _caveats(comparison, differences):
+        warn(caveat)
     return write_page(comparison, folders[0], video_root, max_clips, differences)
 
 
@@ -44,29 +46,30 @@ def write_page(
     differences: Sequence[Differences] = (),
 ) -> Path:
     runs, table = comparison.runs, AnswerTable(comparison)
-    caveats = [*comparison.caveats(), *(caveat for difference in differences for caveat in difference.caveats)]
     strips, failures = make_strips(comparison, table.interest(), video_root, max_clips), facts.failures(runs)
     page = _render(
         comparison=comparison,
         runs=runs,
         title=_title(comparison),
-        caveats=caveats,
+        caveats=_caveats(comparison, differences),
         differences=[difference for difference in differences if difference.overall],
         panels=list(panels.make_panels(comparison)),
         failures=failures.lines,
         phases=facts.phases(runs),
         settings=facts.settings(comparison),
         frames_note=strips.note,
+        has_frames=any("frames" in strip for strip in strips.strips),
         text_limit=table.text_limit,
         data=_pack(table.as_json(failures.line_of) | {"strips": strips.strips, "stripsOfRows": strips.of_rows}),
     )
-    path = folder / REPORT
-    # In a run's folder, a page must be of the predictions beside it.
-    write_text(runs[0].source, path, page) if folder == runs[0].folder else write_file(path, page)
-    for caveat in caveats:
-        warn(caveat)
     say(strips.note)
-    return path
+    if folder == runs[0].folder:  # then the page must be of the predictions beside it
+        return write_text(runs[0].source, folder / REPORT, page)
+    return write_file(folder / REPORT, page)
+
+
+def _caveats(comparison: Comparison, differences: Sequence[Differences]) -> list[str]:
+    return [*comparison.caveats(), *(caveat for difference in differences for caveat in difference.caveats)]
 
 
 def _title(comparison: Comparison) -> str:

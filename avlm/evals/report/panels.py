@@ -61,6 +61,12 @@ class Panel(NamedTuple):
     def choices(self) -> list[str]:
         return sorted({letter for table in self.letters for letter in (*table.true, *table.chosen)})
 
+    @property
+    def notable_letters(self) -> list[Letters]:
+        """Of many runs, the page unfolds only the first, the best and those with a habit."""
+        ends = (self.letters[0].run, self.ranking.best and self.ranking.best.run)
+        return [table for table in self.letters if len(self.letters) <= COLOURS or table.habit or table.run in ends]
+
 
 def make_panels(comparison: Comparison) -> Iterator[Panel]:
     for ranking in comparison.rankings:
