@@ -9,7 +9,7 @@ from pathlib import Path
 from avlm.errors import RefusedError
 from avlm.runs.heartbeat import STATUS
 from avlm.runs.info import RUN_INFO, RunInfo
-from avlm.runs.journal import JOURNALS
+from avlm.runs.journal import JOURNALS, JournalIndex
 from avlm.runs.sweep import SCORES_CSV, SWEEP_INFO, SweepInfo
 
 # Scores go with the predictions that they were made from. Anything else in the folder is the user's, and stays.
@@ -42,6 +42,8 @@ def run_to_resume(run_dir: Path, wanted: RunInfo, unchanged_since_format_1: Fing
         for name in unchanged_since_format_1(earlier.fingerprints):
             earlier.fingerprints[name] = wanted.fingerprints[name]
     if changes := wanted.changes_since(earlier):
+        if earlier.begun_in_format > 1 and not any(JournalIndex(run_dir, earlier.rows).answered()):
+            return None  # nothing to mix with, and the change may be the mend for what stopped it
         raise RefusedError(f"can't resume {run_dir.resolve()}: {'; '.join(changes)}. Undo that, or {_START_AFRESH}")
     return earlier
 

@@ -7,7 +7,7 @@ import pytest
 from avlm.engine.packed.layers import Mamba
 from avlm.engine.packed.stack import LayerStack
 from avlm.errors import RefusedError
-from avlm.families.omni import loader as omni_loader
+from avlm.families.omni import resident
 from avlm.families.omni.towers import OmniEncoder
 from tests.checks.test_preflight import figure
 from tests.support import tiny_vlms
@@ -89,7 +89,7 @@ def test_a_fault_in_only_the_one_clip_with_sound_is_found(check, job, tmp_path, 
 
 
 def test_the_first_model_is_freed_before_the_second_is_loaded(check, monkeypatch):
-    weights, alive, allocate = [], [], omni_loader.allocate_model
+    weights, alive, allocate = [], [], resident.allocate_model
 
     def allocate_and_note(*arguments):
         alive.append(sum(weight() is not None for weight in weights))
@@ -97,7 +97,7 @@ def test_the_first_model_is_freed_before_the_second_is_loaded(check, monkeypatch
         weights.extend(map(weakref.ref, model.parameters()))
         return model
 
-    monkeypatch.setattr(omni_loader, "allocate_model", allocate_and_note)
+    monkeypatch.setattr(resident, "allocate_model", allocate_and_note)
     assert check("--against=plain", max_inference_samples=1, repetition_penalty=1.5).exit_code == 0
     assert alive == [0, 0]
 

@@ -48,7 +48,7 @@ def test_a_sweep_names_the_cells_that_would_fail_and_opens_each_clip_once(check,
     opened, call = [], DecodePool.call
     monkeypatch.setattr(DecodePool, "call", lambda *given: opened.append(given) or call(*given))
     result = check(f"--vary=adapter_path={tmp_path}/ckpt/*", "--vary=adapter_path=none")
-    assert (result.exit_code, len(opened)) == (2, 4)
+    assert (result.exit_code, len(opened)) == (2, 4 + 4)  # and again for all that are refused, with no model's limits
     good, bad = result.stdout.split("== ")[1:]
     assert good.startswith("epoch_0_step_1  epoch_0_step_3  none\n")
     assert "no row would fail" in good

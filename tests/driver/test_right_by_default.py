@@ -9,7 +9,7 @@ import pytest
 
 import avlm
 from avlm.checks import preflight
-from avlm.driver import leader
+from avlm.driver import job_leader
 from avlm.evals.predictions import Predictions
 from avlm.families.omni import loader as omni_loader
 from avlm.runs.info import RunInfo
@@ -145,7 +145,7 @@ def test_a_run_whose_folder_is_taken_stops_and_leaves_the_other_runs_files(job, 
             avlm.run(**job | {"max_new_tokens": 1})
             theirs.update(results())
 
-    monkeypatch.setattr(leader, "LOOK_SECONDS", seconds)
+    monkeypatch.setattr(job_leader, "LOOK_SECONDS", seconds)
     monkeypatch.setattr(Journal, "append", append_then_lose_the_folder)
     with pytest.raises(avlm.StoppedError, match=f"moved to {moved}" if move is move_folder else "no longer in"):
         avlm.run(**job)

@@ -16,7 +16,7 @@ from avlm.config.resolve import CHECKOUT_ROOT
 from avlm.engine.kernels import twins
 from avlm.engine.packed.runner import PackedRunner
 from avlm.errors import RefusedError
-from avlm.families.omni import loader as omni_loader
+from avlm.families import switch
 from avlm.runs.status import read_status
 from tests.checkpoints.helpers import low_rank, save_adapter
 from tests.driver.conftest import write_job
@@ -31,7 +31,7 @@ SPREAD = {"fsdp_sharding_strategy": "optim_grads_params"}
 
 def report_to(folder):
     """In a rank: saves each step's logits, and how many bytes of weights the rank holds and read."""
-    start, fill, read = PackedRunner.__init__, omni_loader.fill, os.preadv
+    start, fill, read = PackedRunner.__init__, switch.fill, os.preadv
     steps, bytes_read = {}, []
 
     def observe(index, logits):
@@ -49,7 +49,7 @@ def report_to(folder):
         (folder / f"rank{os.environ['RANK']}.json").write_text(json.dumps([held, sum(bytes_read)]))
 
     PackedRunner.__init__ = lambda *arguments: start(*arguments[:-1], observer=observe)
-    omni_loader.fill = count_held
+    switch.fill = count_held
 
 
 def run(job, folder, ranks, **changes):
