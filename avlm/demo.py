@@ -10,8 +10,12 @@ import numpy as np
 import yaml
 from PIL import Image, ImageDraw, ImageFont
 
-from avlm.config.spec import RunSpec
+from avlm.config.layers import Override
+from avlm.config.resolve import GivenKeys
+from avlm.config.vary import part_varied
+from avlm.launch.cells import make_job
 from avlm.media.clip import Frames
+from avlm.runs.job import JobSpec
 
 MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 SIZE = (480, 360)
@@ -40,8 +44,8 @@ CHOICES = {
 }
 
 
-def write_example(folder: Path) -> RunSpec:
-    """The settings come from the config alone: no exported variable may redirect the demo."""
+def write_example(folder: Path) -> JobSpec:
+    """A sweep that asks with and without the clips. No exported variable may redirect it."""
     rows: list[dict[str, Any]] = []
     for scene in SCENES:
         clip = f"clips/{scene.colour}_{scene.shape}.mp4"
@@ -59,9 +63,11 @@ def write_example(folder: Path) -> RunSpec:
         "max_video_frames": 4,
         "max_new_tokens": 16,
         "ranks": 1,
+        "vary": {"text_only": [False, True]},
     }
     (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
-    return RunSpec.from_keys(config, dict.fromkeys(config, "config.yaml"))
+    plain, varied = part_varied([Override(key, value, "config.yaml") for key, value in config.items()])
+    return make_job(GivenKeys(plain, varied, [], []))
 
 
 def _draw(scene: Scene) -> Iterator[Frames]:

@@ -116,7 +116,7 @@ def test_a_wheel_runs_outside_the_checkout_with_its_templates(config, tmp_path, 
 
 def test_the_demos_clips_show_what_their_answers_say_whatever_is_exported(tmp_path, monkeypatch):
     monkeypatch.setenv("DATA_PATH", "/elsewhere.jsonl")
-    dataset = open_dataset(write_example(tmp_path))
+    dataset = open_dataset(write_example(tmp_path).common)
     colours = {"white": (255, 255, 255), "black": (0, 0, 0), "green": (0, 128, 0)}
     assert len(dataset.clips) == 3
     for clip, indices in dataset.clips:

@@ -8,27 +8,26 @@ from rich.table import Table
 
 from avlm.cli.run import run_to_the_end
 from avlm.console import printable
-from avlm.errors import ExitStatus
-from avlm.runs.job import JobSpec
+from avlm.runs.summary import Summary
 
 
 def demo(folder: Annotated[Path, typer.Option(help="Where the clips, config and run go.")] = Path("avlm-demo")) -> None:
-    """Run a small real model on a few drawn clips, on a CPU or GPU, and score it. The first run downloads 1 GB."""
+    """Ask a small real model about a few drawn clips, with and without showing them, and compare. Downloads 1 GB."""
     from avlm.demo import write_example
-    from avlm.evals.choices.score import score_folder
-    from avlm.evals.report.page import write_report
+    from avlm.evals.compare import compare_folders
 
-    summary = run_to_the_end(JobSpec.of(write_example(folder.absolute())))
-    table = Table("clip", "question", "truth", "answer")
-    for line in summary.predictions.read_bytes().splitlines():
-        record = json.loads(line)
-        question = record["conversations"][-1]["content"].removeprefix("<video>").split("\n")[0]
-        answer = printable(record["error"] or record["prediction"])
-        table.add_row(Path(record["video-sound"]).stem, question, record["ground_truth"], answer)
-    Console(markup=False, highlight=False).print(table)
-    score_folder(summary.predictions.parent)
-    report = write_report([summary.predictions.parent])
+    summary = run_to_the_end(write_example(folder.absolute()))
+    _print_answers(summary)
+    report = compare_folders([summary.predictions])
     typer.echo(f"To change a setting and run again: avlm run --config {folder / 'config.yaml'}")
     typer.echo(f"The report, to open in a browser: {report}")
-    if summary.failed:
-        raise typer.Exit(ExitStatus.FAILED_ROWS)
+    raise typer.Exit(summary.exit_status)
+
+
+def _print_answers(sweep: Summary) -> None:
+    table = Table("id", "truth", *sweep.cells)
+    cells = (map(json.loads, cell.predictions.read_bytes().splitlines()) for cell in sweep.cells.values())
+    for records in zip(*cells, strict=True):
+        answers = (printable(record["error"] or record["prediction"]) for record in records)
+        table.add_row(records[0]["id"], records[0]["ground_truth"], *answers)
+    Console(markup=False, highlight=False).print(table)

@@ -27,7 +27,10 @@ _MAX_MATCHES = 50 * MAX_CELLS  # some may be left out
 
 
 def resolve_job(config: str | os.PathLike[str] | None, overrides: Sequence[Override]) -> JobSpec:
-    given = read_keys(config, overrides)
+    return make_job(read_keys(config, overrides))
+
+
+def make_job(given: GivenKeys) -> JobSpec:
     if not given.varied:
         return JobSpec.of(make_spec(RunSpec, given))
     with about("", set()):
