@@ -1,5 +1,6 @@
 """The manual: the guides' commands work as written, and every link leads somewhere."""
 
+import csv
 import json
 import os
 import re
@@ -29,12 +30,13 @@ def code_blocks(text, language):
 
 @pytest.fixture
 def users_folder(tmp_path, monkeypatch):
-    """A working directory with the base, the adapter and the eval file that the guide's settings name."""
+    """A working directory with the base, the adapters and the eval file that the guide's settings name."""
     model = tiny_omni.make_model()
     model.language_model.lm_head.weight.data[: len(tiny_omni.SPECIAL_TOKENS)] = 0  # or its answers end at once
     base = tiny_omni.save_native(tmp_path / "ckpt/base", model)
     shape = load_file(base / "model.safetensors")[f"{IN_PROJ}.weight"].shape
-    save_adapter(tmp_path / "ckpt/lora/epoch_0_step_399/model", {IN_PROJ: low_rank(shape)}, lora_alpha=64)
+    for step, alpha in {199: 8, 399: 64}.items():
+        save_adapter(tmp_path / f"ckpt/lora/epoch_0_step_{step}/model", {IN_PROJ: low_rank(shape)}, lora_alpha=alpha)
     clips = [write_clip(tmp_path / f"{seed}.mp4", seed=seed).name for seed in range(2)]
     rows = [
         hf_row(clips[n % 2], f"Who wins point {n}?\n(A) Ana\n(B) Bo", "(B) Bo", id=n, evaluation_type="mcq")
@@ -72,7 +74,7 @@ def test_the_lora_guide_leads_from_smoke_test_to_report(users_folder, run_comman
     assert "no row would fail" in printed
     assert "the engines agree" in printed
 
-    runs = [users_folder / "outputs" / name for name in ("smoke", "lora", "base")]
+    runs = [users_folder / "outputs" / name for name in ("smoke", "lora/epoch_0_step_399", "lora/none")]
     smoke, lora, base = ([row["reasoning_trace"] for row in read_rows(run / "predictions.jsonl")] for run in runs)
     assert (len(smoke), len(lora), len(base)) == (SMOKE_ROWS, ROWS, ROWS)
     assert all(lora + base)
@@ -81,13 +83,12 @@ def test_the_lora_guide_leads_from_smoke_test_to_report(users_folder, run_comman
     adapters = [json.loads((run / "run_info.json").read_text())["settings"]["adapter_path"] for run in runs]
     assert [bool(adapter) for adapter in adapters] == [True, True, False]
 
-    scores = json.loads(Path("outputs/lora/mcq/mcq_results.json").read_text())
+    scores = json.loads((runs[1] / "mcq/mcq_results.json").read_text())
     assert (scores["total_mcq_questions"], scores["baseline"]["num_paired"]) == (ROWS, ROWS)
-    assert Path(scores["baseline"]["folder"]).name == "base"
+    assert Path(scores["baseline"]["folder"]).name == "none"
 
-    report = Path("outputs/lora/report.html").read_text()
-    assert re.findall(r"<title>(.*?):", report) == ["lora vs base"]
-    assert re.findall(r"on (\d+) paired rows", report) == [str(ROWS)]
+    cells = [line[0] for line in csv.reader(Path("outputs/lora/scores.csv").read_text().splitlines()[1:])]
+    assert cells == ["none", "epoch_0_step_199", "epoch_0_step_399"]
 
     named = re.findall(r"`(outputs/\S+)`", guide)
     assert named
