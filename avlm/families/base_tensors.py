@@ -15,6 +15,7 @@ from avlm.checkpoints.edits import Values, as_tensor
 from avlm.checkpoints.fill import READER_THREADS
 from avlm.checkpoints.stored import Block, Piece, StoredTensor, dense_strides, from_shards
 from avlm.engine.host_copy import HostCopy
+from avlm.runs.files import writing_to
 
 MAX_HOST_BYTES = 8 << 30  # a rank. The playbooks' adapters edit 3.2 GB of Nemotron Omni
 
@@ -55,8 +56,11 @@ class BaseTensors:
         return file
 
     def _spilled(self, name: str, tensor: torch.Tensor) -> StoredTensor:
-        file, shape, corner = self._spill_file, tuple(tensor.shape), (0,) * tensor.ndim
-        block = partial(Block, Path(f"/dev/fd/{file.fileno()}"), file.tell(), tensor.dtype, dense_strides(shape))
-        file.write(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
-        file.flush()
+        with writing_to(Path(tempfile.gettempdir()), "TMPDIR"):
+            file = self._spill_file
+            start = file.tell()
+            file.write(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
+            file.flush()
+        shape, corner = tuple(tensor.shape), (0,) * tensor.ndim
+        block = partial(Block, Path(f"/dev/fd/{file.fileno()}"), start, tensor.dtype, dense_strides(shape))
         return from_shards(name, shape, tensor.dtype, [Piece(corner, shape, block, corner)])

@@ -12,6 +12,7 @@ from transformers import dynamic_module_utils
 from avlm.engine.jobs import ClipJob
 from avlm.errors import RefusedError
 from tests.checkpoints.helpers import CLIP, QUESTIONS, copy_without_weights, edit_json, edit_tensors, load, run_loader
+from tests.engine.running import assert_each_is_a_load_of_its_own
 from tests.support.engines import answer_all
 from tests.support.forked_ranks import Launcher
 from tests.support.inputs import hf_row, make_spec, question_row, write_clip, write_rows
@@ -80,6 +81,15 @@ def test_remote_code_has_the_audio_tower_that_automodel_trained(weights, code, a
     remote = partial(load, weights, hf_model_path=code, trust_remote_code=True, adapter_path=adapter)
     assert remote().model.audio_tower.input_scale == original.config.audio_config.hidden_size**0.5
     assert remote(audio_scale_input=False).model.audio_tower.input_scale == 1
+
+
+def test_runs_share_a_load_unless_their_adapters_differ(weights, code, adapter):
+    (adapter / "processor_config.json").write_text('{"image_processor": {"video_target_num_patches": 36}}')
+    remote = {"hf_model_path": code, "trust_remote_code": True, "engine": "plain"}
+    runs = {"audio scale": {"audio_scale_input": True}, "as built": {}, "more patches": {"shown_like": adapter}}
+    running = assert_each_is_a_load_of_its_own(weights, runs, **remote)
+    with pytest.raises(RefusedError, match="a load of its own, as it has another adapter"):
+        running.variant(adapter_path=adapter, **remote)
 
 
 def copy_code_slowly(shared_cache):

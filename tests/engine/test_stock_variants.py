@@ -1,6 +1,7 @@
 """Many runs on one model that transformers or a plug-in loaded."""
 
 import shutil
+import tempfile
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from avlm.families import base_tensors
 from avlm.families.loaded import Placement
 from avlm.families.stock import loader
 from tests.checkpoints import helpers
-from tests.engine.running import CPU, assert_each_is_a_load_of_its_own
+from tests.engine.running import CPU, Running, assert_each_is_a_load_of_its_own, assert_same
 from tests.support import tiny_vlms
 
 ATTENTION = "model.text_model.layers.0.self_attn"
@@ -53,6 +54,22 @@ def test_each_variant_gives_the_logits_of_a_load_of_its_own(base, runs, device, 
     monkeypatch.setattr(base_tensors, "MAX_HOST_BYTES", host_bytes)
     running = assert_each_is_a_load_of_its_own(base, runs, device, model_name="hf_vlm", engine=engine)
     assert running.engine.description.startswith(engine)
+
+
+def test_a_tied_head_and_its_embeddings_are_edited_and_restored_apart(base, runs):
+    running = Running(base, model_name="hf_vlm", **runs["head"])
+    running.logits(running.variant(model_name="hf_vlm", **runs["saved modules"]))
+    assert_same(running.logits(running.variant(model_name="hf_vlm")), Running(base, model_name="hf_vlm").logits())
+
+
+def test_with_nowhere_to_keep_the_base_no_weight_changes(base, runs, tmp_path, monkeypatch):
+    monkeypatch.setattr(base_tensors, "MAX_HOST_BYTES", 0)
+    running = Running(base, model_name="hf_vlm")
+    expected, adapted = running.logits(), running.variant(model_name="hf_vlm", **runs["head"])
+    with monkeypatch.context() as patch, pytest.raises(RefusedError, match=r"gone.*check TMPDIR"):
+        patch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+        adapted.apply()
+    assert_same(running.logits(running.first), expected)
 
 
 def test_a_plug_ins_own_weights_are_the_base(runs, tmp_path, monkeypatch):
