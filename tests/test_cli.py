@@ -12,6 +12,7 @@ import avlm
 from avlm import cli
 from avlm.config.spec import KEYS
 from avlm.launch import local
+from avlm.runs.sweep import Cell, SweepInfo
 from tests.support.inputs import make_spec, run_info
 
 RUN = "run --model-path /m --data-path /d"
@@ -72,6 +73,14 @@ def test_a_flag_that_would_be_ignored_is_refused(call, line, message):
 def test_an_export_takes_a_runs_whole_file(call, tmp_path):
     (tmp_path / "run.yaml").write_text("model_path: /m\ndata_path: /d\nranks: 2")
     assert "model_path /m (from " in call(f"export --config {tmp_path}/run.yaml --output {tmp_path}/out")[1]
+
+
+def test_a_merge_takes_each_cell_of_a_sweep_that_has_started(call, tmp_path):
+    SweepInfo(varied=[], cells=[Cell(name=name, values={}, labels={}) for name in "ab"]).write(tmp_path)
+    (tmp_path / "b").mkdir()
+    run_info(1).write(tmp_path / "b")
+    said = "a: not started\nb: partial: 0 of 1 rows, 0 of them failed\n"
+    assert call(f"merge {tmp_path}") == (0, f"{tmp_path}/b/predictions.partial.jsonl\n{said}")
 
 
 def test_a_merge_on_a_read_only_folder_names_the_file(call, tmp_path, monkeypatch):

@@ -6,8 +6,22 @@ import typer
 from avlm.console import say
 
 
-def merge(folder: Annotated[Path, typer.Argument(help="A run folder.")]) -> None:
+def merge(folder: Annotated[Path, typer.Argument(help="The folder of a run or a sweep.")]) -> None:
     """Write predictions from the rows that are done. While some are left, the files are predictions.partial.*."""
+    from avlm.runs.info import RUN_INFO
+    from avlm.runs.sweep import SweepInfo
+
+    if not (sweep := SweepInfo.find(folder)):
+        _merge_run(folder, "")
+        return
+    for cell in sweep.cells:
+        if (folder / cell.name / RUN_INFO).exists():
+            _merge_run(folder / cell.name, f"{cell.name}: ")
+        else:
+            say(f"{cell.name}: not started")
+
+
+def _merge_run(folder: Path, label: str) -> None:
     from avlm.runs.info import RunInfo
     from avlm.runs.journal import JournalIndex, RowState
     from avlm.runs.merge import publish_predictions
@@ -16,6 +30,6 @@ def merge(folder: Annotated[Path, typer.Argument(help="A run folder.")]) -> None
     index = JournalIndex(folder, rows)
     path = publish_predictions(index, folder)
     counts = index.counts()
-    partial = "partial: " if counts[RowState.LEFT] else ""
-    say(f"{partial}{rows - counts[RowState.LEFT]:,} of {rows:,} rows, {counts[RowState.FAILED]:,} of them failed")
+    label += "partial: " if counts[RowState.LEFT] else ""
+    say(f"{label}{rows - counts[RowState.LEFT]:,} of {rows:,} rows, {counts[RowState.FAILED]:,} of them failed")
     typer.echo(path)

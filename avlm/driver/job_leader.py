@@ -76,6 +76,8 @@ class JobLeader:
         if any(leader.is_resumed for leader in self._leaders.values()):
             say(f"resuming: {self.rows_before:,} of {self.rows:,} rows are answered already")
         if self._sweep:
+            if self.rows > self.rows_before:
+                self._sweep.set_comparison_aside()
             self._sweep.write()
             self._is_recorded = True
 

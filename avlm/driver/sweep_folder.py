@@ -6,12 +6,12 @@ from contextlib import suppress
 from avlm.config.environment import RankEnvironment
 from avlm.console import say
 from avlm.errors import RefusedError
-from avlm.runs.folder import move_aside, sweep_to_resume
+from avlm.runs.folder import move_aside, set_aside, sweep_to_resume
 from avlm.runs.info import Attempt
 from avlm.runs.job import JobSpec
 from avlm.runs.lock import LockedFolder
 from avlm.runs.status import read_status
-from avlm.runs.sweep import Cell, SweepInfo
+from avlm.runs.sweep import SCORES_CSV, Cell, SweepInfo
 
 
 class SweepFolder:
@@ -48,6 +48,12 @@ class SweepFolder:
         with suppress(RefusedError):
             return read_status(folder).state == "finished"
         return False
+
+    def set_comparison_aside(self) -> None:
+        """It names the best of the answers so far."""
+        folder = self._locked.pinned
+        if files := [folder / name for name in (SCORES_CSV, "report.html") if (folder / name).exists()]:
+            say(f"there are rows to answer, so the earlier comparison was moved to {set_aside(folder, files)}")
 
     def note_failure(self, number: int, cause: str) -> None:
         self._cells[number].error = cause

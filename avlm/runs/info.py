@@ -24,7 +24,7 @@ _FINGERPRINTED = {
     "selection": "the selected rows (max_inference_samples or its seed)",
     "weights": "the weights, config or processor at model_path",
     "adapter": "the adapter",
-    "shown_like": "how shown_like has the clips shown",
+    "shown_like": "shown_like or its processor settings",
 }
 
 

@@ -266,12 +266,16 @@ def test_a_resume_follows_a_training_run(training, sweep, tmp_path):
     shutil.copytree(training.steps[1], second)
     os.truncate(shutil.copytree(training.steps[2], third) / "adapter_model.safetensors", 500)
     assert list(follow().cells) == ["none", second.name]
+    (folder / "scores.csv").write_text("of three cells")
+    follow()
+    assert (folder / "scores.csv").exists()
     shutil.copytree(training.steps[2], third, dirs_exist_ok=True)
     follow()
 
     names = ["none", first.name, second.name, third.name]
     assert [(cell.name, cell.state) for cell in read_status(folder).cells] == [(name, "finished") for name in names]
     assert predictions(folder) == {name: training.alone[f"{name},unseen"] for name in names}
+    assert [path.parent.parent.name for path in folder.rglob("scores.csv")] == ["previous"]
     assert before == {path: path.stat().st_mtime_ns for path in before}
 
 
