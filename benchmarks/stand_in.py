@@ -4,6 +4,7 @@ import gc
 import itertools
 import json
 import string
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -172,6 +173,10 @@ class _RandomResident(Resident):
     prompter_class = ForcedLengths
     engine: Any = None
 
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.seconds_to_apply = []
+
     def loaded_as(self, run):
         loaded = super().loaded_as(run)
 
@@ -180,7 +185,18 @@ class _RandomResident(Resident):
                 self.engine = self.engine or loaded.start_engine()
             return self.engine
 
-        return replace(loaded, start_engine=start_engine)
+        def apply():
+            started = _once_the_gpu_is_idle()
+            loaded.apply()
+            self.seconds_to_apply.append(_once_the_gpu_is_idle() - started)
+
+        return replace(loaded, start_engine=start_engine, apply=apply)
+
+
+def _once_the_gpu_is_idle():
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.monotonic()
 
 
 class RandomWeights:
@@ -198,6 +214,11 @@ class RandomWeights:
     @property
     def engine(self):
         return self._resident.engine
+
+    @property
+    def seconds_to_apply(self):
+        """Each time that the model was made a run's."""
+        return self._resident.seconds_to_apply
 
     def __call__(self, spec, sources, placement):
         self._blueprint = self._blueprint or _Unstored(placement.dtype)

@@ -21,6 +21,7 @@ def compare(bench, name, adapters):
     bench.run(workload, clips=2, adapter_path=adapters[0])  # the shapes of this workload
     before, _ = bench.run(workload, clips, adapter_path=adapters[0])
     sweep, _ = bench.run(workload, clips, vary={"adapter_path": adapters})
+    changes = bench.loader.seconds_to_apply[1 - ADAPTERS :]
     memory = (
         f"GPU {torch.cuda.max_memory_reserved() / GIB:.1f} GiB, host {psutil.Process().memory_info().rss / GIB:.1f}"
     )
@@ -33,6 +34,7 @@ def compare(bench, name, adapters):
         f"{name}: {len(sweep.cells)} adapters {sweep.rows_per_second:.1f} rows/s, "
         f"{sweep.rows_per_second / alone:.2f} times the faster of those ({sweep.rows} rows; {memory})"
     )
+    print(f"{name}: a change of adapter took {min(changes):.2f} to {max(changes):.2f} s")
     print(f"{name}: " + ", ".join(f"{phase} {seconds:.1f} s" for phase, seconds in sweep.seconds.items()), flush=True)
 
 
