@@ -182,7 +182,8 @@ def test_merging_into_tied_weights_changes_only_the_adapted_side(tmp_path, optio
     live, tokens = train_with_peft(copy.deepcopy(model), tmp_path, **options), torch.arange(20)[None]
     assert (model(tokens).logits - live(tokens).logits).abs().max() > 1e-2
 
-    WeightSwitch(model).merge_for_good(Adapter("tied", lambda: read_adapter(tmp_path, WeightMap(model), None, ())))
+    adapter = Adapter("tied", lambda: read_adapter(tmp_path, WeightMap(model), None, ()))
+    WeightSwitch(model, can_undo=False).apply(adapter)
     torch.testing.assert_close(model(tokens).logits, live(tokens).logits, atol=1e-5, rtol=0)
 
 

@@ -19,6 +19,7 @@ from avlm.engine.jobs import ClipJob, Features, ListFeed
 from avlm.errors import RefusedError
 from avlm.families import base_tensors, switch
 from tests.checkpoints import helpers
+from tests.checkpoints.test_megatron import edit_run_config
 from tests.engine.running import ROWS, Running, assert_each_is_a_load_of_its_own, assert_same
 from tests.support import tiny_omni
 from tests.support.engines import answer_all, make_job
@@ -113,14 +114,22 @@ def test_graphs_that_were_captured_before_a_change_follow_it(base, runs, gpu, dt
         assert {graph in at_the_start for graph in replayed} == {not has_own_graphs}, name
 
 
-def test_megatrons_adapters_on_megatrons_base(tiny):
+def test_megatrons_adapters_on_megatrons_base(tiny, tmp_path):
     folder = tiny / "megatron"
     names = ["b08_dist_loraall_tp2ep2etp1", "b05_fsdp_lora_tp2ep2etp1", "b08_dist_loraexp_tp1ep2etp1"]
     runs = {name: {"adapter_path": folder / name} for name in names} | {"none": {}}
+    stretched = shutil.copytree(folder / names[0] / "iter_0000000", tmp_path / "stretched")
+    runs["stretched positions"] = {"adapter_path": edit_run_config(stretched, "model", radio_interpolate_only_cpe=True)}
     common = {"hf_model_path": tiny / "config-only", "vision_projector_activation": "relu2"}
     assert_each_is_a_load_of_its_own(
         folder / "b08_dist_base_tp2ep1etp2", runs, model_name="nemotron_omni_mbridge", **common
     )
+
+
+def test_at_temporal_size_1_frames_go_through_each_variants_video_embedder(base, tmp_path):
+    folded = helpers.fold(shutil.copytree(base, tmp_path / "folded"))
+    adapter = save_adapter(tmp_path / "adapter", folded, [helpers.VIDEO_EMBEDDER.removesuffix(".weight")])
+    assert_each_is_a_load_of_its_own(folded, {"adapted": {"adapter_path": adapter}, "none": {}})
 
 
 @pytest.mark.parametrize("small_elements", [0, switch.SMALL_ELEMENTS], ids=["singly", "in threads"])
