@@ -26,7 +26,7 @@ from avlm.cli.check import check
 from avlm.engine.packed.runner import PackedRunner
 from avlm.errors import ExitStatus
 from tests.support.forked_ranks import Launcher
-from tests.support.inputs import make_spec, read_rows
+from tests.support.inputs import job_of, read_rows
 
 ON_GPU = torch.cuda.is_available()
 # Ranks share the GPU, over gloo. The fast engine stays on the CPU, as the reference.
@@ -67,9 +67,9 @@ class Run:
 
     def on_megatron(self, ranks=1, status=0, prepare=None, **changes):
         """In forked ranks, which saves most of a run's time. Each calls `prepare` first."""
-        settings = make_spec(**self.values | MEGATRON | changes)
+        job = job_of(**self.values | MEGATRON | changes)
         with closing(Launcher()) as launcher:
-            launcher.start(settings, ranks, partial(_with_stand_ins, prepare), **{RECORD_TO: self.folder})
+            launcher.start(job, ranks, partial(_with_stand_ins, prepare), **{RECORD_TO: self.folder})
             statuses = launcher.finish()
         # After a crash, the other ranks may be ended before they notice it.
         assert status in statuses if status == ExitStatus.CRASHED else statuses == [status] * ranks, statuses

@@ -2,7 +2,7 @@
 
 import weakref
 
-from avlm.families.omni import loader as omni_loader
+from avlm.families import switch
 from tests.megatron.runs import DEVICE, check_against, with_bridge
 
 
@@ -10,7 +10,7 @@ def check_against_megatron(options, spoil_the_reader):
     """The exit status, what was printed, and how many of Megatron's weights lived on when the fast engine loaded."""
     from avlm.families.omni.bridge import model
 
-    build, fill, weights, alive = model.build_model, omni_loader.fill, [], []
+    build, fill, weights, alive = model.build_model, switch.fill, [], []
 
     def build_and_note(*arguments):
         built = build(*arguments)
@@ -21,10 +21,10 @@ def check_against_megatron(options, spoil_the_reader):
         alive.extend(weight() is not None for weight in weights)
         fill(copies)
         if spoil_the_reader:
-            gate, *_ = (copy.target for copy in copies if copy.target.shape == (48, 32))
+            gate, *_ = (copy.target[:48] for copy in copies if copy.target.shape == (136, 32))  # Mamba's in_proj
             gate.copy_(gate.roll(24, 0))
 
-    model.build_model, omni_loader.fill = build_and_note, note_and_fill
+    model.build_model, switch.fill = build_and_note, note_and_fill
     return *check_against("megatron", options), alive
 
 
