@@ -68,21 +68,25 @@ def test_a_checkpoints_step(name, step):
     assert step_of(f"/runs/{name}") == step
 
 
-@pytest.mark.parametrize("lacks", ["weights", "the end of its weights", "config.yaml", "the pointer"])
+@pytest.mark.parametrize(
+    "lacks", ["weights", "the end of its weights", "the end of its config", "config.yaml", "a template", "the pointer"]
+)
 def test_a_step_that_is_being_written_is_left_out(cells, here, lacks, capsys):
-    _, new = (save_step(here / f"ckpt/epoch_0_step_{number}") for number in (1, 2))
+    old, new = (save_step(here / f"ckpt/epoch_0_step_{number}") for number in (1, 2))
     weights = new / "model/adapter_model.safetensors"
     {
         "weights": weights.unlink,
         "the end of its weights": lambda: os.truncate(weights, weights.stat().st_size - 4),
-        "config.yaml": (new / "config.yaml").unlink,
+        "the end of its config": lambda: os.truncate(new / "model/adapter_config.json", 9),
+        "config.yaml": lambda: os.truncate(new / "config.yaml", 0),
+        "a template": lambda: (old / "model/chat_template.jinja").write_text("{{ messages }}"),
         "the pointer": lambda: (here / "ckpt/LATEST").symlink_to("epoch_0_step_1"),
     }[lacks]()
     assert cells("", "adapter_path=ckpt/epoch_*") == ["epoch_0_step_1"]
     assert "epoch_0_step_2 is left out" in capsys.readouterr().err
     for path in (new, *new.rglob("*")):
         os.utime(path, (0, time.time() - SAVING_SECONDS - 1))
-    assert len(cells("", "adapter_path=ckpt/epoch_*")) == (1 if "weights" in lacks else 2)
+    assert len(cells("", "adapter_path=ckpt/epoch_*")) == (1 if "weights" in lacks or "end" in lacks else 2)
 
 
 def test_a_flag_beats_the_files_list_for_its_key_alone(cells, here):

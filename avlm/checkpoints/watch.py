@@ -1,7 +1,7 @@
 """Tells whether a model's files were replaced while they were read, even if they were then put back."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -37,15 +37,23 @@ class Watch:
             raise
         self._require_unchanged()
 
+    def renew(self, require_same_content: Callable[[], None]) -> None:
+        """Accepts the files as they are now. If any was touched, only once that call has passed."""
+        if self._changed(now := self._stamps()):
+            require_same_content()
+            self._before = now
+
     def _require_unchanged(self) -> None:
-        before, after = self._before, self._stamps()
-        changed = before.keys() ^ after.keys()
-        changed |= {path for path in before.keys() & after.keys() if before[path].is_replaced_by(after[path])}
-        if changed:
+        if changed := self._changed(self._stamps()):
             raise RefusedError(
                 f"{list_names(sorted(map(str, changed)), 3)} changed while the model was loading, so it may not be the "
-                "model that this run records. It answered nothing; run again once nothing writes there."
+                "model that this run records. Run again once nothing writes there."
             )
+
+    def _changed(self, after: dict[Path, _Stamp]) -> set[Path]:
+        before = self._before
+        replaced = {path for path in before.keys() & after.keys() if before[path].is_replaced_by(after[path])}
+        return replaced | (before.keys() ^ after.keys())
 
     def _stamps(self) -> dict[Path, _Stamp]:
         files = {file for model in self._models for file in model.small_files() | model.weight_files()}

@@ -49,7 +49,7 @@ def open_job(
     leave_out: Container[Check] = (),
 ) -> dict[int, Inputs]:
     """The inputs of each run that passed, by its number."""
-    preflight, opened = Preflight(resources, leave_out, shows_inputs=not job.sweep), {}
+    preflight, opened = Preflight(resources, leave_out, job.sweep), {}
     for number, spec in enumerate(job.runs):
         with guard(number):
             opened[number] = preflight.of(spec, find_family(spec))

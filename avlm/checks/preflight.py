@@ -21,6 +21,7 @@ from avlm.media.paths import file_sizes, require_clip_file
 from avlm.runs.files import require_writable
 from avlm.runs.folder import run_to_resume
 from avlm.runs.info import RUN_INFO, RunInfo
+from avlm.runs.sweep import SweepInfo
 
 EXAMPLES = 3
 LINES_SHOWN = 30
@@ -31,8 +32,8 @@ Check = Literal["output", "clips", "decoder", "model", "rows", "resume"]
 class Preflight:
     """Opens runs' inputs, which stay open with `resources`. Runs that read the same rows share them."""
 
-    def __init__(self, resources: ExitStack, leave_out: Container[Check] = (), shows_inputs: bool = True) -> None:
-        self._resources, self._leave_out, self._shows_inputs = resources, leave_out, shows_inputs
+    def __init__(self, resources: ExitStack, leave_out: Container[Check] = (), sweep: SweepInfo | None = None) -> None:
+        self._resources, self._leave_out, self._sweep = resources, leave_out, sweep
         self._datasets: dict[str, Dataset] = {}
         self._row_warnings: dict[Dataset, list[RunWarning]] = {}
 
@@ -60,7 +61,7 @@ class Preflight:
                     watch = Watch(list(found.files().values()))
                     spec, sources = family.as_trained(spec, found), found
             if dataset and sources:
-                if self._shows_inputs:
+                if not self._sweep:
                     display.show_inputs(spec, sources, dataset)
                 _warn_of_rows_without_clip(spec, dataset)
             if dataset and "rows" not in leave_out:
@@ -68,7 +69,7 @@ class Preflight:
                     self._check_rows_once(spec, dataset)
             if dataset and sources and spec.output.resume and "resume" not in leave_out:
                 with attempt():
-                    _require_resumable(spec, dataset, sources)
+                    _require_resumable(spec, dataset, sources, self._sweep)
         return Inputs(spec, family, dataset, sources, watch, warnings)
 
     def _dataset(self, spec: RunSpec, on_malformed: Callable[[int, str], None] | None) -> Dataset:
@@ -101,12 +102,12 @@ def require_openable_clips(spec: RunSpec, dataset: Dataset, in_this_python: bool
     dataset.require_some_clip()
 
 
-def _require_resumable(spec: RunSpec, dataset: Dataset, sources: ModelSources) -> None:
+def _require_resumable(spec: RunSpec, dataset: Dataset, sources: ModelSources, sweep: SweepInfo | None) -> None:
     # Only the nodes know what the dtype `auto` means, and how many ranks share a replica.
     earlier = RunInfo.read(spec.run_dir) if (spec.run_dir / RUN_INFO).exists() else None
     dtype = earlier.dtype if earlier and spec.execution.dtype == "auto" else spec.execution.dtype
     info = RunInfo.describe(spec, dataset, sources.fingerprints(), dtype, earlier.replica_size if earlier else 1)
-    run_to_resume(spec.run_dir, info, sources.unchanged_since_format_1)
+    run_to_resume(spec.run_dir, info, sources.unchanged_since_format_1, sweep)
 
 
 def askable_rows(dataset: Dataset, group: ClipRows, findings: Findings) -> list[int]:

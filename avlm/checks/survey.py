@@ -25,6 +25,7 @@ from avlm.families.loaded import LoadedModel, Placement
 from avlm.families.sources import ModelSources, how_shown
 from avlm.media.clip import MediaOptions
 from avlm.runs.job import JobSpec
+from avlm.runs.sweep import SweepInfo
 
 
 @dataclass
@@ -50,7 +51,7 @@ def survey_job(
     """One for each run."""
     surveys, opened, said = [], {}, set[str]()
     with ExitStack() as resources:
-        surveyor = _Surveyor(resources, ranks_on_node, decode, shows_inputs=not job.sweep)
+        surveyor = _Surveyor(resources, ranks_on_node, decode, job.sweep)
         for number, (name, spec) in enumerate(zip(job.cell_names, job.runs, strict=True)):
             with about(name, said):
                 result, opened[number] = surveyor.survey(spec, find_family(spec))
@@ -66,9 +67,9 @@ def survey_job(
 class _Surveyor:
     """Surveys runs. What they share, such as their clips or their prompts, is looked at once."""
 
-    def __init__(self, resources: ExitStack, ranks_on_node: int, decode: bool, shows_inputs: bool) -> None:
-        self._preflight = Preflight(resources, ["clips", "rows"], shows_inputs)
-        self._ranks_on_node, self._decode, self._shows_inputs = ranks_on_node, decode, shows_inputs
+    def __init__(self, resources: ExitStack, ranks_on_node: int, decode: bool, sweep: SweepInfo | None) -> None:
+        self._preflight = Preflight(resources, ["clips", "rows"], sweep)
+        self._ranks_on_node, self._decode, self._shows_inputs = ranks_on_node, decode, not sweep
         self._loads: dict[str, LoadedModel] = {}
         self._malformed: dict[Path, Findings] = {}
         self._clips: dict[object, tuple[Findings, list[Opened]]] = {}

@@ -1,12 +1,13 @@
 """A block: clips that one replica claims, and that several runs then answer in turn, decoded and encoded once.
 
-The first turn claims clips until what it holds for the others fills the budget. A single run has only that turn, and
-holds nothing.
+The first turn claims clips until what it holds for the others fills the budget, or it has no more of its own. A single
+run has only that turn, and holds a clip only until its rows are saved.
 """
 
 from collections.abc import Callable, Collection, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import psutil
@@ -76,10 +77,12 @@ class Block:
         self._limit = max(MIN_BLOCK_CLIPS, tickets.share_of_the_rest()) if is_shared else None
         self._bytes = self._clips_weighed = self._bytes_weighed = 0
 
-    def grow(self, waiting: int, needed_now: bool) -> bool:
+    def grow(self, last_place: int, waiting: int, needed_now: bool) -> bool:
         """Claims one more place, if there is one and room for it. Clips on their way count as the mean of the rest."""
         expected = (len(self.places) + 1) * self._bytes_weighed / max(1, self._clips_weighed)
         if not self.is_open or len(self.places) == self._limit or expected > self._budget:
+            return False
+        if self.places and self.places[-1] >= last_place:  # the turn would not weigh the rest
             return False
         if (place := self._tickets.take(waiting, needed_now)) is not None:
             self.places.append(place)
@@ -106,19 +109,21 @@ class Turn:
         block: Block,
         readers: Readers,
         claim_at: Callable[[int], Claim | None],
+        last_place: int,
         is_given_up: Callable[[], object],
         viewers: list[Viewer],
     ) -> None:
         """`viewers` are this turn's and then the later ones'."""
         self.readers, self.claims = readers, 0
         self._block, self._claim_at, self._is_given_up, self._next = block, claim_at, is_given_up, 0
+        self._grow = partial(block.grow, last_place)
         (self._options, self._towers), *later = viewers
         self._later_towers = {towers for options, towers in later if options == self._options}
 
     def take(self, waiting: int, needed_now: bool) -> Claim | None:
         """`waiting` claims have not reached the engine yet."""
         places = self._block.places
-        while not self._is_given_up() and (self._next < len(places) or self._block.grow(waiting, needed_now)):
+        while not self._is_given_up() and (self._next < len(places) or self._grow(waiting, needed_now)):
             self._next += 1
             if claim := self._claim_at(places[self._next - 1]):
                 self.claims += 1

@@ -23,12 +23,14 @@ class Failures:
         self._said: set[str] = set()
 
     @contextmanager
-    def guard(self, run: int, warnings: list[RunWarning] | None = None) -> Iterator[None]:
+    def guard(
+        self, run: int, warnings: list[RunWarning] | None = None, only: type[Exception] = Exception
+    ) -> Iterator[None]:
         """Around work for one run, whose `warnings` it adds to. An error that would strike every run is raised."""
         try:
             with about(self._names[run], self._said), collect_warnings(warnings):
                 yield
-        except Exception as error:
+        except only as error:
             if not self._is_sweep or isinstance(error, dist.DistError) or getattr(error, "errno", None) in NO_ROOM:
                 raise
             if not isinstance(error, RunError | OSError):

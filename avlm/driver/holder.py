@@ -107,7 +107,7 @@ class ModelHolder:
                 self._unload()
 
     def _describe_or_load(self, run: Run) -> None:
-        with run.watch.loading():
+        with run.reading_model():
             self._models[run.number] = self._variant(run) if run.load_key == self._load_key else self._load(run)
 
     def _variant(self, run: Run) -> LoadedModel:
@@ -139,7 +139,7 @@ class ModelHolder:
         return self._applied == number
 
     def _apply_watched(self, run: Run) -> None:
-        with run.watch.loading():
+        with run.reading_model():
             self._models[run.number].apply()
 
     def _all_succeed(self, number: int, phase: str, work: Callable[[Run], None]) -> bool:

@@ -65,7 +65,7 @@ class JobLeader:
         if self._sweep:
             locked = self._held.enter_context(lock.hold(inputs.spec.run_dir, holds_sweep=True))
             inputs = inputs._replace(spec=inputs.spec.with_values(resume=self._sweep.goes_on))
-        leader = self._leaders[number] = Leader(inputs, self._team.place, locked, info)
+        leader = self._leaders[number] = Leader(inputs, self._team.place, locked, info, self._job.sweep)
         if self._sweep and leader.work.clips:
             self._heartbeats[number] = self._held.enter_context(HeartbeatFile(locked.pinned, 0, for_sweep=True))
         self.rows, self.rows_before = self.rows + info.rows, self.rows_before + leader.rows_before

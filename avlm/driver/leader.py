@@ -19,6 +19,7 @@ from avlm.runs.journal import JournalIndex, RowState
 from avlm.runs.lock import LockedFolder
 from avlm.runs.merge import PREDICTIONS, publish_predictions
 from avlm.runs.summary import Phases, Summary
+from avlm.runs.sweep import SweepInfo
 
 JOURNAL_DELAY_SECONDS = 90  # NFS may hide another node's new file for a minute
 
@@ -26,14 +27,16 @@ JOURNAL_DELAY_SECONDS = 90  # NFS may hide another node's new file for a minute
 class Leader:
     """Rank 0's hold on a run folder. Planning changes nothing there, so a refused model leaves an earlier run be."""
 
-    def __init__(self, inputs: Inputs, place: RankEnvironment, locked: LockedFolder, info: RunInfo) -> None:
+    def __init__(
+        self, inputs: Inputs, place: RankEnvironment, locked: LockedFolder, info: RunInfo, sweep: SweepInfo | None
+    ) -> None:
         spec, dataset, sources = inputs.spec, inputs.dataset, inputs.sources
         assert dataset and sources
         self._locked, self._run_dir, self._info = locked, locked.pinned, info
         self._warnings = inputs.warnings  # they grow as the run goes on
         self._earlier = None
         if _goes_on(spec, place):
-            self._earlier = folder.run_to_resume(self._run_dir, info, sources.unchanged_since_format_1)
+            self._earlier = folder.run_to_resume(self._run_dir, info, sources.unchanged_since_format_1, sweep)
         if self._earlier and self._earlier.format_version == 1:
             warn_of_finished_rows(spec, self._run_dir, dataset)
         index = JournalIndex(self._run_dir, info.rows) if self._earlier else None

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -22,7 +22,7 @@ from avlm.families.loaded import Placement
 from avlm.families.sources import ModelSources
 from avlm.media.clip import MediaOptions
 from avlm.runs import lock
-from avlm.runs.claims import WorkList, align
+from avlm.runs.claims import WorkList, align, share_crashes
 from avlm.runs.info import RunInfo
 
 
@@ -40,14 +40,27 @@ class Run:
     load_key: str
     folder: Path  # pinned
     work: WorkList
+    info: RunInfo
 
     @classmethod
-    def of(cls, number: int, inputs: Inputs, folder: Path, work: WorkList) -> "Run":
+    def of(cls, number: int, inputs: Inputs, info: RunInfo, folder: Path, work: WorkList) -> "Run":
         spec, family, dataset, sources, watch, warnings = inputs
         assert dataset and sources and watch
-        return cls(
-            number, spec, family, dataset, sources, watch, warnings, family.load_key(spec, sources), folder, work
-        )
+        load_key = family.load_key(spec, sources)
+        return cls(number, spec, family, dataset, sources, watch, warnings, load_key, folder, work, info)
+
+    def reading_model(self) -> AbstractContextManager[None]:
+        """Hours may have passed since the plan, in which a chmod or a hard link does no harm."""
+        self.watch.renew(self._require_same_model)
+        return self.watch.loading()
+
+    def _require_same_model(self) -> None:
+        folders = (self.sources.checkpoint.folder, self.sources.adapter, self.sources.shown_like)
+        if gone := next((folder for folder in folders if folder and not folder.exists()), None):
+            raise RefusedError(f"{gone} was deleted or moved after the job began")
+        now = self.info.model_copy(update={"fingerprints": self.info.fingerprints | self.sources.fingerprints()})
+        if changes := now.changes_since(self.info):
+            raise RefusedError(f"{'; '.join(changes)} after the job began")
 
 
 Bundle = list[Run]  # runs that share a load, a view and some clips. Their work lists are aligned
@@ -62,9 +75,9 @@ def lead(
         with failures.guard(number, inputs.warnings):
             info = describe(inputs)
             keys.set(f"info/{number}", info.model_dump_json().encode())
-            runs.append(Run.of(number, inputs, *leader.enter(number, inputs, info)))
+            runs.append(Run.of(number, inputs, info, *leader.enter(number, inputs, info)))
     leader.record_plan()
-    bundles = _bundles([run for run in runs if run.work.clips])
+    bundles = _suspects_last(_bundles([run for run in runs if run.work.clips]))
     for place, bundle in enumerate(bundles):
         for run, work in zip(bundle, align([(run.work, run.dataset.groups) for run in bundle], place), strict=True):
             run.work = work
@@ -90,7 +103,8 @@ def join(
                 if changes := infos[number].changes_since(theirs):
                     raise RefusedError(f"this rank doesn't see what rank 0 sees: {'; '.join(changes)}")
                 folder = resources.enter_context(lock.pin(inputs.spec.run_dir))
-                bundle.append(Run.of(number, inputs, folder, WorkList.unpack(team.receive(f"work/{number}"))))
+                work = WorkList.unpack(team.receive(f"work/{number}"))
+                bundle.append(Run.of(number, inputs, infos[number], folder, work))
     return [bundle for bundle in bundles if bundle]
 
 
@@ -106,6 +120,16 @@ class _Describer:
         dtype = inputs.spec.execution.dtype_on(is_gpu=self._placement.device.type == "cuda")
         fingerprints = inputs.sources.fingerprints(self._fingerprint)
         return RunInfo.describe(inputs.spec, inputs.dataset, fingerprints, dtype, self._placement.replica.size)
+
+
+def _suspects_last(bundles: list[Bundle]) -> list[Bundle]:
+    """A run that has crashed a rank again may use up the restarts, so all the others are answered before it."""
+    suspects = {run for bundle in bundles for run in bundle if any(count > 1 for count in run.work.crashes.values())}
+    for bundle in bundles:
+        for run, work in zip(bundle, share_crashes([(run.work, run.dataset.groups) for run in bundle]), strict=True):
+            run.work = work
+    parts = ([run for run in bundle if (run in suspects) == is_late] for is_late in (False, True) for bundle in bundles)
+    return [part for part in parts if part]
 
 
 def _bundles(runs: list[Run]) -> list[Bundle]:

@@ -5,7 +5,8 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
-from avlm.console import collect_warnings
+import torch
+
 from avlm.driver import display, plan
 from avlm.driver.blocks import Block, Readers, Turn, Viewer, held_bytes_budget
 from avlm.driver.failures import Failures
@@ -123,7 +124,7 @@ class Session:
         """Answers blocks of clips until none is left to claim. A replica that comes too late for any loads nothing."""
         add = partial(self._team.add, f"ticket/{bundle[0].work.bundle}")
         tickets = Tickets(len(bundle[0].work.clips), add, self._team.size // self._placement.replica.size)
-        while tickets.share_of_the_rest() and (ready := [(run, m) for run in bundle if (m := self._prepare(run))]):
+        while ready := self._ready_for(tickets.next_place(), bundle):
             block = Block(tickets, held_bytes_budget(self._replicas_here), is_shared=len(ready) > 1)
             viewers = [Viewer(model.prompter.media_options, model.towers) for _, model in ready]
             for place, (run, model) in enumerate(ready):
@@ -132,10 +133,14 @@ class Session:
                     self._take_turn(run, model, block, viewers[place:])
                     block.is_open &= bool(self._failures.cause(run.number))
 
+    def _ready_for(self, place: int, bundle: Bundle) -> list[tuple[Run, LoadedModel]]:
+        """The runs that have work there or later."""
+        return [(run, model) for run in bundle if run.work.last_place() >= place and (model := self._prepare(run))]
+
     def _take_turn(self, run: Run, model: LoadedModel, block: Block, viewers: list[Viewer]) -> None:
         team, failures, number = self._team, self._failures, run.number
         claim_at = partial(run.work.claim, groups=run.dataset.groups, whole_clips=run.spec.execution.reproducible)
-        turn = Turn(block, self._readers, claim_at, partial(failures.cause, number), viewers)
+        turn = Turn(block, self._readers, claim_at, run.work.last_place(), partial(failures.cause, number), viewers)
         self._in_turn = run
         with ExitStack() as held:
             feed = None
@@ -144,11 +149,12 @@ class Session:
                 crash_log = held.enter_context(CrashLog(run.folder, team.rank))
                 feed = ClipFeed(turn, self._saver(run, journal), crash_log, run.dataset, model.prompter, self._phases)
             if feed and (engine := held.enter_context(self._holder.turn(run))):
-                held.enter_context(collect_warnings(run.warnings))
                 team.monitor.is_answering = True
-                for outcome in engine.answer(feed):
-                    feed.finish(outcome)
-                    team.leave_if_ended()
+                # Any other error that an engine lets out may have spoilt the device, so the rank starts again.
+                with failures.guard(number, run.warnings, only=torch.OutOfMemoryError):
+                    for outcome in engine.answer(feed):
+                        feed.finish(outcome)
+                        team.leave_if_ended()
                 team.monitor.is_answering = False
         team.add(f"finished clips/{number}", turn.claims)
 

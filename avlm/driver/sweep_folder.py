@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from avlm.config.environment import RankEnvironment
-from avlm.console import say
+from avlm.console import say, warn
 from avlm.errors import RefusedError
 from avlm.runs.folder import move_aside, set_aside, sweep_to_resume
 from avlm.runs.info import Attempt
@@ -26,6 +26,10 @@ class SweepFolder:
         earlier = sweep_to_resume(locked.pinned, job.sweep.varied) if self.goes_on else None
         if not self.goes_on and (moved := move_aside(locked.pinned, job.cell_names)):
             say(f"an earlier run of this name was moved to {moved}")
+        for cell in earlier.cells if earlier else []:
+            if cell.name not in job.cell_names and not self._is_finished(cell):
+                cell.error = cell.error or "it is unfinished, and no longer among the sweep's values"
+                warn(f"{cell.name} is not answered: {cell.error}")
         self._info = SweepInfo(
             varied=job.sweep.varied,
             cells=_with_earlier(self._cells, earlier.cells if earlier else []),
@@ -41,12 +45,14 @@ class SweepFolder:
 
     def is_past_needing(self, number: int) -> bool:
         """Whether the cell was finished before training deleted its checkpoint."""
-        weights, folder = self._job.runs[number].weights, self._locked.pinned / self._cells[number].name
+        weights = self._job.runs[number].weights
         paths = filter(None, (weights.model_path, weights.adapter_path, weights.shown_like))
-        if all(os.path.exists(path) for path in paths if os.path.isabs(path)):  # noqa: PTH110, PTH117 (never raise)
-            return False
+        is_there = all(os.path.exists(path) for path in paths if os.path.isabs(path))  # noqa: PTH110, PTH117 (never raise)
+        return not is_there and self._is_finished(self._cells[number])
+
+    def _is_finished(self, cell: Cell) -> bool:
         with suppress(RefusedError):
-            return read_status(folder).state == "finished"
+            return read_status(self._locked.pinned / cell.name).state == "finished"
         return False
 
     def set_comparison_aside(self) -> None:

@@ -1,6 +1,7 @@
 """Names for a sweep's cells, which people can read and type."""
 
 import itertools
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,10 +16,12 @@ _MAX_NAME_BYTES = 200
 
 
 def name_cells(choices: Sequence[dict[str, str]], earlier: Sequence[Cell]) -> list[Cell]:
-    """`choices` are each cell's values. A cell of the `earlier` sweep keeps its name."""
-    labels = {key: _labels(key, {choice[key] for choice in choices}) for key in choices[0]}
+    """`choices` are each cell's values. A cell of the `earlier` sweep keeps its name, unless its files have moved."""
+    staying = [cell for cell in earlier if _has_its_files(cell)]
+    known = [*choices, *(cell.values for cell in staying)]
+    labels = {key: _labels(key, {choice[key] for choice in known}) for key in choices[0]}
     kept = [next((cell.name for cell in earlier if cell.values == choice), None) for choice in choices]
-    taken, cells = {*OWN_ENTRIES, *kept}, []
+    taken, cells = {*OWN_ENTRIES, *kept, *(cell.name for cell in staying)}, []
     for choice, name in zip(choices, kept, strict=True):
         short = {key: labels[key][value] for key, value in choice.items()}
         if name is None:
@@ -27,6 +30,11 @@ def name_cells(choices: Sequence[dict[str, str]], earlier: Sequence[Cell]) -> li
             taken.add(name := next(name for name in names if name not in taken))
         cells.append(Cell(name=name, values=choice, labels=short))
     return cells
+
+
+def _has_its_files(cell: Cell) -> bool:
+    paths = (Path(value) for key, value in cell.values.items() if key in INPUT_PATHS)
+    return all(os.path.exists(path) for path in paths if path.is_absolute())  # noqa: PTH110 (never raises)
 
 
 def _labels(key: str, values: set[str]) -> dict[str, str]:

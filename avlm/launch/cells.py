@@ -91,13 +91,13 @@ def _expand(given: Override) -> list[Override]:
 
 
 def _finished(steps: list[Path], key: str, cited: str) -> list[Path]:
-    causes = {step: why_not_ready(step, is_adapter=key == "adapter_path") for step in steps}
-    left_out = [f"{step} is left out: {cause}" for step, cause in causes.items() if cause]
+    causes = why_not_ready(steps, are_adapters=key == "adapter_path")
+    left_out = [f"{step} is left out: {cause}" for step, cause in causes.items()]
     if len(left_out) == len(steps):
         raise RefusedError(f"{cited} matches no finished checkpoint. {list_names(left_out, 1)}")
     for message in left_out:
         warn(message)
-    ready = (step for step, cause in causes.items() if not cause)
+    ready = (step for step in steps if step not in causes)
     return list(dict.fromkeys(Path(pin_latest(str(step), cited)) for step in ready))
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from avlm.data.dataset import ClipRows
 from avlm.media.paths import file_sizes
+from avlm.runs.crash_log import MAX_CRASHES
 
 ROWS_LIKE_A_CLIP = 20  # encoding and prefilling a typical clip costs about as much as this many of its rows
 
@@ -42,6 +43,9 @@ class WorkList(BaseModel):
     def own_clips(self) -> list[int]:
         return [number for number in self.clips if number is not None]
 
+    def last_place(self) -> int:
+        return max(place for place, number in enumerate(self.clips) if number is not None)
+
     def claim(self, place: int, groups: Sequence[ClipRows], whole_clips: bool) -> "Claim | None":
         """The work at that place in the list. With `whole_clips`, it includes rows that are answered already."""
         if (number := self.clips[place]) is None:
@@ -66,21 +70,42 @@ class Claim(NamedTuple):
     crashes: int
 
 
-def align(lists: Sequence[tuple[WorkList, Sequence[ClipRows]]], bundle: int) -> list[WorkList]:
-    """Several runs' lists, each with its dataset's groups, with every clip at one place in all of them."""
-    numbers: list[dict[Hashable, int]] = []
-    crashes: Counter[Hashable] = Counter()  # added up, or a clip would use up the restarts once for each run
+Lists = Sequence[tuple[WorkList, Sequence[ClipRows]]]  # of several runs, each with its dataset's groups
+
+
+def share_crashes(lists: Lists) -> list[WorkList]:
+    """The lists with each other's counts, or a clip would use up the restarts once for each run.
+
+    A clip that has only crashed one run may not be to blame. The others then run it alone, but do run it.
+    """
+    counts: dict[Hashable, list[int]] = {}
     for work, groups in lists:
-        numbers.append({groups[number].clip or number: number for number in work.own_clips})
-        crashes.update({clip: work.crashes[number] for clip, number in numbers[-1].items() if number in work.crashes})
-    order = sorted(dict.fromkeys(clip for own in numbers for clip in own), key=lambda clip: clip not in crashes)
-    aligned = []
-    for (work, _), own in zip(lists, numbers, strict=True):
-        shared = {own[clip]: count for clip, count in crashes.items() if clip in own}
-        aligned.append(
-            work.model_copy(update={"clips": list(map(own.get, order)), "crashes": shared, "bundle": bundle})
-        )
-    return aligned
+        for clip, number in _numbers_by_clip(work, groups).items():
+            if number in work.crashes:
+                counts.setdefault(clip, []).append(work.crashes[number])
+    shared = {clip: sum(own) if len(own) > 1 else min(own[0], MAX_CRASHES - 1) for clip, own in counts.items()}
+
+    def with_shared(work: WorkList, groups: Sequence[ClipRows]) -> WorkList:
+        numbers = _numbers_by_clip(work, groups)
+        borrowed = Counter({numbers[clip]: count for clip, count in shared.items() if clip in numbers})
+        return work.model_copy(update={"crashes": dict(borrowed | Counter(work.crashes))})
+
+    return [with_shared(work, groups) for work, groups in lists]
+
+
+def align(lists: Lists, bundle: int) -> list[WorkList]:
+    """The lists with every clip at one place in all of them, in the order in which they first have it."""
+    numbers = [_numbers_by_clip(work, groups) for work, groups in lists]
+    crashed = {clip for (work, _), own in zip(lists, numbers, strict=True) for clip in own if own[clip] in work.crashes}
+    order = sorted(dict.fromkeys(clip for own in numbers for clip in own), key=lambda clip: clip not in crashed)
+    return [
+        work.model_copy(update={"clips": list(map(own.get, order)), "bundle": bundle})
+        for (work, _), own in zip(lists, numbers, strict=True)
+    ]
+
+
+def _numbers_by_clip(work: WorkList, groups: Sequence[ClipRows]) -> dict[Hashable, int]:
+    return {groups[number].clip or number: number for number in work.own_clips}
 
 
 class Tickets:
@@ -91,9 +116,12 @@ class Tickets:
         self._places, self._add, self._replicas = places, add, replicas
         self._last_ticket = self._taken = 0
 
+    def next_place(self) -> int:
+        return self._add(0)
+
     def share_of_the_rest(self) -> int:
         """How many places are left for each replica, rounded up."""
-        return -(-max(0, self._places - self._add(0)) // self._replicas)
+        return -(-max(0, self._places - self.next_place()) // self._replicas)
 
     def take(self, waiting: int, needed_now: bool) -> int | None:
         """`waiting` claims of this replica have not reached its engine yet."""

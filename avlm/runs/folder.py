@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
+from avlm.console import warn
 from avlm.errors import RefusedError
 from avlm.runs.heartbeat import STATUS
 from avlm.runs.info import RUN_INFO, RunInfo
@@ -20,11 +21,14 @@ _RUN_ENTRIES = (
 _PREVIOUS = "previous"
 OWN_ENTRIES = (*_RUN_ENTRIES, _PREVIOUS, STATUS)
 _START_AFRESH = "run without resume to start afresh (the earlier run is kept in previous/)."
+_CHECKPOINT_KEYS = {"weights": "model_path", "adapter": "adapter_path", "shown_like": "adapter_path"}  # by fingerprint
 FingerprintCheck = Callable[[Mapping[str, str | None]], list[str]]  # gives the names of those that still hold
 
 
-def run_to_resume(run_dir: Path, wanted: RunInfo, unchanged_since_format_1: FingerprintCheck) -> RunInfo | None:
-    """The earlier run, if there is one. It is refused if its answers would be mixed with different ones."""
+def run_to_resume(
+    run_dir: Path, wanted: RunInfo, unchanged_since_format_1: FingerprintCheck, sweep: SweepInfo | None
+) -> RunInfo | None:
+    """The earlier run, if it goes on. It is refused if its answers would be mixed with different ones."""
     if (run_dir / SWEEP_INFO).exists():
         raise RefusedError(
             f"can't resume {run_dir.resolve()}: it holds a sweep. Vary the same keys, or {_START_AFRESH}"
@@ -41,11 +45,21 @@ def run_to_resume(run_dir: Path, wanted: RunInfo, unchanged_since_format_1: Fing
     if earlier.format_version == 1:  # which took the model's fingerprints by another rule
         for name in unchanged_since_format_1(earlier.fingerprints):
             earlier.fingerprints[name] = wanted.fingerprints[name]
-    if changes := wanted.changes_since(earlier):
-        if earlier.begun_in_format > 1 and not any(JournalIndex(run_dir, earlier.rows).answered()):
-            return None  # nothing to mix with, and the change may be the mend for what stopped it
-        raise RefusedError(f"can't resume {run_dir.resolve()}: {'; '.join(changes)}. Undo that, or {_START_AFRESH}")
-    return earlier
+    if not (changes := "; ".join(wanted.changes_since(earlier))):
+        return earlier
+    if earlier.begun_in_format > 1 and not any(JournalIndex(run_dir, earlier.rows).answered()):
+        return None  # nothing to mix with, and the change may be the mend for what stopped it
+    if sweep and _was_saved_again(sweep, wanted, earlier):
+        warn(f"{changes}, so the cell is answered anew")
+        return None
+    mends = "Undo that, move that folder away to answer the cell anew, or" if sweep else "Undo that, or"
+    raise RefusedError(f"can't resume {run_dir.resolve()}: {changes}. {mends} {_START_AFRESH}")
+
+
+def _was_saved_again(sweep: SweepInfo, wanted: RunInfo, earlier: RunInfo) -> bool:
+    """A training that restarts from an earlier step writes the later ones again, under the same names."""
+    names = (name for name, key in _CHECKPOINT_KEYS.items() if key in sweep.varied)
+    return any(wanted.fingerprints.get(name) != earlier.fingerprints.get(name) for name in names)
 
 
 def sweep_to_resume(folder: Path, varied: list[str]) -> SweepInfo | None:
@@ -65,8 +79,14 @@ def move_aside(run_dir: Path, new_cells: Iterable[str] = ()) -> Path | None:
     cells = [name for name in new_cells if (run_dir / name / RUN_INFO).exists()]
     with suppress(RefusedError):  # then the cells that are in the way are all that can be found
         cells += [cell.name for cell in sweep.cells] if (sweep := SweepInfo.find(run_dir)) else []
-    entries = [run_dir / name for name in dict.fromkeys([*cells, *_RUN_ENTRIES]) if (run_dir / name).exists()]
-    return set_aside(run_dir, entries) if entries else None
+    # Never a cell's whole folder: it may be the checkpoint that it is named after.
+    names = [*(f"{cell}/{entry}" for cell in dict.fromkeys(cells) for entry in OWN_ENTRIES), *_RUN_ENTRIES]
+    entries = [run_dir / name for name in names if (run_dir / name).exists()]
+    destination = set_aside(run_dir, entries) if entries else None
+    for cell in cells:
+        with suppress(OSError):
+            (run_dir / cell).rmdir()
+    return destination
 
 
 def set_aside(run_dir: Path, entries: list[Path]) -> Path:

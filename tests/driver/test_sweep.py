@@ -136,6 +136,15 @@ def test_what_is_held_of_the_clips_stays_within_the_budget(training, sweep, monk
     assert budget / 2 <= max(held) <= budget
 
 
+def test_sets_with_a_clip_in_common_still_encode_each_clip_once(training, sweep, tmp_path, monkeypatch):
+    clips = [shutil.copy(training.sets[0].with_name("0.mp4"), tmp_path / f"{number}.mp4") for number in range(15)]
+    sets = [write_rows(tmp_path / f"{at}.jsonl", [hf_row(clip, "?") for clip in clips[at : at + 8]]) for at in (0, 7)]
+    monkeypatch.setattr(blocks, "MAX_HELD_BYTES", 5 * 75_000)
+    encodings = count_calls(monkeypatch, OmniEncoder, "encode")
+    summary = sweep(vary={"adapter_path": training.steps[:2], "data_path": sets}, batch_size=1, max_new_tokens=1)
+    assert (summary.answered, len(encodings)) == (2 * 16, len(clips))
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("AVLM_KILL_TRIALS", "2"))))
 def test_a_sweep_killed_at_random_moments_gives_each_cell_every_row_once(training, tmp_path, launcher, seed):
     draw, job = random.Random(seed), partial(job_of, **training.common, vary=training.vary, base_output_dir=tmp_path)
@@ -173,6 +182,26 @@ def test_a_clip_that_kills_its_rank_costs_a_sweep_no_more_restarts_than_a_run(tr
     assert crashed == [True, True, True, False]
     assert [(cell.answered, cell.failed) for cell in read_status(job.folder).cells] == [(3, 1)] * 3
     assert not (job.folder / "previous").exists()
+
+
+def die_with(adapter):
+    """In every pass."""
+    apply, launch = resident.Resident._apply, PackedRunner.launch
+
+    def apply_and_spoil(model, variant, prompter):
+        is_spoilt = variant.spec.weights.adapter_path == str(adapter)
+        PackedRunner.launch = (lambda *_: os.kill(os.getpid(), signal.SIGKILL)) if is_spoilt else launch
+        apply(model, variant, prompter)
+
+    resident.Resident._apply = apply_and_spoil
+
+
+def test_a_cell_that_kills_every_rank_is_left_until_the_others_are_finished(training, tmp_path, launcher):
+    job = job_of(
+        **training.common, data_path=training.sets[1], vary={"adapter_path": training.steps}, base_output_dir=tmp_path
+    )
+    assert all(any(launcher.start(job, 1, partial(die_with, training.steps[0])).finish()) for _ in range(3))
+    assert predictions(job.folder) == {step.name: training.alone[f"{step.name},unseen"] for step in training.steps[1:]}
 
 
 def test_a_split_model_changes_adapters_and_bases_and_passes_over_a_bad_adapter(training, native, tmp_path, launcher):
@@ -221,20 +250,29 @@ def test_views_and_sampling_vary_on_one_load(training, tmp_path, monkeypatch):
 
 
 def test_cells_that_fail_stop_no_other_and_a_resume_answers_them(training, sweep, tmp_path, monkeypatch):
-    """One adapter doesn't fit the model, and training deletes another while the sweep runs."""
+    """One adapter doesn't fit the model, and training deletes another while the sweep runs. A chmod does no harm."""
     bad, good, deleted = (shutil.copytree(step, tmp_path / "ckpt" / step.name) for step in training.steps)
     shutil.copytree(save_steps(tmp_path / "bad", [1], touch=["nowhere"])[0], bad, dirs_exist_ok=True)
-    settings = {"vary": {"adapter_path": [bad, good, deleted]}, "data_path": training.sets[0]}
+    settings = {"vary": {"adapter_path": ["none", bad, good, deleted]}, "data_path": training.sets[0]}
     launch = PackedRunner.launch
+
+    def meddle_and_launch(*arguments):
+        if deleted.exists():
+            shutil.rmtree(deleted)
+            (good / "adapter_model.safetensors").chmod(0o400)
+        return launch(*arguments)
+
     with monkeypatch.context() as patched:
-        patched.setattr(PackedRunner, "launch", lambda *a: shutil.rmtree(deleted, ignore_errors=True) or launch(*a))
+        patched.setattr(PackedRunner, "launch", meddle_and_launch)
         summary = sweep(**settings)
 
-    assert predictions(summary.predictions) == {good.name: training.alone[f"{good.name},seen"]}
-    assert (list(summary.cells), summary.exit_status) == ([good.name], 3)
+    assert predictions(summary.predictions) == {name: training.alone[f"{name},seen"] for name in ("none", good.name)}
+    assert (list(summary.cells), summary.exit_status) == (["none", good.name], 3)
+    assert summary.failed_cells[deleted.name] == f"{deleted} was deleted or moved after the job began"
     assert "no place for these tensors" in summary.failed_cells[bad.name]
     cells = read_status(summary.predictions).cells
     assert [(cell.state, cell.cause) for cell in cells] == [
+        ("finished", None),
         ("failed", summary.failed_cells[bad.name]),
         ("finished", None),
         ("failed", summary.failed_cells[deleted.name]),
@@ -243,7 +281,49 @@ def test_cells_that_fail_stop_no_other_and_a_resume_answers_them(training, sweep
     shutil.copytree(training.steps[0], bad, dirs_exist_ok=True)
     shutil.copytree(training.steps[2], deleted)
     assert sweep(**settings, resume=True).failed_cells == {}
-    assert predictions(summary.predictions) == {s.name: training.alone[f"{s.name},seen"] for s in training.steps}
+    assert predictions(summary.predictions) == {cell.name: training.alone[f"{cell.name},seen"] for cell in cells}
+
+
+def test_a_cell_that_runs_out_of_memory_fails_alone(training, sweep, monkeypatch):
+    turns, renew = iter([False, False, True, False]), PackedRunner.read_weights
+
+    def renew_or_fail(runner):
+        if next(turns, False):
+            raise torch.OutOfMemoryError
+        renew(runner)
+
+    monkeypatch.setattr(PackedRunner, "read_weights", renew_or_fail)
+    summary = sweep(vary={"adapter_path": training.steps}, data_path=training.sets[1])
+    assert [cell.state for cell in read_status(summary.predictions).cells] == ["finished", "failed", "finished"]
+
+
+def test_an_unfinished_cell_that_a_resume_no_longer_has_says_so(training, sweep, tmp_path, monkeypatch):
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(PackedRunner, "launch", lambda *_: signal.default_int_handler(0, None))
+        sweep(vary={"adapter_path": training.steps[:2]}, data_path=training.sets[1])
+    sweep(vary={"adapter_path": training.steps[1:2]}, data_path=training.sets[1], resume=True)
+    left, finished = read_status(tmp_path / "infer").cells
+    assert (left.state, finished.state) == ("failed", "finished")
+    assert "no longer among the sweep's values" in left.cause
+
+
+def test_a_resume_answers_a_step_that_was_saved_again_and_keeps_one_of_its_name_apart(training, sweep, tmp_path):
+    step, namesake = (tmp_path / training_run / "step_1" for training_run in "ab")
+    follow = partial(sweep, data_path=training.sets[1], resume=True)
+    follow(vary={"adapter_path": [shutil.copytree(training.steps[0], step)]})
+    follow(vary={"adapter_path": [shutil.copytree(training.steps[1], step, dirs_exist_ok=True)]})
+    folder = follow(vary={"adapter_path": [shutil.copytree(training.steps[2], namesake)]}).predictions
+    first, second, third = (training.alone[f"{step.name},unseen"] for step in training.steps)
+    assert predictions(folder) == {"step_1": second, "b-step_1": third}
+    assert list(predictions(folder / "step_1/previous").values()) == [first]
+
+
+def test_a_sweep_that_is_kept_in_its_checkpoints_never_moves_them(training, sweep, tmp_path):
+    step = shutil.copytree(training.steps[0], tmp_path / "infer/step_1")
+    for _ in range(2):
+        assert sweep(vary={"adapter_path": [step]}, data_path=training.sets[1]).answered == 4
+    assert (step / "adapter_model.safetensors").exists()
+    assert len(list(tmp_path.glob("infer/previous/*/step_1/predictions.jsonl"))) == 1
 
 
 def test_every_cell_is_checked_before_anything_is_written(training, sweep, tmp_path):
