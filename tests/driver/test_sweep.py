@@ -137,12 +137,12 @@ def test_what_is_held_of_the_clips_stays_within_the_budget(training, sweep, monk
 
 
 def test_sets_with_a_clip_in_common_still_encode_each_clip_once(training, sweep, tmp_path, monkeypatch):
-    clips = [shutil.copy(training.sets[0].with_name("0.mp4"), tmp_path / f"{number}.mp4") for number in range(15)]
-    sets = [write_rows(tmp_path / f"{at}.jsonl", [hf_row(clip, "?") for clip in clips[at : at + 8]]) for at in (0, 7)]
-    monkeypatch.setattr(blocks, "MAX_HELD_BYTES", 5 * 75_000)
+    clips = [shutil.copy(training.sets[0].with_name("0.mp4"), tmp_path / f"{number}.mp4") for number in range(21)]
+    sets = [write_rows(tmp_path / f"{at}.jsonl", [hf_row(clip, "?") for clip in clips[at : at + 11]]) for at in (0, 10)]
+    monkeypatch.setattr(blocks, "MAX_HELD_BYTES", 5 * 75_000)  # a block then begins with the last of the first set
     encodings = count_calls(monkeypatch, OmniEncoder, "encode")
     summary = sweep(vary={"adapter_path": training.steps[:2], "data_path": sets}, batch_size=1, max_new_tokens=1)
-    assert (summary.answered, len(encodings)) == (2 * 16, len(clips))
+    assert (summary.answered, len(encodings)) == (4 * 11, len(clips))
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("AVLM_KILL_TRIALS", "2"))))
