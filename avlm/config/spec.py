@@ -99,6 +99,8 @@ AnySpec = TypeVar("AnySpec", bound=ModelSpec)
 _PART_OF = {key: name for name, part in RunSpec.part_types().items() for key, _ in part.settings()}
 SETTINGS = {key: field for part in RunSpec.part_types().values() for key, field in part.settings()}
 KEYS = tuple(SETTINGS)
+# Training may have recorded these, so they are known only once the checkpoint is found.
+TRAINED_KEYS = ("video_fps", "max_video_frames", "resize", "audio_scale_input", "vision_projector_activation")
 
 
 def changed_settings(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from avlm.config.part import spell_value
-from avlm.config.spec import KEYS, RunSpec
+from avlm.config.spec import KEYS, TRAINED_KEYS, RunSpec
 from avlm.console import say
 from avlm.data.dataset import Dataset
 from avlm.driver.inputs import Inputs
@@ -18,19 +18,17 @@ _ALWAYS_SHOWN = (
     "model_name", "model_path", "adapter_path", "data_path", "video_root", "video_fps", "max_video_frames", "resize",
     "preprocessing", "include_audio", "max_new_tokens",
 )  # fmt: skip
-# Training may have recorded these, so they are shown once the checkpoint is found.
-_TRAINED_KEYS = ("video_fps", "max_video_frames", "resize", "audio_scale_input", "vision_projector_activation")
 ANSWERS_SHOWN = 16  # all of a smoke test's
 FAILURES_SHOWN = 20
 _LABEL_WIDTH = 24
 
 
 def show_settings(job: JobSpec) -> None:
-    spec, sweep, left_out = job.common, job.sweep, set(_TRAINED_KEYS)
+    spec, sweep, left_out = job.common, job.sweep, set(TRAINED_KEYS)
     if sweep:
         spec = spec.with_value("inference_name", job.name)
         left_out = {key for key in KEYS if any(run.source(key) != spec.source(key) for run in job.runs)}
-        left_out |= {*sweep.varied, *(key for key in (*_TRAINED_KEYS, "video_root") if not spec.is_set(key))}
+        left_out |= {*sweep.varied, *(key for key in (*TRAINED_KEYS, "video_root") if not spec.is_set(key))}
     _show_keys(spec, [key for key in KEYS if key not in left_out])
     if sweep:
         labels = {key: dict.fromkeys(cell.labels[key] for cell in sweep.cells) for key in sweep.varied}
@@ -42,7 +40,7 @@ def show_cells(job: JobSpec, opened: Mapping[int, Inputs]) -> None:
     say("")
     width = max(map(len, job.cell_names))
     for number, inputs in sorted(opened.items()):
-        facts = [f"{key} {spell_value(inputs.spec.value(key))}" for key in _TRAINED_KEYS if inputs.spec.is_set(key)]
+        facts = [f"{key} {spell_value(inputs.spec.value(key))}" for key in TRAINED_KEYS if inputs.spec.is_set(key)]
         rows = [f"{len(inputs.dataset):,} rows on {len(inputs.dataset.clips):,} clips"] if inputs.dataset else []
         say(f"{job.cell_names[number]:<{width}}  {', '.join([*rows, *facts])}")
     show_details({"output": job.folder})
@@ -61,7 +59,7 @@ def show_details(details: Mapping[str, object]) -> None:
 
 
 def show_inputs(spec: RunSpec, sources: ModelSources, dataset: Dataset) -> None:
-    _show_keys(spec, _TRAINED_KEYS)
+    _show_keys(spec, TRAINED_KEYS)
     say("")
     checkpoint = sources.checkpoint
     kind = "" if not checkpoint.is_sft else " (SFT)" if checkpoint.is_consolidated else " (SFT, in ranks' shards)"

@@ -1,7 +1,7 @@
 """What the ranks agree on before any model is loaded: each run's work, and which runs answer clips together."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import cache
@@ -48,6 +48,10 @@ class Run:
         assert dataset and sources and watch
         load_key = family.load_key(spec, sources)
         return cls(number, spec, family, dataset, sources, watch, warnings, load_key, folder, work, info)
+
+    @property
+    def model(self) -> Hashable:
+        return self.load_key, self.sources.adapter
 
     def reading_model(self) -> AbstractContextManager[None]:
         """Hours may have passed since the plan, in which a chmod or a hard link does no harm."""
@@ -116,19 +120,24 @@ class _Describer:
         self._fingerprint = cache(fingerprint)
 
     def __call__(self, inputs: Inputs) -> RunInfo:
-        assert inputs.dataset and inputs.sources
+        assert inputs.dataset and inputs.sources and inputs.watch
         dtype = inputs.spec.execution.dtype_on(is_gpu=self._placement.device.type == "cuda")
-        fingerprints = inputs.sources.fingerprints(self._fingerprint)
+        with inputs.watch.loading():  # the checks have read some of these files already
+            fingerprints = inputs.sources.fingerprints(self._fingerprint)
         return RunInfo.describe(inputs.spec, inputs.dataset, fingerprints, dtype, self._placement.replica.size)
 
 
 def _suspects_last(bundles: list[Bundle]) -> list[Bundle]:
-    """A run that has crashed a rank again may use up the restarts, so all the others are answered before it."""
-    suspects = {run for bundle in bundles for run in bundle if any(count > 1 for count in run.work.crashes.values())}
+    """A run that has crashed a rank again may use up the restarts. It goes last, behind the other runs of its model."""
+    runs = [run for bundle in bundles for run in bundle]
+    suspects = {run for run in runs if any(count > 1 for count in run.work.crashes.values())}
+    models = {run.model for run in suspects}
+    lateness = {run: (run.model in models) + (run in suspects) for run in runs}
     for bundle in bundles:
-        for run, work in zip(bundle, share_crashes([(run.work, run.dataset.groups) for run in bundle]), strict=True):
+        shared = share_crashes([(run.work, run.dataset.groups) for run in bundle], [run.model for run in bundle])
+        for run, work in zip(bundle, shared, strict=True):
             run.work = work
-    parts = ([run for run in bundle if (run in suspects) == is_late] for is_late in (False, True) for bundle in bundles)
+    parts = ([run for run in bundle if lateness[run] == late] for late in range(3) for bundle in bundles)
     return [part for part in parts if part]
 
 

@@ -17,7 +17,7 @@ _MAX_NAME_BYTES = 200
 
 def name_cells(choices: Sequence[dict[str, str]], earlier: Sequence[Cell]) -> list[Cell]:
     """`choices` are each cell's values. A cell of the `earlier` sweep keeps its name, unless its files have moved."""
-    staying = [cell for cell in earlier if _has_its_files(cell)]
+    staying = [cell for cell in earlier if not _has_moved(cell)]
     known = [*choices, *(cell.values for cell in staying)]
     labels = {key: _labels(key, {choice[key] for choice in known}) for key in choices[0]}
     kept = [next((cell.name for cell in earlier if cell.values == choice), None) for choice in choices]
@@ -32,9 +32,10 @@ def name_cells(choices: Sequence[dict[str, str]], earlier: Sequence[Cell]) -> li
     return cells
 
 
-def _has_its_files(cell: Cell) -> bool:
-    paths = (Path(value) for key, value in cell.values.items() if key in INPUT_PATHS)
-    return all(os.path.exists(path) for path in paths if path.is_absolute())  # noqa: PTH110 (never raises)
+def _has_moved(cell: Cell) -> bool:
+    """A step that was only deleted leaves its training's folder behind."""
+    folders = (step_folder(value).parent for key, value in cell.values.items() if key in INPUT_PATHS)
+    return not all(os.path.exists(path) for path in folders if path.is_absolute())  # noqa: PTH110 (never raises)
 
 
 def _labels(key: str, values: set[str]) -> dict[str, str]:

@@ -73,24 +73,26 @@ class Claim(NamedTuple):
 Lists = Sequence[tuple[WorkList, Sequence[ClipRows]]]  # of several runs, each with its dataset's groups
 
 
-def share_crashes(lists: Lists) -> list[WorkList]:
+def share_crashes(lists: Lists, models: Sequence[Hashable]) -> list[WorkList]:
     """The lists with each other's counts, or a clip would use up the restarts once for each run.
 
-    A clip that has only crashed one run may not be to blame. The others then run it alone, but do run it.
+    A clip that has crashed only one model may not be to blame. Other models then run it alone, but do run it.
     """
-    counts: dict[Hashable, list[int]] = {}
-    for work, groups in lists:
+    counts: dict[Hashable, Counter[Hashable]] = {}  # by clip and model
+    for (work, groups), model in zip(lists, models, strict=True):
         for clip, number in _numbers_by_clip(work, groups).items():
             if number in work.crashes:
-                counts.setdefault(clip, []).append(work.crashes[number])
-    shared = {clip: sum(own) if len(own) > 1 else min(own[0], MAX_CRASHES - 1) for clip, own in counts.items()}
+                counts.setdefault(clip, Counter())[model] += work.crashes[number]
 
-    def with_shared(work: WorkList, groups: Sequence[ClipRows]) -> WorkList:
+    def count(by_model: Counter[Hashable], model: Hashable) -> int:
+        return by_model.total() if model in by_model or len(by_model) > 1 else min(by_model.total(), MAX_CRASHES - 1)
+
+    shared = []
+    for (work, groups), model in zip(lists, models, strict=True):
         numbers = _numbers_by_clip(work, groups)
-        borrowed = Counter({numbers[clip]: count for clip, count in shared.items() if clip in numbers})
-        return work.model_copy(update={"crashes": dict(borrowed | Counter(work.crashes))})
-
-    return [with_shared(work, groups) for work, groups in lists]
+        crashes = {numbers[clip]: count(by_model, model) for clip, by_model in counts.items() if clip in numbers}
+        shared.append(work.model_copy(update={"crashes": crashes}))
+    return shared
 
 
 def align(lists: Lists, bundle: int) -> list[WorkList]:

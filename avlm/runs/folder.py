@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
+from avlm.config.spec import TRAINED_KEYS
 from avlm.console import warn
 from avlm.errors import RefusedError
 from avlm.runs.heartbeat import STATUS
@@ -58,8 +59,14 @@ def run_to_resume(
 
 def _was_saved_again(sweep: SweepInfo, wanted: RunInfo, earlier: RunInfo) -> bool:
     """A training that restarts from an earlier step writes the later ones again, under the same names."""
-    names = (name for name, key in _CHECKPOINT_KEYS.items() if key in sweep.varied)
-    return any(wanted.fingerprints.get(name) != earlier.fingerprints.get(name) for name in names)
+    names = [name for name, key in _CHECKPOINT_KEYS.items() if key in sweep.varied]
+    saved = {name: earlier.fingerprints.get(name) for name in names}
+    trained = {key: earlier.settings.get(key) for key in TRAINED_KEYS}
+    rest = wanted.model_copy(
+        update={"fingerprints": wanted.fingerprints | saved, "settings": wanted.settings | trained}
+    )
+    is_same_cell = all(wanted.settings[key] == earlier.settings.get(key) for key in sweep.varied)
+    return is_same_cell and rest.fingerprints != wanted.fingerprints and not rest.changes_since(earlier)
 
 
 def sweep_to_resume(folder: Path, varied: list[str]) -> SweepInfo | None:

@@ -15,6 +15,7 @@ import avlm
 from avlm.checkpoints.fingerprint import _combine, _digests
 from avlm.driver import team
 from avlm.families.omni import loader as omni_loader
+from avlm.runs import lock
 from tests.checkpoints.helpers import IN_PROJ, load, low_rank, save_adapter
 from tests.support import tiny_omni, tiny_vlms
 from tests.support.forked_ranks import Launcher
@@ -108,6 +109,19 @@ def test_a_change_during_the_load_is_refused_and_the_earlier_run_stays(job, othe
         avlm.run(**job)
     assert earlier.read_text() == "earlier"
     assert not (earlier.parent / "rank_results").exists()
+
+
+def test_a_change_between_the_checks_and_the_fingerprint_is_refused(job, other, monkeypatch):
+    """The run would have some files from before it and some from after, under the later ones' fingerprint."""
+    hold = lock.hold
+
+    def change_and_hold(folder):
+        with overwritten(job["model_path"], other):
+            return hold(folder)
+
+    monkeypatch.setattr(lock, "hold", change_and_hold)
+    with pytest.raises(avlm.RefusedError, match="changed while the model was loading"):
+        avlm.run(**job)
 
 
 def test_a_resume_refuses_an_adapter_that_is_replaced_during_the_load(job, tmp_path, monkeypatch):

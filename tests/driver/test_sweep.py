@@ -196,12 +196,10 @@ def die_with(adapter):
     resident.Resident._apply = apply_and_spoil
 
 
-def test_a_cell_that_kills_every_rank_is_left_until_the_others_are_finished(training, tmp_path, launcher):
-    job = job_of(
-        **training.common, data_path=training.sets[1], vary={"adapter_path": training.steps}, base_output_dir=tmp_path
-    )
+def test_an_adapter_that_kills_every_rank_is_left_until_the_others_are_finished(training, tmp_path, launcher):
+    job = job_of(**training.common, vary=training.vary | {"adapter_path": training.steps}, base_output_dir=tmp_path)
     assert all(any(launcher.start(job, 1, partial(die_with, training.steps[0])).finish()) for _ in range(3))
-    assert predictions(job.folder) == {step.name: training.alone[f"{step.name},unseen"] for step in training.steps[1:]}
+    assert predictions(job.folder) == {name: training.alone[name] for name in job.cell_names[2:]}
 
 
 def test_a_split_model_changes_adapters_and_bases_and_passes_over_a_bad_adapter(training, native, tmp_path, launcher):
@@ -311,7 +309,11 @@ def test_a_resume_answers_a_step_that_was_saved_again_and_keeps_one_of_its_name_
     step, namesake = (tmp_path / training_run / "step_1" for training_run in "ab")
     follow = partial(sweep, data_path=training.sets[1], resume=True)
     follow(vary={"adapter_path": [shutil.copytree(training.steps[0], step)]})
-    follow(vary={"adapter_path": [shutil.copytree(training.steps[1], step, dirs_exist_ok=True)]})
+    shutil.copytree(training.steps[1], step, dirs_exist_ok=True)
+    with pytest.raises(avlm.RefusedError, match="max_new_tokens was 5"):
+        follow(vary={"adapter_path": [step]}, max_new_tokens=2)
+    follow(vary={"adapter_path": [step]})
+    shutil.rmtree(step)
     folder = follow(vary={"adapter_path": [shutil.copytree(training.steps[2], namesake)]}).predictions
     first, second, third = (training.alone[f"{step.name},unseen"] for step in training.steps)
     assert predictions(folder) == {"step_1": second, "b-step_1": third}

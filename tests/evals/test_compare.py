@@ -183,6 +183,34 @@ def test_runs_on_other_rows_are_ranked_apart_though_their_file_has_one_name(tmp_
     assert "share 30 rows, but are ranked apart" in capsys.readouterr().err
 
 
+def test_a_sweeps_eval_files_are_ranked_apart_though_their_rows_look_alike(tmp_path, capsys):
+    rights = {("seen", 1): 10, ("seen", 2): 30, ("blurred", 1): 39, ("blurred", 2): 5}
+    cells = [(at_step(step, data_path=f"/{name}.jsonl"), skilled(right)) for (name, step), right in rights.items()]
+    base = write_run(tmp_path / "base", skilled(6), data_path="/blurred.jsonl")
+    lines = compare(write_sweep(tmp_path / "sweep", cells), base)
+    assert column(lines, "eval_set") == ["seen", "seen", "blurred", "blurred", "blurred"]
+    assert column(lines, "accuracy_standing") == ["worse", "best", "best", "worse", "worse"]
+
+    compare(*(write_run(tmp_path / name, skilled(6), info={"fingerprints": {"data": name}}) for name in "ab"))
+    assert "a and b read eval files that differ, but are ranked together" in capsys.readouterr().err
+
+
+def test_a_cell_that_holds_another_run_has_no_scores(tmp_path):
+    held = [{"adapter_path": "/moved/step_1", "video_fps": 2.0}, {"adapter_path": None}, {"video_fps": 4.0}]
+    cells = [(at_step(step, video_fps="2"), skilled(9), settings) for step, settings in enumerate(held, start=1)]
+    assert column(compare(write_sweep(tmp_path, cells)), "problem") == [
+        "",
+        "its folder holds another run, whose adapter_path is none",
+        "its folder holds another run, whose video_fps is 4.0",
+    ]
+
+
+def test_a_loose_run_hides_no_difference_within_a_sweep(tmp_path, capsys):
+    cells = [(at_step(step), skilled(9), {"model_path": f"/base_{step}"}) for step in (1, 2)]
+    compare(write_sweep(tmp_path / "sweep", cells), write_run(tmp_path / "base", skilled(6), model_path="/base_1"))
+    assert "model_path differs without being varied" in capsys.readouterr().err
+
+
 def test_whoever_cannot_write_still_gets_the_conclusion_and_the_warnings(tmp_path, capsys):
     write_sweep(tmp_path, [(at_step(1), skilled(9), {"video_fps": 4}), (at_step(2), skilled(10))])
     (tmp_path / "scores.csv").mkdir()
@@ -256,7 +284,7 @@ def test_a_run_does_not_win_because_the_judge_failed_on_its_bad_answer(tmp_path,
     write_sweep(tmp_path, [(at_step(1), scored(1, 8, *[9] * 8)), (at_step(2), scored(2, 9, *[9] * 8))])
     assert judge_sweep(tmp_path, server) == 1
     lines = compare(tmp_path)
-    assert column(lines, "judge_score") == ["8.888889", "8.3"]
+    assert column(lines, "judge_score") == ["8.888889", "9.0"]
     assert column(lines, "judge_score_standing") == ["within noise", "best"]
     assert "is ranked on the 9 rows that have a score in every ranked run" in capsys.readouterr().err
 
@@ -272,6 +300,11 @@ def test_a_curve_for_each_other_setting_goes_by_step_and_counts_the_rows_that_ch
         "video_fps=2": ("none,video_fps=2", [(20, (1, 0)), (100, (2, 1))]),
         "video_fps=4": ("none,video_fps=4", [(20, (0, 0)), (100, (0, 0))]),
     }
+
+
+def test_curves_are_named_after_a_varied_video_root(tmp_path):
+    cells = [(at_step(step, video_root=root), skilled(9)) for step in (1, 2) for root in ("/sharp", "/blurred")]
+    assert list(curves(write_sweep(tmp_path, cells))) == ["video_root=sharp", "video_root=blurred"]
 
 
 def test_score_takes_a_sweep_and_a_cell_without_predictions_stops_no_other(tmp_path):

@@ -12,8 +12,8 @@ from avlm.evals.comparison.measures import JUDGE
 from avlm.evals.comparison.members import Member, find_members
 from avlm.evals.comparison.ranking import Ranking, rank
 from avlm.evals.comparison.runs import Run, RunReader
-from avlm.evals.comparison.sets import EvalSet, Rows, find_sets, overlap_caveats
-from avlm.evals.comparison.settings import Differences, compared_keys, unvaried_differences
+from avlm.evals.comparison.sets import EvalSet, Rows, find_sets, set_caveats
+from avlm.evals.comparison.settings import Differences, compared_keys, unvaried_differences, why_another_run
 from avlm.evals.figures import list_counts, list_runs
 from avlm.progress import Progress
 
@@ -42,7 +42,14 @@ class Comparison:
 
     @cached_property
     def unvaried(self) -> Differences:
-        return unvaried_differences(self.runs, self.sets, compared_keys(self.members))
+        """What other folders compare must not hide a difference within a sweep."""
+        sweeps: dict[Path, list[Run]] = {}
+        for run in filter(lambda run: run.cell, self.runs):
+            sweeps.setdefault(run.folder.parent, []).append(run)
+        found: Differences = {}
+        for runs in (*sweeps.values(), self.runs):
+            found |= unvaried_differences(runs, self.sets, compared_keys(run.cell for run in runs))
+        return found
 
     def name_runs(self, runs: Sequence[Run]) -> str:
         if len(runs) == len(self.runs) > 2:
@@ -63,7 +70,7 @@ class Comparison:
             *self._on_settings(),
             *(f"{self.name_runs(runs)}: {caveat}" for caveat, runs in shared.items()),
             *self._on_failed_rows(),
-            *overlap_caveats(self.sets),
+            *set_caveats(self.sets),
             *(caveat for ranking in self.rankings for caveat in ranking.caveats()),
             *self._on_judges(),
         ]
@@ -125,6 +132,9 @@ def _read_cell(member: Member, reader: RunReader) -> Run | str:
     """The run, or why there is none: one cell's trouble doesn't stop the others."""
     assert member.cell
     try:
-        return why_no_predictions(member.folder, member.cell) or reader.read(member)
+        if reason := why_no_predictions(member.folder, member.cell):
+            return reason
+        run = reader.read(member)
+        return why_another_run(run, member.cell) or run
     except (RefusedError, OSError) as error:
         return f"unreadable: {error}"

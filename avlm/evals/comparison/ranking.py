@@ -25,7 +25,7 @@ class Place(NamedTuple):
     """A run's line in a ranking."""
 
     run: Run
-    figure: Figure  # on all of its own rows
+    figure: Figure  # on the rows that all ranked runs have a score for, if it is one of them
     standing: str  # BEST, NOT_RANKED, or what its difference shows
     difference: Figure | None = None  # this run minus the best
 
@@ -48,6 +48,10 @@ class Ranking(NamedTuple):
         return [place for place in self.places if place.standing != NOT_RANKED]
 
     @property
+    def rows(self) -> int:
+        return max(place.figure.rows for place in self.ranked or self.places)
+
+    @property
     def title(self) -> str:
         return f"{self.eval_set.name}: {self.measure.name}"
 
@@ -64,9 +68,8 @@ class Ranking(NamedTuple):
         return [place for place in self.places if place.standing == standing]
 
     def caveats(self) -> Iterator[str]:
-        shared = next((place.difference.rows for place in self.places if place.difference), None)
-        if shared and any(place.figure.rows > shared for place in self.ranked):
-            yield f"{self.title} is ranked on the {shared:,} rows that have a score in every ranked run"
+        if any(place.run.figures[self.measure].rows > self.rows for place in self.ranked):
+            yield f"{self.title} is ranked on the {self.rows:,} rows that have a score in every ranked run"
 
 
 def rank(eval_set: EvalSet, rows: Rows) -> Iterator[Ranking]:
@@ -103,8 +106,12 @@ def _places(runs: Sequence[Run], measure: Measure, rows: Rows) -> list[Place]:
         places[rivals[0]] = places[rivals[0]]._replace(standing=_NO_RIVAL)
     elif rivals and len(shared):
         clips = [rows.questions[number].clip for number in shared]
-        for run, gap in zip(rivals, differences_from_best(earned[:, shared], clips, measure.widest), strict=True):
-            places[run] = Place(run, run.figures[measure], finding(gap.interval) if gap else BEST, gap)
+        gaps = differences_from_best(earned[:, shared], clips, measure.widest)
+        for run, own, gap in zip(rivals, earned[:, shared], gaps, strict=True):
+            if (figure := run.figures[measure]).rows > len(shared):
+                interval = estimate_mean(own, clips, measure.limits).interval
+                figure = figure._replace(value=float(own.mean()), interval=interval, rows=len(shared))
+            places[run] = Place(run, figure, finding(gap.interval) if gap else BEST, gap)
     return list(places.values())
 
 

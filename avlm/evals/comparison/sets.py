@@ -1,9 +1,9 @@
 """Eval sets, which are told by their rows: a file may be moved, copied or edited between runs."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations
 from pathlib import Path
 
@@ -15,17 +15,24 @@ from avlm.evals.record import Question
 
 
 class Rows:
-    """Every row of some runs, each once and with a number."""
+    """Every row of some runs, each once and with a number.
+
+    A sweep's eval files never share one. Their rows may look alike, and yet be about other footage.
+    """
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self.questions: list[Question] = []
         self._numbers: dict[Hashable, int] = {}
         lists = list(dict.fromkeys(run.questions for run in runs))
-        numbered = {
-            questions: np.array(list(map(self._number, questions, keys)))
-            for questions, keys in zip(lists, row_keys(lists), strict=True)
-        }
-        self.of = {run: numbered[run.questions] for run in runs}
+        keys = dict(zip(lists, row_keys(lists), strict=True))
+        copies = _copies_in_sweeps(runs, keys)
+
+        @cache
+        def numbers(questions: tuple[Question, ...], file: str) -> np.ndarray:
+            own = copies.get(file, {})
+            return np.array(list(map(self._number, questions, ((key, own.get(key, 0)) for key in keys[questions]))))
+
+        self.of = {run: numbers(run.questions, _data_path(run)) for run in runs}
 
     def _number(self, question: Question, key: Hashable) -> int:
         if key not in self._numbers:
@@ -37,6 +44,25 @@ class Rows:
         """For each row that both have, its place in each."""
         _, ours, theirs = np.intersect1d(self.of[one], self.of[other], assume_unique=True, return_indices=True)
         return list(zip(ours.tolist(), theirs.tolist(), strict=True))
+
+
+def _data_path(run: Run) -> str:
+    return str((run.cell and run.cell.values.get("data_path")) or run.settings.get("data_path"))
+
+
+def _copies_in_sweeps(
+    runs: Sequence[Run], keys: Mapping[tuple[Question, ...], list[Hashable]]
+) -> dict[str, dict[Hashable, int]]:
+    """For each varied eval file and each of its rows, how many files of that sweep have such a row before it."""
+    files: dict[tuple[Path, str], set[Hashable]] = {}
+    for run in runs:
+        if run.cell and "data_path" in run.cell.values:
+            files.setdefault((run.folder.parent, _data_path(run)), set()).update(keys[run.questions])
+    copies, seen = {}, defaultdict[Path, Counter[Hashable]](Counter)
+    for (sweep, file), rows in files.items():
+        copies[file] = {key: seen[sweep][key] for key in rows if key in seen[sweep]}
+        seen[sweep].update(rows)
+    return copies
 
 
 @dataclass(eq=False)
@@ -92,7 +118,15 @@ def _name(run: Run) -> str:
     return f"{name} (sample)" if run.provenance["sample"] else name
 
 
-def overlap_caveats(sets: Sequence[EvalSet]) -> Iterator[str]:
+def set_caveats(sets: Sequence[EvalSet]) -> Iterator[str]:
+    for found in sets:
+        files = {digest: run.name for run in found.runs if run.info and (digest := run.info.fingerprints.get("data"))}
+        if len(files) > 1:
+            first, second, *_ = files.values()
+            yield (
+                f"{first} and {second} read eval files that differ, but are ranked together, as their rows have the "
+                "same ids, clips' names, questions and ground truths"
+            )
     for one, other in combinations(sets, 2):
         if shared := len(one.rows & other.rows):
             yield (

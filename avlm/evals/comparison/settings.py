@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from avlm.checkpoints.steps import step_folder
 from avlm.config.part import on_resume, spell_value
 from avlm.config.spec import SETTINGS
-from avlm.evals.comparison.members import Member
 from avlm.evals.comparison.runs import Run
 from avlm.evals.comparison.sets import EvalSet
+from avlm.runs.sweep import Cell
 
 _MODEL_AND_DATA = ("model_name", "model_path", "adapter_path", "hf_model_path", "data_path")
 # Settings, by the name of their files' fingerprint.
@@ -15,9 +16,9 @@ FINGERPRINTED = {"weights": "model_path", "adapter": "adapter_path", "data": "da
 Differences = dict[str, dict[str, list[Run]]]  # the runs, by setting and value
 
 
-def compared_keys(members: Iterable[Member]) -> list[str]:
+def compared_keys(cells: Iterable[Cell | None]) -> list[str]:
     """Those that a sweep varies. Loose runs declare none, and are taken to compare models on eval sets."""
-    keys = (key for member in members for key in (member.cell.values if member.cell else _MODEL_AND_DATA))
+    keys = (key for cell in cells for key in (cell.values if cell else _MODEL_AND_DATA))
     return list(dict.fromkeys(keys))
 
 
@@ -32,6 +33,16 @@ def answer_settings(run: Run) -> dict[str, str]:
         if on_resume(field) == "fixed" or key in _MODEL_AND_DATA
     }
     return {key: spell_value(value) for key, value in (values | {"dtype": run.info.dtype}).items()}
+
+
+def why_another_run(run: Run, cell: Cell) -> str | None:
+    """A cell's folder can be written by a run of its own. Paths count by their names, as the files may have moved."""
+    for key, wanted in cell.values.items() if run.info else ():
+        found = spell_value(run.settings.get(key))
+        names = {step_folder(value.removesuffix(".0")).name for value in (wanted, found)}
+        if len(names) > 1 and (wanted != "none" or key == "adapter_path"):  # else `none` stands for some default
+            return f"its folder holds another run, whose {key} is {found}"
+    return None
 
 
 def unvaried_differences(runs: Sequence[Run], sets: Sequence[EvalSet], compared: Sequence[str]) -> Differences:

@@ -20,7 +20,8 @@ Line = dict[str, Any]
 
 
 def as_csv(comparison: Comparison) -> str:
-    runs, keys = {run.name: run for run in comparison.runs}, compared_keys(comparison.members)
+    runs = {run.name: run for run in comparison.runs}
+    keys = compared_keys(member.cell for member in comparison.members)
     lines = {member.name: _about(member, runs.get(member.name), keys, comparison) for member in comparison.members}
     for eval_set in comparison.sets:
         for run in eval_set.runs:

@@ -16,7 +16,6 @@ from avlm.evals.comparison.sets import Rows
 from avlm.evals.comparison.settings import answer_settings
 
 _CHECKPOINT_KEYS = ("adapter_path", "model_path")
-_OF_THE_SET = ("data_path", "video_root")
 
 
 class Change(NamedTuple):
@@ -52,7 +51,7 @@ def find_series(ranking: Ranking, rows: Rows) -> list[Series]:
     others = [
         other
         for other in dict.fromkeys(other for own in values.values() for other in own)
-        if other not in (key, *_OF_THE_SET) and len({own[other] for own in values.values() if other in own}) > 1
+        if other not in (key, "data_path") and len({own[other] for own in values.values() if other in own}) > 1
     ]
     steps: dict[tuple[Path, tuple[str, ...], int], dict[int, Place]] = {}
     bases: dict[tuple[str, ...], Place] = {}
@@ -84,7 +83,8 @@ def checkpoint_step(run_values: dict[str, str]) -> int | None:
 
 
 def _values(run: Run) -> dict[str, str]:
-    return run.cell.values if run.cell else answer_settings(run)
+    """A loose run's video_root only follows its eval file."""
+    return run.cell.values if run.cell else {k: value for k, value in answer_settings(run).items() if k != "video_root"}
 
 
 def _spell(run: Run, key: str) -> str:

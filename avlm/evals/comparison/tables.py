@@ -31,7 +31,7 @@ def _print_ranking(ranking: Ranking) -> None:
         return [label(place.run), *_figure(place.figure, measure), *difference, place.standing]
 
     by_judge = f", judged by {ranking.judge}" if ranking.judge else ""
-    print_line(f"{ranking.title} on {max(place.figure.rows for place in ranking.places):,} rows{by_judge}")
+    print_line(f"{ranking.title} on {ranking.rows:,} rows{by_judge}")
     print_table(["", "score", "95% interval", "vs best", "joint interval", ""], [list(map(line, ranking.places))])
     if unanswered := list_counts({label(place.run): place.run.unanswered(measure) for place in ranking.places}):
         print_line(f"no answer, which {'counts as wrong' if measure == ACCURACY else 'scores 1'}: {unanswered}")

@@ -55,7 +55,7 @@ def settings(comparison: Comparison) -> Differences:
     described = {run: _describe(run) for run in comparison.runs if run.info}
     hidden = set(_OF_NO_CONSEQUENCE)
     if comparison.has_sweep:
-        hidden |= {*compared_keys(member for member in comparison.members if member.cell), "video_root"}
+        hidden |= {*compared_keys(member.cell for member in comparison.members if member.cell), "video_root"}
         hidden |= {f"fingerprint of the {name}" for name, key in FINGERPRINTED.items() if key in hidden}
         hidden |= {"fingerprint of the selection"}
     found: Differences = {}
