@@ -4,6 +4,7 @@ import shlex
 import shutil
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from avlm.launch.slurm.containers import mounts_for
 from avlm.runs.heartbeat import Heartbeat
 from avlm.runs.info import Attempt
 from avlm.runs.job import JobSpec
+from avlm.runs.journal import Journal
 from tests.launch.site import AWKWARD, Site, script
 from tests.support.inputs import hf_row, run_info, write_rows
 
@@ -136,11 +138,14 @@ def test_rows_that_will_fail_are_a_warning_now(site):
     assert f"line 2: {site.folder}/absent.mp4" in message
 
 
-def test_resuming_another_run_is_refused_now(site):
+def test_resuming_another_run_is_refused_now_if_it_has_answers(site):
     earlier = run_info(1, video_fps=1)
     earlier.attempts.append(Attempt())
     site.run_dir.mkdir(parents=True)
     earlier.write(site.run_dir)
+    site.avlm("submit", "--dry-run", RESUME="1")
+    with closing(Journal(site.run_dir, 0)) as journal:
+        journal.append({"index": 0, "inference_status": "success", "finish_reason": "stop"})
     message = site.avlm("submit", "--dry-run", expect=2, RESUME="1").stderr
     assert "video_fps was 1.0 and is 2.0" in message
     assert "dtype" not in message
