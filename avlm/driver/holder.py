@@ -7,7 +7,7 @@ step, and learn whether all succeeded, so that they never go on with shares of d
 import gc
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import torch
@@ -18,6 +18,7 @@ from avlm.driver.plan import Run
 from avlm.driver.team import Team
 from avlm.engine.jobs import Engine
 from avlm.families.loaded import LoadedModel, Loader, Placement
+from avlm.runs.crash_log import marking_load
 from avlm.runs.summary import Phases
 
 _PREPARE, _TURN, _END = "prepare", "turn", "end"
@@ -147,7 +148,8 @@ class ModelHolder:
         is_done, step = False, next(self._steps)
         with self._phases.measure(phase):
             if run := self._runs.get(number):  # else this rank could not open it
-                with self._failures.guard(number, run.warnings):
+                mark = marking_load(run.folder, self._team.rank) if len(self._runs) > 1 else nullcontext()
+                with self._failures.guard(number, run.warnings), mark:
                     work(run)
                     is_done = True
             if self._replica.size == 1:

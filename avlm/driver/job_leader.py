@@ -1,6 +1,7 @@
 """Rank 0's duties to the job: it opens each run, watches over it, and merges it once all its clips are answered."""
 
 import time
+from collections.abc import Hashable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
@@ -16,6 +17,7 @@ from avlm.driver.team import Team
 from avlm.errors import RefusedError, StoppedError, by_cause
 from avlm.runs import lock
 from avlm.runs.claims import WorkList
+from avlm.runs.crash_log import MAX_CRASHES
 from avlm.runs.heartbeat import HeartbeatFile
 from avlm.runs.info import RunInfo
 from avlm.runs.job import JobSpec
@@ -71,13 +73,17 @@ class JobLeader:
         self.rows, self.rows_before = self.rows + info.rows, self.rows_before + leader.rows_before
         return locked.pinned, leader.work
 
-    def record_plan(self) -> None:
+    def record_plan(self, models: Mapping[int, Hashable]) -> None:
+        """`models` has the model of each run that has work."""
         self._failures.refuse_unless_checked()
         if any(leader.is_resumed for leader in self._leaders.values()):
             say(f"resuming: {self.rows_before:,} of {self.rows:,} rows are answered already")
         if self._sweep:
             if self.rows > self.rows_before:
                 self._sweep.set_comparison_aside()
+            for number in self._sweep.blame_loads(models):
+                with self._failures.guard(number):
+                    raise RefusedError(f"a rank died while loading this model, in {MAX_CRASHES} attempts in a row")
             self._sweep.write()
             self._is_recorded = True
 

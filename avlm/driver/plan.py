@@ -80,8 +80,9 @@ def lead(
             info = describe(inputs)
             keys.set(f"info/{number}", info.model_dump_json().encode())
             runs.append(Run.of(number, inputs, info, *leader.enter(number, inputs, info)))
-    leader.record_plan()
-    bundles = _suspects_last(_bundles([run for run in runs if run.work.clips]))
+    unfinished = [run for run in runs if run.work.clips]
+    leader.record_plan({run.number: run.model for run in unfinished})
+    bundles = _suspects_last(_bundles(unfinished))
     for place, bundle in enumerate(bundles):
         for run, work in zip(bundle, align([(run.work, run.dataset.groups) for run in bundle], place), strict=True):
             run.work = work

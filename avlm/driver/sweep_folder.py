@@ -1,11 +1,13 @@
 """Rank 0's duties to a sweep's folder: set an earlier sweep aside or go on with it, and keep sweep.json true."""
 
 import os
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 
 from avlm.config.environment import RankEnvironment
 from avlm.console import say, warn
 from avlm.errors import RefusedError
+from avlm.runs.crash_log import MAX_CRASHES, take_load_marks
 from avlm.runs.folder import move_aside, set_aside, sweep_to_resume
 from avlm.runs.info import Attempt
 from avlm.runs.job import JobSpec
@@ -30,6 +32,7 @@ class SweepFolder:
             if cell.name not in job.cell_names and not self._is_finished(cell):
                 cell.error = cell.error or "it is unfinished, and no longer among the sweep's values"
                 warn(f"{cell.name} is not answered: {cell.error}")
+        self._load_crashes = {cell.name: cell.load_crashes for cell in earlier.cells} if earlier else {}
         self._info = SweepInfo(
             varied=job.sweep.varied,
             cells=_with_earlier(self._cells, earlier.cells if earlier else []),
@@ -42,6 +45,19 @@ class SweepFolder:
             earlier = SweepInfo.find(self._locked.pinned)
             return bool(earlier and launch_id and any(past.launch_id == launch_id for past in earlier.attempts))
         return False
+
+    def blame_loads(self, models: Mapping[int, Hashable]) -> list[int]:
+        """The runs whose model kills whoever loads it. Like a clip, it is tried again after a finished attempt."""
+        folder, cells = self._locked.pinned, self._cells
+        blamed = {model for number, model in models.items() if take_load_marks(folder / cells[number].name)}
+        follows_a_finish = any(last.outcome == "finished" for last in self._info.attempts[-2:-1])
+        for number, model in models.items():
+            count = self._load_crashes.get(cells[number].name, 0)
+            if model in blamed:
+                cells[number].load_crashes = count + 1
+            elif count >= MAX_CRASHES and not follows_a_finish:
+                cells[number].load_crashes = count
+        return [number for number in models if cells[number].load_crashes >= MAX_CRASHES]
 
     def is_past_needing(self, number: int) -> bool:
         """Whether the cell was finished before training deleted its checkpoint."""

@@ -1,6 +1,7 @@
-"""Which clips a rank held when it died, so that the next attempt can find the one to blame."""
+"""Which clips a rank held when it died, or which model it was loading, so that the next attempt knows what to blame."""
 
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -44,3 +45,21 @@ def clips_in_crashes(run_dir: Path) -> set[int]:
 def clear_crash_logs(run_dir: Path) -> None:
     for path in (run_dir / STATUS).glob("rank_*.flight"):
         path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def marking_load(run_dir: Path, rank: int) -> Iterator[None]:
+    """Only a rank that dies leaves its mark. Those that torchrun then ends remove theirs."""
+    (mark := run_dir / STATUS / f"rank_{rank}.loading").touch()
+    try:
+        yield
+    finally:
+        mark.unlink(missing_ok=True)
+
+
+def take_load_marks(run_dir: Path) -> bool:
+    """Whether a rank has died while loading the run's model, since this was last asked."""
+    marks = list((run_dir / STATUS).glob("rank_*.loading"))
+    for mark in marks:
+        mark.unlink(missing_ok=True)
+    return bool(marks)

@@ -10,7 +10,7 @@ import time
 import weakref
 from collections import Counter
 from contextlib import closing
-from functools import partial
+from functools import partial, partialmethod
 from types import SimpleNamespace
 
 import pytest
@@ -18,11 +18,13 @@ import torch
 
 import avlm
 from avlm.driver import blocks
+from avlm.driver.holder import ModelHolder
 from avlm.engine.packed.runner import PackedRunner
 from avlm.families.omni import loader as omni_loader
 from avlm.families.omni import resident
 from avlm.families.omni.towers import OmniEncoder
 from avlm.media.pool import DecodePool
+from avlm.runs.crash_log import MAX_CRASHES
 from avlm.runs.info import RunInfo
 from avlm.runs.status import read_status
 from avlm.runs.sweep import SweepInfo
@@ -200,6 +202,42 @@ def test_an_adapter_that_kills_every_rank_is_left_until_the_others_are_finished(
     job = job_of(**training.common, vary=training.vary | {"adapter_path": training.steps}, base_output_dir=tmp_path)
     assert all(any(launcher.start(job, 1, partial(die_with, training.steps[0])).finish()) for _ in range(3))
     assert predictions(job.folder) == {name: training.alone[name] for name in job.cell_names[2:]}
+
+
+def die_in(steps, adapter):
+    def take_step(holder, original, run):
+        if run.spec.weights.adapter_path == str(adapter):
+            os.kill(os.getpid(), signal.SIGKILL)
+        original(holder, run)
+
+    for step in steps:
+        setattr(ModelHolder, step, partialmethod(take_step, getattr(ModelHolder, step)))
+
+
+@pytest.mark.parametrize(
+    ("steps", "bad", "ranks"),
+    [(["_describe_or_load"], 0, 2), (["_describe_or_load"], 2, 1), (["_start", "_apply_watched"], 1, 1)],
+)
+def test_an_adapter_that_kills_the_rank_that_loads_it_fails_alone(training, tmp_path, launcher, steps, bad, ranks):
+    vary, adapter = training.vary | {"adapter_path": training.steps}, training.steps[bad]
+    job = job_of(**training.common, vary=vary, base_output_dir=tmp_path, resume=True)
+    endings = [launcher.start(job, ranks, partial(die_in, steps, adapter)).finish() for _ in range(MAX_CRASHES + 1)]
+    assert [-signal.SIGKILL in ending for ending in endings] == [True] * MAX_CRASHES + [False]
+    healthy = [name for name in job.cell_names if not name.startswith(f"{adapter.name},")]
+    assert predictions(job.folder) == {name: training.alone[name] for name in healthy}
+    causes = [cell.error for cell in SweepInfo.find(job.folder).cells if cell.name not in healthy]
+    assert causes == ["a rank died while loading this model, in 3 attempts in a row"] * 2
+
+    assert not any(launcher.start(job, ranks).finish())
+    assert predictions(job.folder) == {name: training.alone[name] for name in job.cell_names}
+
+
+def test_kills_that_strike_different_loads_fail_no_cell(training, tmp_path, launcher):
+    job = job_of(**training.common, vary=training.vary, base_output_dir=tmp_path, resume=True)
+    for struck in [0, 0, 1, 0]:
+        assert launcher.start(job, 1, partial(die_in, ["_describe_or_load"], training.steps[struck])).finish() == [-9]
+    assert launcher.start(job, 1).finish() == [0]
+    assert predictions(job.folder) == training.alone
 
 
 def test_a_split_model_changes_adapters_and_bases_and_passes_over_a_bad_adapter(training, native, tmp_path, launcher):
