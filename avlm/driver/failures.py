@@ -17,7 +17,7 @@ class Failures:
     """Why each run failed, by its number in the job. A single run has no others to spare, so its errors are raised."""
 
     def __init__(self, job: JobSpec, team: Team) -> None:
-        self._names, self._is_sweep, self._keys = job.cell_names, job.sweep is not None, team.store.keys
+        self._names, self.is_sweep, self._keys = job.cell_names, job.sweep is not None, team.store.keys
         self._whose = f"rank {team.rank}: " if team.rank else ""
         self._was_checked = job.was_checked or team.place.restarts > 0
         self._said: set[str] = set()
@@ -31,7 +31,7 @@ class Failures:
             with about(self._names[run], self._said), collect_warnings(warnings):
                 yield
         except only as error:
-            if not self._is_sweep or isinstance(error, dist.DistError) or getattr(error, "errno", None) in NO_ROOM:
+            if not self.is_sweep or isinstance(error, dist.DistError) or getattr(error, "errno", None) in NO_ROOM:
                 raise
             if not isinstance(error, RunError | OSError):
                 traceback.print_exc()
@@ -39,7 +39,7 @@ class Failures:
             self._keys.compare_set(f"failed/{run}", "", cause.encode(errors="replace"))
 
     def cause(self, run: int) -> str | None:
-        if not self._is_sweep or not self._keys.check([f"failed/{run}"]):
+        if not self.is_sweep or not self._keys.check([f"failed/{run}"]):
             return None
         return self._keys.get(f"failed/{run}").decode()
 

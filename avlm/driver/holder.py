@@ -148,7 +148,7 @@ class ModelHolder:
         is_done, step = False, next(self._steps)
         with self._phases.measure(phase):
             if run := self._runs.get(number):  # else this rank could not open it
-                mark = marking_load(run.folder, self._team.rank) if len(self._runs) > 1 else nullcontext()
+                mark = marking_load(run.folder, self._team.rank) if self._failures.is_sweep else nullcontext()
                 with self._failures.guard(number, run.warnings), mark:
                     work(run)
                     is_done = True

@@ -1,7 +1,7 @@
 """Rank 0's duties to the job: it opens each run, watches over it, and merges it once all its clips are answered."""
 
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
@@ -73,19 +73,23 @@ class JobLeader:
         self.rows, self.rows_before = self.rows + info.rows, self.rows_before + leader.rows_before
         return locked.pinned, leader.work
 
-    def record_plan(self, models: Mapping[int, Hashable]) -> None:
-        """`models` has the model of each run that has work."""
+    def record_plan(self, models: Mapping[int, Hashable]) -> Mapping[int, int]:
+        """Takes the model of each run that has work, and gives the number of crashes while it was being loaded."""
         self._failures.refuse_unless_checked()
         if any(leader.is_resumed for leader in self._leaders.values()):
             say(f"resuming: {self.rows_before:,} of {self.rows:,} rows are answered already")
-        if self._sweep:
-            if self.rows > self.rows_before:
-                self._sweep.set_comparison_aside()
-            for number in self._sweep.blame_loads(models):
+        if not self._sweep:
+            return dict.fromkeys(models, 0)
+        if self.rows > self.rows_before:
+            self._sweep.set_comparison_aside()
+        load_crashes = self._sweep.count_load_crashes(models)
+        for number, count in load_crashes.items():
+            if count >= MAX_CRASHES:
                 with self._failures.guard(number):
-                    raise RefusedError(f"a rank died while loading this model, in {MAX_CRASHES} attempts in a row")
-            self._sweep.write()
-            self._is_recorded = True
+                    raise RefusedError(f"a rank died {count} times while loading this model; --resume tries it again")
+        self._sweep.write()
+        self._is_recorded = True
+        return load_crashes
 
     def begin(self) -> None:
         """A sweep leaves a finished cell as it is, however often it is resumed."""
@@ -143,9 +147,10 @@ class JobLeader:
         if heartbeat := self._heartbeats.pop(number, None):
             heartbeat.end()
 
-    def is_answered(self) -> bool:
+    def are_answered(self, runs: Collection[int]) -> bool:
+        """Or have failed."""
         self.watch()
-        return all(map(self._has_all_clips, self._open))
+        return all(map(self._has_all_clips, self._open.intersection(runs)))
 
     def _has_all_clips(self, number: int) -> bool:
         return self._team.add(f"finished clips/{number}", 0) == len(self._leaders[number].work.clips)

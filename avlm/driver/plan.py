@@ -1,10 +1,12 @@
 """What the ranks agree on before any model is loaded: each run's work, and which runs answer clips together."""
 
 import json
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 from avlm.checkpoints.fingerprint import fingerprint
@@ -81,8 +83,10 @@ def lead(
             keys.set(f"info/{number}", info.model_dump_json().encode())
             runs.append(Run.of(number, inputs, info, *leader.enter(number, inputs, info)))
     unfinished = [run for run in runs if run.work.clips]
-    leader.record_plan({run.number: run.model for run in unfinished})
-    bundles = _suspects_last(_bundles(unfinished))
+    load_crashes = leader.record_plan({run.number: run.model for run in unfinished})
+    trusted, suspects = _set_suspects_apart(_bundles(unfinished), load_crashes)
+    keys.set("trusted bundles", str(len(trusted)))
+    bundles = trusted + suspects
     for place, bundle in enumerate(bundles):
         for run, work in zip(bundle, align([(run.work, run.dataset.groups) for run in bundle], place), strict=True):
             run.work = work
@@ -128,18 +132,32 @@ class _Describer:
         return RunInfo.describe(inputs.spec, inputs.dataset, fingerprints, dtype, self._placement.replica.size)
 
 
-def _suspects_last(bundles: list[Bundle]) -> list[Bundle]:
-    """A run that has crashed a rank again may use up the restarts. It goes last, behind the other runs of its model."""
+def _set_suspects_apart(bundles: list[Bundle], load_crashes: Mapping[int, int]) -> tuple[list[Bundle], list[Bundle]]:
+    """The trusted runs, and those that may use up the restarts, with the likeliest last.
+
+    Whatever crashed while answering casts doubt on its model, and whatever crashed while loading on its base. Each
+    model whose load crashed is loaded alone, since the rank that died may have taken a busy neighbour with it.
+    """
     runs = [run for bundle in bundles for run in bundle]
-    suspects = {run for run in runs if any(count > 1 for count in run.work.crashes.values())}
-    models = {run.model for run in suspects}
-    lateness = {run: (run.model in models) + (run in suspects) for run in runs}
+    crashing = {run for run in runs if any(count > 1 for count in run.work.crashes.values())}
+    crashing_models, models = {run.model for run in crashing}, [run.model for run in runs]
+    base_crashes = Counter(key for key, _ in {(run.load_key, run.model) for run in runs if load_crashes[run.number]})
+
+    def doubt(run: Run) -> tuple[int, ...]:
+        own, in_answers = load_crashes[run.number], (run.model in crashing_models) + (run in crashing)
+        return own, base_crashes[run.load_key], models.index(run.model) if own else 0, in_answers
+
+    doubts = {run: doubt(run) for run in runs}
     for bundle in bundles:
         shared = share_crashes([(run.work, run.dataset.groups) for run in bundle], [run.model for run in bundle])
         for run, work in zip(bundle, shared, strict=True):
             run.work = work
-    parts = ([run for run in bundle if lateness[run] == late] for late in range(3) for bundle in bundles)
-    return [part for part in parts if part]
+    trusted: list[Bundle] = []
+    suspects: list[Bundle] = []
+    for level, bundle in product(sorted(set(doubts.values())), bundles):
+        if part := [run for run in bundle if doubts[run] == level]:
+            (suspects if any(level) else trusted).append(part)
+    return trusted, suspects
 
 
 def _bundles(runs: list[Run]) -> list[Bundle]:

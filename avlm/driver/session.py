@@ -79,14 +79,16 @@ class Session:
 
         with progress if leader else ExitStack(), self._phases.measure("answer"):
             self._heartbeat.announce("answering")
-            for bundle in self._bundles:
+            for place, bundle in enumerate(self._bundles):
+                if bundle[0].work.bundle >= int(team.receive("trusted bundles")):
+                    self._wait_for_turn_of(bundle, after=self._bundles[:place])
                 self._answer(bundle)
                 if leader and bundle is not self._bundles[-1]:
                     leader.merge_answered()
             self._heartbeat.announce("waiting")
             if not leader:
                 return None
-            team.wait_until(leader.is_answered)
+            team.wait_until(partial(leader.are_answered, range(len(self._job.runs))))
             team.monitor.on_progress = None
         self._heartbeat.announce("merging")
         leader.merge_answered()
@@ -119,6 +121,15 @@ class Session:
             return ""
         rows = leader.rows_before_in(run.number) + self._team.monitor.rows_of(run.number)
         return f"{self._job.cell_names[run.number]} has {rows:,}/{len(run.dataset):,}"
+
+    def _wait_for_turn_of(self, suspect: Bundle, after: list[Bundle]) -> None:
+        """A replica that ran ahead to it could end every attempt before the others have answered their last clips."""
+        key = f"may begin/{suspect[0].work.bundle}"
+        if leader := self._leader:
+            self._team.wait_until(partial(leader.are_answered, [run.number for bundle in after for run in bundle]))
+            leader.merge_answered()
+            self._team.store.keys.set(key, "")
+        self._team.receive(key)
 
     def _answer(self, bundle: Bundle) -> None:
         """Answers blocks of clips until none is left to claim. A replica that comes too late for any loads nothing."""

@@ -46,18 +46,20 @@ class SweepFolder:
             return bool(earlier and launch_id and any(past.launch_id == launch_id for past in earlier.attempts))
         return False
 
-    def blame_loads(self, models: Mapping[int, Hashable]) -> list[int]:
-        """The runs whose model kills whoever loads it. Like a clip, it is tried again after a finished attempt."""
+    def count_load_crashes(self, models: Mapping[int, Hashable]) -> dict[int, int]:
+        """How often a rank has died while loading each run's model.
+
+        A new launch forgives, since it may have been given more memory. So does an attempt that got past its loads,
+        or kills from outside would add up over a long job; that model is still left until last.
+        """
         folder, cells = self._locked.pinned, self._cells
         blamed = {model for number, model in models.items() if take_load_marks(folder / cells[number].name)}
-        follows_a_finish = any(last.outcome == "finished" for last in self._info.attempts[-2:-1])
-        for number, model in models.items():
-            count = self._load_crashes.get(cells[number].name, 0)
-            if model in blamed:
-                cells[number].load_crashes = count + 1
-            elif count >= MAX_CRASHES and not follows_a_finish:
-                cells[number].load_crashes = count
-        return [number for number in models if cells[number].load_crashes >= MAX_CRASHES]
+        launches = [attempt.launch_id for attempt in self._info.attempts[-2:]]
+        if self._attempt.launch_id and launches == [self._attempt.launch_id] * 2:
+            for number, model in models.items():
+                count = self._load_crashes.get(cells[number].name, 0) + (model in blamed)
+                cells[number].load_crashes = count if blamed or count >= MAX_CRASHES else min(count, 1)
+        return {number: cells[number].load_crashes for number in models}
 
     def is_past_needing(self, number: int) -> bool:
         """Whether the cell was finished before training deleted its checkpoint."""

@@ -49,7 +49,7 @@ def clear_crash_logs(run_dir: Path) -> None:
 
 @contextlib.contextmanager
 def marking_load(run_dir: Path, rank: int) -> Iterator[None]:
-    """Only a rank that dies leaves its mark. Those that torchrun then ends remove theirs."""
+    """A rank that dies leaves its mark. So does one that is too deep in native code to end when torchrun asks."""
     (mark := run_dir / STATUS / f"rank_{rank}.loading").touch()
     try:
         yield

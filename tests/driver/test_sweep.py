@@ -24,7 +24,6 @@ from avlm.families.omni import loader as omni_loader
 from avlm.families.omni import resident
 from avlm.families.omni.towers import OmniEncoder
 from avlm.media.pool import DecodePool
-from avlm.runs.crash_log import MAX_CRASHES
 from avlm.runs.info import RunInfo
 from avlm.runs.status import read_status
 from avlm.runs.sweep import SweepInfo
@@ -204,40 +203,99 @@ def test_an_adapter_that_kills_every_rank_is_left_until_the_others_are_finished(
     assert predictions(job.folder) == {name: training.alone[name] for name in job.cell_names[2:]}
 
 
-def die_in(steps, adapter):
+def die_in(steps, *paths, how=signal.SIGKILL):
+    """With any of those adapters or bases."""
+
     def take_step(holder, original, run):
-        if run.spec.weights.adapter_path == str(adapter):
-            os.kill(os.getpid(), signal.SIGKILL)
+        if {run.spec.weights.adapter_path, run.spec.weights.model_path} & set(map(str, paths)):
+            os.kill(os.getpid(), how)
         original(holder, run)
 
     for step in steps:
         setattr(ModelHolder, step, partialmethod(take_step, getattr(ModelHolder, step)))
 
 
+die_loading = partial(die_in, ["_describe_or_load"])
+GIVEN_UP = "a rank died 3 times while loading this model; --resume tries it again"
+
+
+def attempts(launcher, job, ranks, prepare, count):
+    """Whether a rank was killed in each attempt of one launch."""
+    return [-signal.SIGKILL in launcher.start(job, ranks, prepare, AVLM_LAUNCH_ID=1).finish() for _ in range(count)]
+
+
 @pytest.mark.parametrize(
-    ("steps", "bad", "ranks"),
-    [(["_describe_or_load"], 0, 2), (["_describe_or_load"], 2, 1), (["_start", "_apply_watched"], 1, 1)],
+    ("steps", "bad", "ranks"), [(["_describe_or_load"], 0, 2), (["_start", "_apply_watched"], 1, 1)]
 )
 def test_an_adapter_that_kills_the_rank_that_loads_it_fails_alone(training, tmp_path, launcher, steps, bad, ranks):
-    vary, adapter = training.vary | {"adapter_path": training.steps}, training.steps[bad]
-    job = job_of(**training.common, vary=vary, base_output_dir=tmp_path, resume=True)
-    endings = [launcher.start(job, ranks, partial(die_in, steps, adapter)).finish() for _ in range(MAX_CRASHES + 1)]
-    assert [-signal.SIGKILL in ending for ending in endings] == [True] * MAX_CRASHES + [False]
-    healthy = [name for name in job.cell_names if not name.startswith(f"{adapter.name},")]
-    assert predictions(job.folder) == {name: training.alone[name] for name in healthy}
-    causes = [cell.error for cell in SweepInfo.find(job.folder).cells if cell.name not in healthy]
-    assert causes == ["a rank died while loading this model, in 3 attempts in a row"] * 2
+    adapter, vary = training.steps[bad], {"adapter_path": training.steps}
+    job = job_of(**training.common, data_path=training.sets[0], vary=vary, base_output_dir=tmp_path, resume=True)
+    alone = {name: training.alone[f"{name},seen"] for name in job.cell_names}
+    assert attempts(launcher, job, ranks, partial(die_in, steps, adapter), 2) == [True, True]
+    assert predictions(job.folder) == {name: alone[name] for name in alone if name != adapter.name}
+    assert attempts(launcher, job, ranks, partial(die_in, steps, adapter), 2) == [True, False]
+    assert {cell.name: cell.error for cell in SweepInfo.find(job.folder).cells if cell.error} == {
+        adapter.name: GIVEN_UP
+    }
 
-    assert not any(launcher.start(job, ranks).finish())
-    assert predictions(job.folder) == {name: training.alone[name] for name in job.cell_names}
+    assert not any(launcher.start(job, ranks, AVLM_LAUNCH_ID=2).finish())
+    assert predictions(job.folder) == alone
 
 
-def test_kills_that_strike_different_loads_fail_no_cell(training, tmp_path, launcher):
-    job = job_of(**training.common, vary=training.vary, base_output_dir=tmp_path, resume=True)
-    for struck in [0, 0, 1, 0]:
-        assert launcher.start(job, 1, partial(die_in, ["_describe_or_load"], training.steps[struck])).finish() == [-9]
-    assert launcher.start(job, 1).finish() == [0]
-    assert predictions(job.folder) == training.alone
+def test_a_base_that_kills_its_loader_holds_up_no_other_base(training, native, tmp_path, launcher):
+    bad = shutil.copytree(native, tmp_path / "bad")
+    common = {key: value for key, value in training.common.items() if key != "model_path"}
+    vary = {"model_path": [bad, native], "adapter_path": training.steps}
+    job = job_of(**common, data_path=training.sets[0], vary=vary, base_output_dir=tmp_path)
+    assert attempts(launcher, job, 1, partial(die_loading, bad), 2) == [True, True]
+    expected = [training.alone[f"{step.name},seen"] for step in training.steps]
+    assert predictions(job.folder) == dict(zip(job.cell_names[3:], expected, strict=True))
+
+
+def test_a_sweep_whose_only_model_was_given_up_resumes(training, native, tmp_path, launcher):
+    job = job_of(**training.common, vary={"data_path": training.sets}, base_output_dir=tmp_path, resume=True)
+    assert attempts(launcher, job, 1, partial(die_loading, native), 5) == [True, True, True, False, False]
+    assert [cell.error for cell in SweepInfo.find(job.folder).cells] == [GIVEN_UP] * 2
+    assert launcher.start(job, 1, AVLM_LAUNCH_ID=2).finish() == [0]
+    assert predictions(job.folder) == {name: training.alone[f"none,{name}"] for name in job.cell_names}
+
+
+def test_kills_that_strike_a_load_now_and_then_and_orderly_stops_fail_no_cell(training, native, tmp_path, launcher):
+    job = job_of(**training.common, vary={"data_path": training.sets}, base_output_dir=tmp_path)
+    killed, stopped = partial(die_loading, native), partial(die_loading, native, how=signal.SIGTERM)
+    for prepare, ending in [(killed, -9), (killed, -9), (stopped, 4), (killed, -9), (None, 0)]:
+        assert launcher.start(job, 1, prepare, AVLM_LAUNCH_ID=1).finish() == [ending]
+    assert predictions(job.folder) == {name: training.alone[f"none,{name}"] for name in job.cell_names}
+
+
+def die_loading_beside_a_slow_rank(adapter):
+    die_loading(adapter)
+    if os.environ["RANK"] == "1":
+        launch = PackedRunner.launch
+        PackedRunner.launch = lambda *arguments: time.sleep(0.3) or launch(*arguments)
+
+
+def test_no_rank_runs_ahead_to_a_suspect_while_another_is_answering(training, tmp_path, launcher):
+    vary, bad = {"adapter_path": training.steps[:2]}, training.steps[0]
+    job = job_of(**training.common, data_path=training.sets[0], vary=vary, base_output_dir=tmp_path)
+    assert attempts(launcher, job, 2, partial(die_loading_beside_a_slow_rank, bad), 2) == [True, True]
+    assert list(predictions(job.folder)) == [training.steps[1].name]
+
+
+def die_loading_beside_a_stuck_rank(adapter):
+    """Rank 1 never ends its load, and is killed with no chance to tidy up."""
+    if os.environ["RANK"] == "1":
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        ModelHolder._describe_or_load = lambda *_: time.sleep(60)
+    else:
+        die_loading(adapter)
+
+
+def test_a_model_that_was_loading_when_another_killed_its_rank_is_answered(training, tmp_path, launcher):
+    vary, bad = {"adapter_path": training.steps[:2]}, training.steps[1]
+    job = job_of(**training.common, data_path=training.sets[0], vary=vary, base_output_dir=tmp_path)
+    assert attempts(launcher, job, 2, partial(die_loading_beside_a_stuck_rank, bad), 2) == [True, True]
+    assert list(predictions(job.folder)) == [training.steps[0].name]
 
 
 def test_a_split_model_changes_adapters_and_bases_and_passes_over_a_bad_adapter(training, native, tmp_path, launcher):
