@@ -85,8 +85,12 @@ class JobLeader:
         load_crashes = self._sweep.count_load_crashes(models)
         for number, count in load_crashes.items():
             if count >= MAX_CRASHES:
+                cause = f"a rank died {count} times while loading this model; --resume tries it again"
+                self._sweep.note_failure(number, cause)  # at once, since the first load may end this attempt too
                 with self._failures.guard(number):
-                    raise RefusedError(f"a rank died {count} times while loading this model; --resume tries it again")
+                    raise RefusedError(cause)
+            elif count:
+                say(f"{self._job.cell_names[number]} goes last, because a rank died while loading its model")
         self._sweep.write()
         self._is_recorded = True
         return load_crashes

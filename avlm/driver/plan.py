@@ -144,8 +144,10 @@ def _set_suspects_apart(bundles: list[Bundle], load_crashes: Mapping[int, int]) 
     base_crashes = Counter(key for key, _ in {(run.load_key, run.model) for run in runs if load_crashes[run.number]})
 
     def doubt(run: Run) -> tuple[int, ...]:
-        own, in_answers = load_crashes[run.number], (run.model in crashing_models) + (run in crashing)
-        return own, base_crashes[run.load_key], models.index(run.model) if own else 0, in_answers
+        own, base = load_crashes[run.number], base_crashes[run.load_key]
+        in_answers = (run.model in crashing_models) + (run in crashing)
+        # One death may have been a kill from outside, so it weighs less than any crash that was repeated.
+        return own > 1, base > 1, in_answers, own, base, models.index(run.model) if own else 0
 
     doubts = {run: doubt(run) for run in runs}
     for bundle in bundles:

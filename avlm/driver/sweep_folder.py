@@ -7,7 +7,7 @@ from contextlib import suppress
 from avlm.config.environment import RankEnvironment
 from avlm.console import say, warn
 from avlm.errors import RefusedError
-from avlm.runs.crash_log import MAX_CRASHES, take_load_marks
+from avlm.runs.crash_log import MAX_CRASHES, clips_in_crashes, take_load_marks
 from avlm.runs.folder import move_aside, set_aside, sweep_to_resume
 from avlm.runs.info import Attempt
 from avlm.runs.job import JobSpec
@@ -47,19 +47,20 @@ class SweepFolder:
         return False
 
     def count_load_crashes(self, models: Mapping[int, Hashable]) -> dict[int, int]:
-        """How often a rank has died while loading each run's model.
-
-        A new launch forgives, since it may have been given more memory. So does an attempt that got past its loads,
-        or kills from outside would add up over a long job; that model is still left until last.
-        """
-        folder, cells = self._locked.pinned, self._cells
-        blamed = {model for number, model in models.items() if take_load_marks(folder / cells[number].name)}
+        """How often a rank has died while loading each run's model. Whatever is forgiven, a suspect stays one."""
+        cells = {number: self._cells[number] for number in models}
+        folders = {number: self._locked.pinned / cell.name for number, cell in cells.items()}
+        blamed = {models[number] for number, folder in folders.items() if take_load_marks(folder)}
         launches = [attempt.launch_id for attempt in self._info.attempts[-2:]]
-        if self._attempt.launch_id and launches == [self._attempt.launch_id] * 2:
-            for number, model in models.items():
-                count = self._load_crashes.get(cells[number].name, 0) + (model in blamed)
-                cells[number].load_crashes = count if blamed or count >= MAX_CRASHES else min(count, 1)
-        return {number: cells[number].load_crashes for number in models}
+        is_restart = self._attempt.launch_id and launches == [self._attempt.launch_id] * 2
+        # A new launch may have more memory, and a clip that kills its rank takes ranks that are still loading with it.
+        deserves_a_try = not is_restart or any(map(clips_in_crashes, folders.values()))
+        for number, cell in cells.items():
+            count = self._load_crashes.get(cell.name, 0) + (models[number] in blamed)
+            if not blamed and count < MAX_CRASHES:  # or kills from outside would add up over a long job
+                count = min(count, 1)
+            cell.load_crashes = min(count, MAX_CRASHES - 1) if deserves_a_try else count
+        return {number: cell.load_crashes for number, cell in cells.items()}
 
     def is_past_needing(self, number: int) -> bool:
         """Whether the cell was finished before training deleted its checkpoint."""

@@ -21,7 +21,7 @@ class Cell(BaseModel):
     values: dict[str, str]  # by varied key; a path is absolute, and `none` is the base model
     labels: dict[str, str]  # the same, short enough for a table
     error: str | None = None  # why the last attempt gave it up
-    load_crashes: int = 0  # this launch's attempts in which a rank died while loading its model
+    load_crashes: int = 0  # attempts in which a rank died while loading its model, less those forgiven
 
 
 class SweepInfo(BaseModel):

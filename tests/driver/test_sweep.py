@@ -268,6 +268,24 @@ def test_kills_that_strike_a_load_now_and_then_and_orderly_stops_fail_no_cell(tr
     assert predictions(job.folder) == {name: training.alone[f"none,{name}"] for name in job.cell_names}
 
 
+def test_without_restarts_each_resume_gets_past_more_of_what_kills_the_loader(training, tmp_path, launcher):
+    vary = {"adapter_path": training.steps}
+    job = job_of(**training.common, data_path=training.sets[0], vary=vary, base_output_dir=tmp_path, resume=True)
+    for launch in range(3):
+        assert launcher.start(job, 1, partial(die_loading, *training.steps[:2]), AVLM_LAUNCH_ID=launch).finish() == [-9]
+    assert list(predictions(job.folder)) == [training.steps[2].name]
+
+
+def test_one_kill_during_a_load_puts_no_model_behind_one_that_always_crashes(training, tmp_path, launcher):
+    healthy, bad = training.steps[:2]
+    job = job_of(
+        **training.common, data_path=training.sets[0], vary={"adapter_path": [healthy, bad]}, base_output_dir=tmp_path
+    )
+    assert all(attempts(launcher, job, 1, partial(die_loading, healthy), 1))
+    assert all(attempts(launcher, job, 1, partial(die_with, bad), 3))
+    assert list(predictions(job.folder)) == [healthy.name]
+
+
 def die_loading_beside_a_slow_rank(adapter):
     die_loading(adapter)
     if os.environ["RANK"] == "1":
@@ -282,19 +300,27 @@ def test_no_rank_runs_ahead_to_a_suspect_while_another_is_answering(training, tm
     assert list(predictions(job.folder)) == [training.steps[1].name]
 
 
-def die_loading_beside_a_stuck_rank(adapter):
+def beside_a_stuck_rank(die, cause):
     """Rank 1 never ends its load, and is killed with no chance to tidy up."""
     if os.environ["RANK"] == "1":
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         ModelHolder._describe_or_load = lambda *_: time.sleep(60)
     else:
-        die_loading(adapter)
+        die(cause)
+
+
+def test_a_model_that_was_loading_when_a_clip_killed_its_rank_is_not_given_up(training, tmp_path, launcher):
+    vary = {"adapter_path": training.steps[:1]}
+    job = job_of(**training.common, data_path=training.sets[1], vary=vary, base_output_dir=tmp_path)
+    assert all(attempts(launcher, job, 2, partial(beside_a_stuck_rank, die_on_row, 1), 3))
+    assert attempts(launcher, job, 2, partial(die_on_row, 1), 1) == [False]
+    assert [(cell.state, cell.answered, cell.failed) for cell in read_status(job.folder).cells] == [("finished", 3, 1)]
 
 
 def test_a_model_that_was_loading_when_another_killed_its_rank_is_answered(training, tmp_path, launcher):
     vary, bad = {"adapter_path": training.steps[:2]}, training.steps[1]
     job = job_of(**training.common, data_path=training.sets[0], vary=vary, base_output_dir=tmp_path)
-    assert attempts(launcher, job, 2, partial(die_loading_beside_a_stuck_rank, bad), 2) == [True, True]
+    assert attempts(launcher, job, 2, partial(beside_a_stuck_rank, die_loading, bad), 2) == [True, True]
     assert list(predictions(job.folder)) == [training.steps[0].name]
 
 
