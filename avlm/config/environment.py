@@ -66,6 +66,15 @@ def extended(more: Mapping[str, str]) -> Iterator[None]:
         del _layers.maps[0]
 
 
+@contextmanager
+def replaced(others: Mapping[str, str]) -> Iterator[None]:
+    before, _layers.maps = _layers.maps, [dict(others)]
+    try:
+        yield
+    finally:
+        _layers.maps = before
+
+
 def missing_variables(engine: str, dtype: str) -> dict[str, str]:
     """Those that the engine's libraries must find when their process starts, and that the user has not set."""
     wanted = _WHOLE_FLOAT32 if (engine, dtype) == ("megatron", "float32") else {}
