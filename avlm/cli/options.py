@@ -99,7 +99,7 @@ def _parse_assignment(text: str) -> Override:
     return Override(key.strip(), value, "--set")
 
 
-_BACKEND_HELP = "Whose launch_local.yaml to read: automodel (the default) or megatron-bridge."
+_BACKEND_HELP = "Whose launch file to read: automodel (the default) or megatron-bridge. INFERENCE_BACKEND stands for it."
 _PARAMS_HELP = "A launch file to read instead. CLUSTER_PARAMS stands for it."
 _LAUNCH_OPTIONS = [
     _option("backend", str | None, None, "--backend", help=_BACKEND_HELP, metavar="NAME"),

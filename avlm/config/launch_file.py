@@ -27,13 +27,17 @@ _READ_BY_AVLM = (*FIELDS, *SETTING_VARIABLES, "INFERENCE_CONFIG")
 _TYPO_LIKENESS = 0.85  # MODULEPATH and MODEL_PATH are 0.8 alike
 
 
+def launch_file_of(backend: str | None = None, cluster_params: str | None = None) -> Path | None:
+    """The one that is named, or else the backend's own, if that exists."""
+    usual = _usual_file(_backend_folder(backend))
+    if named := cluster_params or variables.get("CLUSTER_PARAMS"):
+        return locate(named)
+    return usual if usual.exists() else None
+
+
 def resolve_launch(backend: str | None = None, cluster_params: str | None = None) -> Launch:
     """The file's other keys become `exported`, so that INFERENCE_CONFIG and the like may be set there."""
-    folder = _backend_folder(backend)
-    usual = locate(f"avlm/inference/{folder}/slurm/launch_local.yaml")
-    named = cluster_params or variables.get("CLUSTER_PARAMS")
-    path = locate(named) if named else usual if usual.exists() else None
-
+    folder, path = _backend_folder(backend), launch_file_of(backend, cluster_params)
     given = {key: variables[key] for key in FIELDS if variables.get(key, "").strip()}
     if slurm_job_id():  # these two then describe the job that we are in
         given = {key: value for key, value in given.items() if key not in ("MASTER_ADDR", "MASTER_PORT")}
@@ -41,7 +45,7 @@ def resolve_launch(backend: str | None = None, cluster_params: str | None = None
     exported = {}
     written = _read(path) if path else {}
     referred_to = _REFERENCE.findall(str(list(written.values())))
-    mistakes = _find_mistaken_keys([key for key in written if key not in referred_to], str(path))
+    mistakes = find_mistaken_keys([key for key in written if key not in referred_to], str(path))
     for key, value in _evaluate(written, given, path).items():
         if key not in FIELDS:
             exported[key] = _as_text(value)
@@ -49,7 +53,8 @@ def resolve_launch(backend: str | None = None, cluster_params: str | None = None
             layers.append(Override(FIELDS[key], value, str(path)))
 
     about = {"backend": _BACKENDS[folder], "file": path, "exported": exported, "mistaken_keys": tuple(mistakes)}
-    mend = f"set it in {path}" if path else f"copy launch.yaml to {usual} and edit it, or set CLUSTER_PARAMS"
+    copy = f"copy launch.yaml to {_usual_file(folder)} and edit it, or set CLUSTER_PARAMS"
+    mend = f"set it in {path}" if path else copy
     missing = "\n".join([*mistakes, f"CACHE_DIR is not set; {mend}"])  # no other key is required
     with extended(exported):  # AVLM_BASE_REPO_ROOT may be among them
         return build_config(layers, partial(_make_launch, about), lambda _: missing, spell=key_of)
@@ -68,10 +73,14 @@ def _make_launch(about: dict[str, Any], values: dict[str, Any], sources: dict[st
 
 
 def _backend_folder(backend: str | None) -> str:
-    name = backend or variables.get("AVLM_INFERENCE_BACKEND") or "automodel"
+    name = backend or variables.get("INFERENCE_BACKEND") or variables.get("AVLM_INFERENCE_BACKEND") or "automodel"
     if (folder := name.replace("_", "-")) not in _BACKENDS:
         raise RefusedError(f"{name} is not a backend; use {' or '.join(_BACKENDS)}")
     return folder
+
+
+def _usual_file(folder: str) -> Path:
+    return locate(f"avlm/inference/{folder}/slurm/launch_local.yaml")
 
 
 def _read(path: Path) -> dict[str, str | list[str]]:
@@ -79,7 +88,7 @@ def _read(path: Path) -> dict[str, str | list[str]]:
     for key, written in read_yaml_mapping(path).items():
         if written is None or key.startswith("_"):
             continue
-        _require_variable_name(key, str(path))
+        require_variable_name(key, str(path))
         items = written if isinstance(written, list) else [written]
         if not all(isinstance(item, str) for item in items):
             raise RefusedError(f"{path}: {key} should be a value or a list of values")
@@ -128,25 +137,31 @@ def _as_text(value: str | list[str]) -> str:
     return value if isinstance(value, str) else " ".join(value)
 
 
-def _require_variable_name(key: str, where: str) -> None:
+def require_variable_name(key: str, where: str) -> None:
     """Also refuses a launch key in another case, or with dashes."""
     meant = None if key in FIELDS else suggest(key, FIELDS)
     if meant and meant.lower() == key.lower().replace("-", "_"):
-        raise RefusedError(f"{where}: {key} is not a launch key; did you mean {meant}?")
+        raise RefusedError(f"{where}: {key} is not a known key; did you mean {meant}?")
     if not re.fullmatch(NAME, key):
         raise RefusedError(f"{where}: {key} can't be the name of an environment variable")
 
 
-def _find_mistaken_keys(keys: Iterable[str], where: str) -> list[str]:
-    """What is wrong with those keys that can only have been meant for avlm. A doubtful one just gets a warning."""
-    mistakes = []
+def find_mistaken_keys(
+    keys: Iterable[str], where: str, also_known: Iterable[str] = (), are_settings_certain: bool = False
+) -> list[str]:
+    """What is wrong with those keys that can only have been meant for avlm. A doubtful one just gets a warning.
+
+    A run's setting in upper case, such as VIDEO_FPS, is doubtful unless `are_settings_certain`.
+    """
+    mistakes, read_by_avlm = [], (*_READ_BY_AVLM, *also_known)
     for key in keys:
-        if key in _READ_BY_AVLM:
+        if key in read_by_avlm:
             continue
         holders = (known for known in FIELDS if re.search(rf"(^|_){key}s?($|_)", known, re.IGNORECASE))
-        meant = suggest(key, _READ_BY_AVLM) or next(holders, None)  # as num_nodes holds `nodes`
+        meant = suggest(key, read_by_avlm) or next(holders, None)  # as num_nodes holds `nodes`
         if key.lower() in KEYS and key.upper() not in SETTING_VARIABLES:
-            advice, is_certain = f"the setting {key.lower()} goes in the run's config", key.islower()
+            advice = f"the setting {key.lower()} goes in the run's config"
+            is_certain = are_settings_certain or key.islower()
         elif meant:
             advice, is_certain = f"did you mean {meant}?", key.islower() or _is_typo(key.upper(), meant.upper())
         elif (setting := key_for(key)) in ("model_path", "adapter_path", "data_path"):
@@ -155,7 +170,7 @@ def _find_mistaken_keys(keys: Iterable[str], where: str) -> list[str]:
         else:
             continue
         if is_certain:
-            mistakes.append(f"{where}: {key} is not a launch key; {advice}")
+            mistakes.append(f"{where}: {key} is not a known key; {advice}")
         else:  # upper case, as other programs' variables are
             warn(f"{where}: {key} is only exported to the job; {advice}", affects_scores=key.lower() in KEYS)
     return mistakes

@@ -10,7 +10,7 @@ import pytest
 from avlm.config import environment
 from avlm.config.environment import SETTING_VARIABLES
 from avlm.config.launch import FIELDS
-from avlm.config.launch_file import resolve_launch
+from avlm.config.launch_file import find_mistaken_keys, launch_file_of, resolve_launch
 from avlm.config.layers import Override
 from avlm.config.resolve import resolve_spec
 from avlm.config.yaml_file import read_yaml_mapping
@@ -92,7 +92,7 @@ def test_a_time_limit_from_a_variable_is_minutes_and_only_a_number_in_the_file_m
     ],
 )
 def test_a_key_that_was_meant_for_avlm_is_a_mistake(read, tmp_path, key, advice):
-    assert read(f"{key}: 4").mistaken_keys == (f"{tmp_path}/launch.yaml: {key} is not a launch key; {advice}",)
+    assert read(f"{key}: 4").mistaken_keys == (f"{tmp_path}/launch.yaml: {key} is not a known key; {advice}",)
 
 
 def test_other_programs_variables_and_the_files_own_names_are_no_mistake(read):
@@ -179,3 +179,30 @@ def test_the_files_own_variables_reach_avlm_without_changing_the_environment(tmp
         assert dict(os.environ) == before
         assert call_in_child(partial(os.getenv, "MODEL_PATH"), {}) == "/from/the/file"
     assert dict(environment.variables) == dict(os.environ) == before
+
+
+@pytest.mark.parametrize(
+    ("flag", "variables", "folder"),
+    [
+        (None, {}, "automodel"),
+        (None, {"AVLM_INFERENCE_BACKEND": "megatron_bridge"}, "megatron-bridge"),
+        (None, {"INFERENCE_BACKEND": "megatron_bridge", "AVLM_INFERENCE_BACKEND": "automodel"}, "megatron-bridge"),
+        ("automodel", {"INFERENCE_BACKEND": "megatron_bridge"}, "automodel"),
+    ],
+)
+def test_the_backend_chooses_the_launch_file(tmp_path, flag, variables, folder):
+    file = tmp_path / "avlm/inference" / folder / "slurm/launch_local.yaml"
+    file.parent.mkdir(parents=True)
+    file.write_text("CACHE_DIR: /cache")
+    with environment.replaced({"AVLM_BASE_REPO_ROOT": str(tmp_path), **variables}):
+        assert launch_file_of(flag) == resolve_launch(flag).file == file
+        assert launch_file_of(flag, "named.yaml") == tmp_path / "named.yaml"
+
+
+def test_another_kind_of_file_may_know_more_keys_and_be_sure_of_settings():
+    keys = ["STAGES", "STAGE", "VIDEO_FPS"]
+    assert find_mistaken_keys(keys, "suite") == []
+    assert find_mistaken_keys(keys, "suite", also_known=["STAGES"], are_settings_certain=True) == [
+        "suite: STAGE is not a known key; did you mean STAGES?",
+        "suite: VIDEO_FPS is not a known key; the setting video_fps goes in the run's config",
+    ]
