@@ -20,15 +20,12 @@ def judge(
     ] = None,
 ) -> None:
     """Have a model score the open-ended rows from 1 to 10. The endpoint's key is read from CLIENT_API_KEY."""
-    from importlib.util import find_spec
+    from avlm.evals.judge.config_file import prepare_judge
 
     if not config:
         raise RefusedError("there is no default judge; pass --config, a file that sets base_url and model")
-    if missing := [name for name in ("openai", "tenacity", "aiolimiter") if find_spec(name) is None]:
-        raise RefusedError(f"the judge needs {', '.join(missing)}; in avlm's checkout, run `pip install '.[judge]'`")
-    from avlm.evals.judge.config import read_api_key
-    from avlm.evals.judge.config_file import read_config
+    settings, api_key = prepare_judge(config, max_llm_judge_samples)
     from avlm.evals.judge.run import judge_folder
 
-    if judge_folder(folder, read_config(config, max_llm_judge_samples), read_api_key()):
+    if judge_folder(folder, settings, api_key):
         raise typer.Exit(ExitStatus.FAILED_ROWS)

@@ -3,10 +3,13 @@ from typing import Annotated
 
 import typer
 
+from avlm.cli.score import FOLDER_VARIABLE
 from avlm.console import say
 
 
-def merge(folder: Annotated[Path, typer.Argument(help="The folder of a run or a sweep.")]) -> None:
+def merge(
+    folder: Annotated[Path, typer.Argument(help="The folder of a run or a sweep.", envvar=FOLDER_VARIABLE)],
+) -> None:
     """Write predictions from the rows that are done. While some are left, the files are predictions.partial.*."""
     from avlm.runs.info import RUN_INFO
     from avlm.runs.sweep import SweepInfo

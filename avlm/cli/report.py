@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
-from avlm.cli.score import Strict
+from avlm.cli.score import FOLDER_VARIABLE, Strict
 from avlm.console import PlainConsole
+from avlm.errors import RefusedError
 from avlm.evals.report import DEFAULT_MAX_CLIPS
 
 VideoRoot = Annotated[
@@ -16,13 +17,22 @@ MaxClips = Annotated[int, typer.Option(help="Show frames of at most this many cl
 
 def report(
     folders: Annotated[
-        list[Path], typer.Argument(help="A sweep's folder, or runs', of which the first is compared with the others.")
-    ],
+        list[Path] | None,
+        typer.Argument(
+            help="A sweep's folder, or runs', of which the first is compared with the others.",
+            show_default=f"${FOLDER_VARIABLE}",
+        ),
+    ] = None,
     strict: Strict = False,
     video_root: VideoRoot = None,
     max_clips: MaxClips = DEFAULT_MAX_CLIPS,
 ) -> None:
     """Write report.html in the first folder: charts, and each row's answers beside the frames that the model saw."""
+    from avlm.config.environment import variables
     from avlm.evals.report.page import write_report
 
+    if not folders:  # the parser would split the variable at spaces
+        if not (folder := variables.get(FOLDER_VARIABLE)):
+            raise RefusedError(f"name a folder, or set {FOLDER_VARIABLE}")
+        folders = [Path(folder)]
     PlainConsole().print(str(write_report(folders, strict, video_root, max_clips)))

@@ -3,7 +3,10 @@ from typing import Annotated
 
 import typer
 
-Folder = Annotated[Path, typer.Argument(help="A folder that holds predictions.jsonl, or a sweep's.")]
+FOLDER_VARIABLE = "INFERENCE_DIR"
+Folder = Annotated[
+    Path, typer.Argument(help="A folder that holds predictions.jsonl, or a sweep's.", envvar=FOLDER_VARIABLE)
+]
 Strict = Annotated[
     bool, typer.Option("--strict", help="Read only replies that begin like `(B) `, as the earlier tool did.")
 ]

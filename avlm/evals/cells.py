@@ -27,6 +27,14 @@ def earlier_predictions_caveat(cell: Cell) -> str:
     return f"the predictions are from before the sweep gave the cell up: {cell.error}"
 
 
+def for_each_run(
+    folder: Path, command: Callable[[Path], _Result], fatal: tuple[type[RunError], ...] = ()
+) -> list[_Result]:
+    """`folder` is a run's or a sweep's."""
+    sweep = SweepInfo.find(folder)
+    return for_each_cell(folder, sweep, command, fatal) if sweep else [command(folder)]
+
+
 def for_each_cell(
     folder: Path, sweep: SweepInfo, command: Callable[[Path], _Result], fatal: tuple[type[RunError], ...] = ()
 ) -> list[_Result]:

@@ -19,14 +19,14 @@ def json_path(predictions: Predictions, name: str) -> Path:
 
 
 def write_json(predictions: Predictions, name: str, content: Mapping[str, Any]) -> Path:
-    return write_text(predictions, json_path(predictions, name), _as_json(content, indent=2))
+    return write_text(predictions, json_path(predictions, name), as_json(content, indent=2))
 
 
 def write_json_lines(predictions: Predictions, name: str, lines: Iterable[Mapping[str, Any]]) -> Path:
-    return write_text(predictions, json_path(predictions, name), "".join(map(_as_json, lines)))
+    return write_text(predictions, json_path(predictions, name), "".join(map(as_json, lines)))
 
 
-def _as_json(content: Mapping[str, Any], indent: int | None = None) -> str:
+def as_json(content: Mapping[str, Any], indent: int | None = None) -> str:
     """Older predictions may hold NaN and Infinity, which JSON lacks. They are written as null."""
     finite = _NON_FINITE_AS_NULL.decode(json.dumps(content))
     return json.dumps(finite, indent=indent, ensure_ascii=False) + "\n"

@@ -6,6 +6,8 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+DEFAULT_SCORE = 6
+
 
 class Call(BaseHTTPRequestHandler):
     def do_POST(self):
@@ -20,8 +22,10 @@ class Call(BaseHTTPRequestHandler):
             self.server.behave(self)
 
     def grade(self):
-        """The candidate's last word is its score."""
-        self.say(json.dumps({"score": int(self.candidate.split()[-1]), "reasoning": f"On {self.candidate}"}))
+        """The candidate's last word is its score, if it is one."""
+        word = self.candidate.split()[-1]
+        score = int(word) if word in map(str, range(1, 11)) else DEFAULT_SCORE
+        self.say(json.dumps({"score": score, "reasoning": f"On {self.candidate}"}))
 
     def say(self, content, finish_reason="stop", **more):
         choice = {"message": {"role": "assistant", "content": content, **more}, "finish_reason": finish_reason}

@@ -46,12 +46,9 @@ def test_bad_settings_are_refused_by_name(tmp_path, text, message):
     assert "hunter2" not in str(refusal.value)
 
 
-def test_the_earlier_tools_files_are_taken_with_a_word_on_what_is_unused(tmp_path, capsys):
-    values = {"base_url": "http://127.0.0.1:1", "model": "m", "result_fields": ["id"], "summary_max_workers": 4}
-    values |= {"system_prompt_deprecated": "x", "metadata_mode": "omit", "metadata_max_chars": 0}
+def test_a_json_file_may_be_indented_by_tabs(tmp_path):
+    values = {"base_url": "http://127.0.0.1:1", "model": "m", "result_fields": ["id"]}
     assert config(tmp_path, json.dumps(values, indent="\t"), "judge.json").result_fields == ("id",)
-    (warning,) = capsys.readouterr().err.splitlines()
-    assert warning.endswith("have no effect: summary_max_workers, system_prompt_deprecated")
 
 
 @pytest.mark.parametrize(

@@ -48,14 +48,16 @@ def macro_accuracy(grades: list[Grade]) -> Estimate:
 def describe_row(grade: Grade) -> dict[str, Any]:
     """A line of mcq_rows.jsonl."""
     row = grade.row
+    return {"index": row.index, "id": row.id, "class": row.record.get("class"), **reading(grade)}
+
+
+def reading(grade: Grade) -> dict[str, Any]:
+    """What one rule made of a row."""
     return {
-        "index": row.index,
-        "id": row.id,
-        "class": row.record.get("class"),
         "truth": grade.truth.letter,
         "choice": grade.choice,
         "outcome": grade.outcome,
-        "cause": grade.truth.problem or row.error,
+        "cause": grade.truth.problem or grade.row.error,
     }
 
 

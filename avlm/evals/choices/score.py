@@ -1,14 +1,15 @@
 """Scores a folder: writes the files in mcq/ and prints the tables."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from avlm.console import say, warn
 from avlm.errors import RefusedError, RunError
-from avlm.evals.cells import for_each_cell
+from avlm.evals.cells import for_each_cell, for_each_run
 from avlm.evals.choices.grading import Grade, Grader, as_scores, counted
-from avlm.evals.choices.results import RESULTS, ROWS, describe_row, summarise, truth_caveats
-from avlm.evals.figures import percent, points, print_table, scope, span
+from avlm.evals.choices.results import RESULTS, ROWS, describe_row, reading, summarise, truth_caveats
+from avlm.evals.figures import percent, points, print_line, print_table, scope, span
 from avlm.evals.outputs import write_json, write_json_lines
 from avlm.evals.paired import compare, different_rows, finding
 from avlm.evals.predictions import Predictions, caveats_of
@@ -32,29 +33,57 @@ def score_folder(folder: Path, strict: bool = False, baseline: Path | None = Non
         say(f"to see which is best: avlm compare {folder}")
 
 
+def score_by_both_rules(folder: Path, needs_choices: bool = True) -> None:
+    """For the earlier tool's programs, which recount the old keys by the strict rule. Ours go under `careful`."""
+    graders = Grader(strict=True), Grader(strict=False)
+    for_each_run(folder, partial(_score_run_twice, graders=graders, needs_choices=needs_choices))
+
+
+def _score_run_twice(folder: Path, graders: tuple[Grader, Grader], needs_choices: bool) -> None:
+    predictions = Predictions.read(folder)
+    grades, careful_grades = (grader.grade_all(predictions) for grader in graders)
+    careful = _results(predictions, careful_grades, strict=False)
+    results = _results(predictions, grades, strict=True) | {"careful": careful}
+    pairs = zip(grades, careful_grades, strict=True)
+    _publish(predictions, results, [describe_row(grade) | {"careful": reading(other)} for grade, other in pairs])
+    if results["total_mcq_questions"] or (not needs_choices and not grades and predictions.of_kind(OPEN_ENDED)):
+        return
+    reason = ": no ground_truth begins like `(B) `" if grades else ""
+    if readable := careful["total_mcq_questions"]:
+        reason += f". The careful rule scores {readable:,} of them: see the key `careful`, or run `avlm score`"
+    raise RunError(f"{predictions.path} has no multiple-choice row to score by the strict rule{reason}")
+
+
 def _score_run(folder: Path, grader: Grader, baseline: Path | None = None) -> None:
     predictions, strict = Predictions.read(folder), grader.strict
     grades = grader.grade_all(predictions)
-    results = summarise(predictions, grades, strict)
-    caveats = [*caveats_of(predictions), *truth_caveats(grades)]
+    results = _results(predictions, grades, strict)
     if baseline:
         other = Predictions.read(baseline)
         results["baseline"] = _against(other, grades, grader)
-        caveats += [f"in the baseline, {caveat}" for caveat in caveats_of(other)]
+        results["warnings"] += [f"in the baseline, {caveat}" for caveat in caveats_of(other)]
         if difference := different_rows(results["baseline"], folder, baseline):
-            caveats.append(difference)
+            results["warnings"].append(difference)
 
+    _publish(predictions, results, [describe_row(grade) for grade in grades])
+    if not results["total_mcq_questions"] and (strict or grades or not predictions.of_kind(OPEN_ENDED)):
+        reason = ": none has a ground_truth that names one option" if grades else ""
+        raise RunError(f"{predictions.path} has no multiple-choice row to score{reason}")
+
+
+def _results(predictions: Predictions, grades: list[Grade], strict: bool) -> dict[str, Any]:
+    return summarise(predictions, grades, strict) | {"warnings": [*caveats_of(predictions), *truth_caveats(grades)]}
+
+
+def _publish(predictions: Predictions, results: dict[str, Any], rows: list[dict[str, Any]]) -> None:
     try:
-        rows_path = write_json_lines(predictions, ROWS, map(describe_row, grades))
-        path = write_json(predictions, RESULTS, results | {"warnings": caveats})
+        rows_path = write_json_lines(predictions, ROWS, rows)
+        path = write_json(predictions, RESULTS, results)
     finally:  # whoever may only read the folder still gets the figures
-        _print(results, caveats)
+        _print(results)
     say(f"scores by the {results['rule']} rule: {path}\nthe letter read for each row: {rows_path}")
     if open_ended := len(predictions.of_kind(OPEN_ENDED)):
         say(f"{open_ended:,} rows are open-ended; `avlm judge` scores those")
-    if not results["total_mcq_questions"] and (strict or grades or not open_ended):
-        reason = ": none has a ground_truth that names one option" if grades else ""
-        raise RunError(f"{predictions.path} has no multiple-choice row to score{reason}")
 
 
 def _against(baseline: Predictions, grades: list[Grade], grader: Grader) -> dict[str, Any]:
@@ -69,12 +98,17 @@ def _against(baseline: Predictions, grades: list[Grade], grader: Grader) -> dict
     return {"folder": str(baseline.folder.absolute()), "predictions": baseline.provenance(), **comparison}
 
 
-def _print(results: dict[str, Any], caveats: list[str]) -> None:
+def _print(results: dict[str, Any]) -> None:
     if results["per_class"]:
         _print_accuracy(results)
+    if (careful := results.get("careful")) and careful["total_mcq_questions"]:
+        print_line(
+            f"by the careful rule, as `avlm score` reads: {percent(careful['pct_correct'])} of "
+            f"{careful['total_mcq_questions']:,} rows (95% interval: {span(careful['ci95'], percent)})"
+        )
     if comparison := results.get("baseline"):
         _print_difference(comparison, scope(results["predictions"], comparison["predictions"]))
-    for caveat in caveats:
+    for caveat in results["warnings"]:
         warn(caveat)
 
 

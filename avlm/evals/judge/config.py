@@ -14,6 +14,7 @@ ResultField = Literal[
     "index", "id", "score", "pred", "gt", "conversation", "reasoning", "strengths", "weaknesses", "class", "metadata",
     "metadata_alignment", "model_used", "metadata_mode_used", "raw_response_text",
 ]  # fmt: skip
+MIN_CHUNK_CHARS = 1000  # less would leave no room for a row's texts
 _PUBLIC_PARAMETER = "api-version"
 
 
@@ -80,6 +81,11 @@ class JudgeConfig(BaseModel):
     stats_only: bool = False
     drop_failed: bool = False
     result_fields: Annotated[tuple[ResultField, ...], Field(min_length=1)] = get_args(ResultField)
+
+    # The summary
+    summary_chunk_max_chars: int = Field(450_000, ge=MIN_CHUNK_CHARS)
+    summary_max_workers: PositiveInt = 4
+    summary_request_timeout_seconds: float = Field(180, gt=0)
 
     @field_validator("result_fields", mode="before")
     @classmethod

@@ -2,6 +2,7 @@
 
 import json
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,13 @@ from avlm.config.resolve import locate
 from avlm.config.yaml_file import read_yaml_mapping
 from avlm.console import warn
 from avlm.errors import RefusedError
-from avlm.evals.judge.config import KEY_VARIABLE, JudgeConfig
+from avlm.evals.judge.config import KEY_VARIABLE, JudgeConfig, read_api_key
+from avlm.evals.judge.prompt import JudgePrompt
 from avlm.text_files import open_text
 
 _KEYS = tuple(JudgeConfig.model_fields)
-# The earlier tool's files have these, mostly for its model-written summary.
-_UNUSED_KEYS = (
-    "summary_chunk_max_chars", "summary_max_workers", "summary_request_timeout_seconds", "system_prompt_deprecated",
-)  # fmt: skip
+_REMARK_KEY = "system_prompt_deprecated"  # in the earlier tool's default file, which doesn't read it either
+_PACKAGES = ("openai", "tenacity", "aiolimiter", "anyio")
 # What other tools call our settings.
 _OTHER_NAMES = {
     "url": "base_url", "api_base": "base_url", "api_url": "base_url", "endpoint": "base_url",
@@ -33,11 +33,20 @@ _OTHER_NAMES = {
 _NONE_IS_A_WORD = ("model", "reasoning_effort", "metadata_mode")
 
 
+def prepare_judge(name: str, max_samples: int | None) -> tuple[JudgeConfig, str]:
+    """The config and the API key. Refuses all that can be refused before a request."""
+    if missing := [package for package in _PACKAGES if find_spec(package) is None]:
+        raise RefusedError(f"the judge needs {', '.join(missing)}; in avlm's checkout, run `pip install '.[judge]'`")
+    config = read_config(name, max_samples)
+    JudgePrompt(config)  # reads prompt_file
+    return config, read_api_key()
+
+
 def read_config(name: str, max_samples: int | None = None) -> JudgeConfig:
     path = locate(name)
     given = _by_key(_read_pairs(path), path)
     layers = [Override(key, _as_meant(key, value, path), str(path)) for key, value in given.items() if key in _KEYS]
-    if max_samples:
+    if max_samples is not None:
         layers.append(Override("max_llm_judge_samples", max_samples, "the command line"))
     config = build_config(
         layers,
@@ -45,8 +54,6 @@ def read_config(name: str, max_samples: int | None = None) -> JudgeConfig:
         if_missing=lambda key: f"{path}: {key} is not set, and has no default",
         secret=["base_url"],
     )
-    if unused := [key for key in given if key in _UNUSED_KEYS]:
-        warn(f"{path}: these keys of the earlier tool have no effect: {', '.join(unused)}")
     _mention_overruled(config, path)
     return config
 
@@ -71,7 +78,7 @@ def _by_key(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
         key = plain_key(typed)
         if "api_key" in key:
             raise RefusedError(f"{path}: {typed} is not read; a key belongs in {KEY_VARIABLE}, and in no file")
-        if key not in (*_KEYS, *_UNUSED_KEYS):
+        if key not in (*_KEYS, _REMARK_KEY):
             meant = _OTHER_NAMES.get(key) or suggest(key, _KEYS)
             mend = f"did you mean {meant}?" if meant else f"its settings are {', '.join(_KEYS)}"
             raise RefusedError(f"{path}: {typed} is not a setting of the judge; {mend}")

@@ -10,13 +10,18 @@ from avlm.evals.judge.config import JudgeConfig
 from avlm.evals.judge.prompt import JudgePrompt
 from avlm.evals.judge.verdict import HIGHEST, LOWEST, Cause, Failure, Judged, Verdict, failure_without_asking
 from avlm.evals.paired import Scored, estimate_score
-from avlm.evals.predictions import Predictions
+from avlm.evals.predictions import Predictions, caveats_of
 from avlm.evals.record import split_by
 from avlm.runs.info import now
+from avlm.runs.records import OPEN_ENDED
 
 DETAILS = "llm_judge/llm_judge_predictions.json"
-SUMMARY = "llm_judge/llm_judge_results.json"
+RESULTS = "llm_judge/llm_judge_results.json"
+PAGE = "llm_judge/llm_judge_summary.html"
 BANDS = {"excellent_9_10": (9, 10), "good_8": (8, 8), "fair_7": (7, 7), "poor_6": (6, 6), "very_poor_1_5": (1, 5)}
+_IN_STATISTICS = {
+    "total_judged": "total_entries", "num_success": "successful_evaluations", "num_failed": "failed_evaluations",
+}  # fmt: skip
 _RECORDED_SETTINGS = {
     "max_workers", "metadata_mode", "metadata_max_chars", "metadata_compact", "api_rate_limit",
     "max_retries", "retry_delay", "stats_only", "drop_failed", "max_llm_judge_samples", "temperature",
@@ -55,8 +60,18 @@ def judging_caveats(judged: Sequence[Judged], open_ended: int) -> list[str]:
     return caveats
 
 
+def caveats_on(predictions: Predictions, judged: Sequence[Judged]) -> list[str]:
+    return [*caveats_of(predictions), *judging_caveats(judged, len(predictions.of_kind(OPEN_ENDED)))]
+
+
+def results_file(tally: dict[str, Any], metadata: dict[str, Any], caveats: list[str]) -> dict[str, Any]:
+    """`metadata` is that of the verdicts' file, and the earlier tool's has less."""
+    about = ("model_used", "max_llm_judge_samples", "prompt", "predictions")
+    return tally | {key: metadata.get(key) for key in about} | {"warnings": caveats}
+
+
 def detail(predictions: Predictions, judged: list[Judged], config: JudgeConfig, prompt: JudgePrompt) -> dict[str, Any]:
-    tally = tally_verdicts(judged)
+    tally = summarise(judged)  # whole, since `results` may list too little to count it again
     scores = [result.score for _, result in judged if isinstance(result, Verdict)]
     failures = [(row, result) for row, result in judged if isinstance(result, Failure)]
     causes = Counter(failure.cause for _, failure in failures)
@@ -64,9 +79,7 @@ def detail(predictions: Predictions, judged: list[Judged], config: JudgeConfig, 
     listed = [item for item in judged if isinstance(item.result, Verdict) or not config.drop_failed]
     return {
         "statistics": {
-            "total_entries": tally.pop("total_judged"),
-            "successful_evaluations": tally.pop("num_success"),
-            "failed_evaluations": tally.pop("num_failed"),
+            **{name: tally.pop(key) for key, name in _IN_STATISTICS.items()},
             "explicit_errors": len(failures) - invalid,
             "invalid_responses": invalid,
             "success_rate": 100 * len(scores) / max(1, len(judged)),
@@ -86,6 +99,7 @@ def detail(predictions: Predictions, judged: list[Judged], config: JudgeConfig, 
             "dropped_failed_count": len(judged) - len(listed),
             "prompt": prompt.provenance(),
             "predictions": predictions.provenance(),
+            "warnings": caveats_on(predictions, judged),
         },
     }
 
@@ -110,6 +124,12 @@ def tally_verdicts(judged: Sequence[Judged]) -> dict[str, Any]:
         "score_distribution": bands,
         "ci95": mean.interval,
     }
+
+
+def recorded_tally(recorded: dict[str, Any]) -> dict[str, Any]:
+    """What `summarise` gave, from a file's `statistics`. The figures that it lacks are None."""
+    tally = {key: recorded.get(_IN_STATISTICS.get(key, key)) for key in tally_verdicts([])}
+    return tally | {"per_class": recorded.get("per_class", {})}
 
 
 def _entry(judged: Judged, config: JudgeConfig, prompt: JudgePrompt) -> dict[str, Any]:

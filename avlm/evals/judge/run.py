@@ -3,29 +3,28 @@
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from avlm.console import say, warn
-from avlm.errors import StoppedError
-from avlm.evals import earlier_tool, figures
-from avlm.evals.cells import for_each_cell
+from avlm.console import say
+from avlm.errors import RunError, StoppedError
+from avlm.evals import earlier_tool
+from avlm.evals.cells import for_each_run
 from avlm.evals.judge.config import JudgeConfig
 from avlm.evals.judge.endpoint import NotServedError
 from avlm.evals.judge.ledger import Ledger, request_key
+from avlm.evals.judge.outdated import digest_of, retire_outdated_page
 from avlm.evals.judge.prompt import JudgePrompt
-from avlm.evals.judge.results import DETAILS, SUMMARY, detail, judging_caveats, summarise
+from avlm.evals.judge.results import DETAILS, PAGE, RESULTS, detail, results_file, summarise
 from avlm.evals.judge.round import Round
+from avlm.evals.judge.table import print_scores
 from avlm.evals.judge.verdict import Cause, Failure, Judged, failure_without_asking
-from avlm.evals.outputs import write_json
-from avlm.evals.predictions import Predictions, caveats_of
+from avlm.evals.outputs import json_path, write_json
+from avlm.evals.predictions import Predictions
 from avlm.runs.files import writing_to
 from avlm.runs.folder import set_aside
 from avlm.runs.records import OPEN_ENDED
-from avlm.runs.sweep import SweepInfo
 
 _NOT_ASKED = Failure(Cause.ENDPOINT, "not asked, because the judge stopped early")
 _GOES_ON = "The verdicts so far are saved, and the same command asks only for the rest."
-_HEADINGS = ("open-ended", "rows", "mean", "95% interval", "unanswered (as 1)", "mean of the rest", "not judged")
 _CAUSES_SHOWN = 5
 
 
@@ -33,15 +32,18 @@ class JudgeStoppedError(StoppedError):
     """The user or the endpoint stopped the judge, so no other run would fare better."""
 
 
-def judge_folder(folder: Path, config: JudgeConfig, api_key: str) -> int:
-    """Judges a run, or each cell of a sweep. Returns the number of rows that the judge failed on."""
-    judge = partial(_judge_run, config=config, api_key=api_key, shared_replies={})
-    if sweep := SweepInfo.find(folder):
-        return sum(for_each_cell(folder, sweep, judge, fatal=(JudgeStoppedError, NotServedError)))
-    return judge(folder)
+def judge_folder(folder: Path, config: JudgeConfig, api_key: str, needs_a_verdict: bool = False) -> int:
+    """Judges a run, or each cell of a sweep. Returns the number of rows that the judge failed on.
+
+    With `needs_a_verdict`, a run on which it failed on every answer is an error.
+    """
+    judge = partial(_judge_run, config=config, api_key=api_key, needs_a_verdict=needs_a_verdict, shared_replies={})
+    return sum(for_each_run(folder, judge, fatal=(JudgeStoppedError, NotServedError)))
 
 
-def _judge_run(folder: Path, config: JudgeConfig, api_key: str, shared_replies: dict[str, str]) -> int:
+def _judge_run(
+    folder: Path, config: JudgeConfig, api_key: str, needs_a_verdict: bool, shared_replies: dict[str, str]
+) -> int:
     predictions, prompt = Predictions.read(folder), JudgePrompt(config)
     open_ended = predictions.of_kind(OPEN_ENDED)
     rows = open_ended[: config.max_llm_judge_samples]
@@ -67,29 +69,25 @@ def _judge_run(folder: Path, config: JudgeConfig, api_key: str, shared_replies: 
     if judging.stop_reason:
         error = JudgeStoppedError if judging.is_endpoint_down else StoppedError
         raise error(f"stopped early: {judging.stop_reason}. {_GOES_ON}")
+    if needs_a_verdict and failures and not judging.has_verdicts:
+        raise RunError(f"the judge gave no verdict on any answer of {folder}: {failures.most_common(1)[0][0]}")
     if failures:
         say(_GOES_ON)
     return failures.total()
 
 
 def _publish(predictions: Predictions, judged: list[Judged], config: JudgeConfig, prompt: JudgePrompt) -> None:
-    folder, open_ended = predictions.folder, len(predictions.of_kind(OPEN_ENDED))
-    details, summary = detail(predictions, judged, config, prompt), summarise(judged)
-    caveats = [*caveats_of(predictions), *judging_caveats(judged, open_ended)]
-    about = {key: details["metadata"][key] for key in ("model_used", "max_llm_judge_samples", "prompt", "predictions")}
-    moved_to = _keep_the_earlier_tools_verdicts(folder)
+    details = detail(predictions, judged, config, prompt)
+    results = results_file(summarise(judged), details["metadata"], details["metadata"]["warnings"])
+    moved_to = _keep_the_earlier_tools_verdicts(predictions.folder)
     details_path = write_json(predictions, DETAILS, details)
-    summary_path = write_json(predictions, SUMMARY, summary | about | {"warnings": caveats})
+    retire_outdated_page(predictions.folder, json_path(predictions, PAGE), digest_of(details_path))
+    results_path = write_json(predictions, RESULTS, results)
 
     if moved_to:
         say(f"earlier verdicts were moved to {moved_to}")
-    if judged:
-        whole = figures.scope(predictions.provenance(), is_limited=len(judged) < open_ended)
-        classes = [_line(f"  {name}", tally) for name, tally in summary["per_class"].items()]
-        figures.print_table(_HEADINGS, [[_line(whole, summary)], [["class"], *classes]])
-    for caveat in caveats:
-        warn(caveat)
-    say(f"verdicts: {details_path}\nscores: {summary_path}")
+    print_scores(results, predictions)
+    say(f"verdicts: {details_path}\nscores: {results_path}")
 
 
 def _keep_the_earlier_tools_verdicts(folder: Path) -> Path | None:
@@ -98,16 +96,3 @@ def _keep_the_earlier_tools_verdicts(folder: Path) -> Path | None:
         return None
     with writing_to(folder / "previous"):
         return set_aside(folder, sorted(folder.glob("llm_judge/llm_judge_*")))
-
-
-def _line(name: str, tally: dict[str, Any]) -> list[str]:
-    unanswered = tally["num_unanswered"]
-    return [
-        name,
-        f"{tally['total_judged']:,}",
-        figures.score(tally["mean_score_with_unanswered"]),
-        figures.span(tally["ci95_with_unanswered"], figures.score),
-        f"{unanswered:,}",
-        figures.score(tally["mean_score"] if tally["num_success"] else None),
-        f"{tally['num_failed'] - unanswered:,}",
-    ]

@@ -48,6 +48,7 @@ class SavedVerdicts:
     judge: str | None = None  # in words; scores are comparable only if it is equal
     caveats: list[str] = field(default_factory=list)
     is_limited: bool = False  # by max_llm_judge_samples
+    is_whole: bool = False  # every entry of the file found its row
 
 
 def read_saved(predictions: Predictions) -> SavedVerdicts:
@@ -74,9 +75,11 @@ def read_saved(predictions: Predictions) -> SavedVerdicts:
         if failure := failure_without_asking(row):
             saved.judged.append(Judged(row, failure))
         elif is_current or not entry or _is_about(entry, row):
-            saved.judged.append(Judged(row, _result(entry, file.metadata)))
+            saved.judged.append(Judged(row, read_entry(entry, file.metadata.cut_off_replies_fail)))
         else:
             stale += 1
+    placed = entries.keys() & {_key(row, names) for row, _ in saved.judged}
+    saved.is_whole = not stale and len(placed) == len(file.results)
     if stale:
         saved.caveats.append(f"{stale:,} verdicts are left out, as they may be on old answers; run `avlm judge` again")
     saved.caveats += judging_caveats(saved.judged, len(rows) - stale)
@@ -108,10 +111,10 @@ def _is_about(entry: dict[str, Any], row: Prediction) -> bool:
     return texts == (row.answer, row.truth) and entry.get("id", row.id) == row.id
 
 
-def _result(entry: dict[str, Any], metadata: _Metadata) -> Verdict | Failure:
+def read_entry(entry: dict[str, Any], cut_off_replies_fail: bool) -> Verdict | Failure:
     score = entry.get("score")
     if entry.get("error") or not isinstance(score, int | float) or not verdict.LOWEST <= score <= verdict.HIGHEST:
         return Failure(Cause.ENDPOINT, str(entry.get("error") or "the file has no verdict for this row"))
-    if not metadata.cut_off_replies_fail and looks_cut_off(str(entry.get("raw_response_text"))):
+    if not cut_off_replies_fail and looks_cut_off(str(entry.get("raw_response_text"))):
         return Failure(Cause.UNREADABLE_REPLY, "the judge's reply looks cut off; run `avlm judge` again")
     return Verdict(round(score), str(entry.get("reasoning") or ""), [], [], "", "")
