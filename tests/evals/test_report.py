@@ -3,12 +3,11 @@
 import base64
 import io
 import json
-import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from avlm.errors import RefusedError
 from avlm.evals.compare import compare_folders
@@ -67,33 +66,6 @@ def strips_of(*folders, video_root=None, max_clips=10):
 
 def failures_of(folder):
     return [(cause, counts.total()) for cause, counts in facts.failures(gather([folder]).runs).lines.items()]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium (apt-get install chromium)")
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
-
-
-@pytest.fixture
-def page(browser):
-    """Offline. It must ask for nothing but its own file, and log no error."""
-    opened, problems = browser.new_page(offline=True), []
-    opened.set_default_timeout(60_000)
-    opened.on("pageerror", lambda error: problems.append(error))
-    opened.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    opened.on(
-        "request",
-        lambda request: (
-            request.is_navigation_request() or request.url.startswith("data:") or problems.append(request.url)
-        ),
-    )
-    yield opened
-    opened.close()
-    assert problems == []
 
 
 def test_two_runs_in_a_browser(tmp_path, server, page):

@@ -4,7 +4,8 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from avlm.evals.judge.verdict import Cause, Failure, Verdict, looks_cut_off, read_verdict
+from avlm.evals.judge.task import Reply, Task
+from avlm.evals.judge.verdict import Cause, Failure, looks_cut_off
 
 _TOKEN_LIMIT = ("length", "max_tokens", "model_length")  # gateways pass on their providers' own words
 _BROKEN_OFF = ("abort", "error", "cancelled", "timeout")
@@ -12,7 +13,7 @@ _COMPLETE = ("stop", "eos", "eos_token", "end_turn", "stop_sequence")
 _MAX_REFUSAL = 300
 
 
-def read_completion(body: str, limit_key: str, hide_secrets: Callable[[str], str]) -> Verdict | Failure:
+def read_completion(body: str, task: Task[Reply], hide_secrets: Callable[[str], str]) -> Reply | Failure:
     """Raises ValueError, LookupError, TypeError or AttributeError if `body` is something else."""
     choice = json.loads(body)["choices"][0]
     ending = str(choice.get("finish_reason")).lower()
@@ -26,11 +27,11 @@ def read_completion(body: str, limit_key: str, hide_secrets: Callable[[str], str
         return Failure(Cause.REFUSED, f"the judge refused: {reason or 'it gave no reason'}", reply)
     if ending in _TOKEN_LIMIT:  # an object in it may be a draft
         cause = Cause.UNREADABLE_REPLY if reply.strip() else Cause.EMPTY_REPLY
-        return Failure(cause, f"the judge's reply was cut off at the token limit, so raise {limit_key}", reply)
+        return Failure(cause, f"the judge's reply was cut off at the token limit, so raise {task.token_limit}", reply)
     if ending in _BROKEN_OFF or (ending not in _COMPLETE and looks_cut_off(reply)):
         problem = f"the judge's reply didn't come to its end (finish_reason {ending})"
         return Failure(Cause.UNREADABLE_REPLY, problem, reply)
-    return read_verdict(reply)
+    return task.read(reply)
 
 
 def _parts(content: Any, kind: str) -> str:

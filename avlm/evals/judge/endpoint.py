@@ -1,11 +1,11 @@
-"""Asks an OpenAI-compatible endpoint for verdicts, within its rate limits and our time limits."""
+"""Asks an OpenAI-compatible endpoint, within its rate limits and our time limits."""
 
 import asyncio
 import contextlib
 import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, Generic
 
 import openai
 import tenacity
@@ -13,8 +13,9 @@ from aiolimiter import AsyncLimiter
 
 from avlm.errors import RefusedError
 from avlm.evals.judge.completion import read_completion
-from avlm.evals.judge.config import KEY_VARIABLE, JudgeConfig
-from avlm.evals.judge.verdict import Cause, Failure, Verdict
+from avlm.evals.judge.config import KEY_VARIABLE
+from avlm.evals.judge.task import Reply, Task
+from avlm.evals.judge.verdict import Cause, Failure
 
 MAX_UNREADABLE_REPLIES = 3  # each is paid for, and at temperature 0 the next is seldom better
 MAX_BACKOFF_SECONDS = 30
@@ -37,11 +38,12 @@ class NotServedError(RefusedError):
     """The endpoint doesn't know the key, the URL or the model."""
 
 
-class Endpoint:
+class Endpoint(Generic[Reply]):
     """The client, with the pace that all of its requests share."""
 
-    def __init__(self, config: JudgeConfig, key: str) -> None:
-        self.config, address = config, config.address
+    def __init__(self, task: Task[Reply], key: str) -> None:
+        self._task, self.config = task, task.config
+        config, address = task.config, task.config.address
         self._url = address.shown
         names = dict.fromkeys(address.secrets, "...") | {key: f"${KEY_VARIABLE}"}
         self._secrets = {secret: name for secret, name in names.items() if len(secret) > _PLACEHOLDER_KEY_LENGTH}
@@ -55,16 +57,16 @@ class Endpoint:
     async def aclose(self) -> None:
         await self._client.close()
 
-    async def judge(self, request: dict[str, Any]) -> Verdict | Failure:
+    async def ask(self, request: dict[str, Any]) -> Reply | Failure:
         """Raises OutageError if the last attempt got no reply. Waiting for a turn costs the row none of its time."""
         seconds_left, errors = self.config.per_entry_timeout_seconds, list[Any]()
 
-        async def attempt() -> Verdict | Failure:
+        async def attempt() -> Reply | Failure:
             nonlocal seconds_left
             await self._wait_for_a_turn()
             started = time.monotonic()
             try:
-                return await self._ask(request, seconds_left)
+                return await self._ask_once(request, seconds_left)
             finally:
                 seconds_left -= time.monotonic() - started
 
@@ -97,13 +99,13 @@ class Endpoint:
             self._paused_until = max(self._paused_until, time.monotonic() + wait)
         return wait
 
-    async def _ask(self, request: dict[str, Any], seconds_left: float) -> Verdict | Failure:
-        timeout = min(self.config.request_timeout_seconds, seconds_left)
+    async def _ask_once(self, request: dict[str, Any], seconds_left: float) -> Reply | Failure:
+        timeout = min(getattr(self.config, self._task.timeout_key), seconds_left)
         try:
             async with asyncio.timeout(timeout):  # the client's timeout would let a reply trickle in for ever
                 response = await self._client.chat.completions.with_raw_response.create(**request)
         except TimeoutError:
-            limit = "per_entry_timeout_seconds" if timeout == seconds_left else "request_timeout_seconds"
+            limit = "per_entry_timeout_seconds" if timeout == seconds_left else self._task.timeout_key
             raise OutageError(Cause.TIMEOUT, f"no reply within {limit} ({getattr(self.config, limit):g})") from None
         except openai.APIStatusError as error:
             return self._rejection(error)
@@ -111,7 +113,7 @@ class Endpoint:
             reason = self._brief(str(error.__cause__ or "") or str(error))
             raise OutageError(Cause.ENDPOINT, f"can't reach {self._url}: {reason}") from None
         try:
-            return read_completion(response.text, self.config.token_limit_key, self._without_secrets)
+            return read_completion(response.text, self._task, self._without_secrets)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise OutageError(Cause.ENDPOINT, f"not a chat completion: {self._brief(response.text)}") from None
 
@@ -144,7 +146,7 @@ class Endpoint:
         return " ".join(self._without_secrets(text).split())[:300]
 
 
-def _is_unreadable(result: Verdict | Failure) -> bool:
+def _is_unreadable(result: object) -> bool:
     return isinstance(result, Failure) and result.cause not in (Cause.ENDPOINT, Cause.REFUSED)
 
 

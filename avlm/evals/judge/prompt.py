@@ -52,19 +52,7 @@ class JudgePrompt:
             system = _paragraphs(system, metadata)
         elif mode == "user":
             user = _paragraphs(user, metadata)
-        messages = [
-            {"role": "system", "content": system},
-            {"role": "user", "content": _paragraphs(user, self._guidance)},
-        ]
-
-        request: dict[str, Any] = {"model": config.model, "messages": messages}
-        for key in ("temperature", "reasoning_effort", config.token_limit_key):
-            if (value := getattr(config, key)) is not None:
-                request[key] = value
-        if config.structured_output:
-            schema = {"name": "verdict", "strict": True, "schema": REPLY_SCHEMA}
-            request["response_format"] = {"type": "json_schema", "json_schema": schema}
-        return request
+        return chat_request(config, system, _paragraphs(user, self._guidance), "verdict", REPLY_SCHEMA)
 
     def metadata_mode(self, row: Prediction) -> str:
         if not row.record.get("metadata"):
@@ -78,6 +66,19 @@ class JudgePrompt:
         text = json.dumps(row.record.get("metadata"), ensure_ascii=False, **layout)
         limit = self._config.metadata_max_chars
         return f"{text[:limit]} [cut]" if 0 < limit < len(text) else text
+
+
+def chat_request(config: JudgeConfig, system: str, user: str, name: str, schema: dict[str, Any]) -> dict[str, Any]:
+    """`name` and `schema` are those of the reply."""
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
+    request: dict[str, Any] = {"model": config.model, "messages": messages}
+    for key in ("temperature", "reasoning_effort", config.token_limit_key):
+        if (value := getattr(config, key)) is not None:
+            request[key] = value
+    if config.structured_output:
+        described = {"name": name, "strict": True, "schema": schema}
+        request["response_format"] = {"type": "json_schema", "json_schema": described}
+    return request
 
 
 def _paragraphs(*texts: str) -> str:

@@ -16,6 +16,7 @@ from avlm.evals.judge.prompt import JudgePrompt
 from avlm.evals.judge.results import DETAILS, PAGE, RESULTS, detail, results_file, summarise
 from avlm.evals.judge.round import Round
 from avlm.evals.judge.table import print_scores
+from avlm.evals.judge.task import judging_task
 from avlm.evals.judge.verdict import Cause, Failure, Judged, failure_without_asking
 from avlm.evals.outputs import json_path, write_json
 from avlm.evals.predictions import Predictions
@@ -49,27 +50,28 @@ def _judge_run(
     rows = open_ended[: config.max_llm_judge_samples]
     requests = {place: prompt.request(row) for place, row in enumerate(rows) if not failure_without_asking(row)}
     keys = {place: request_key(config.base_url, request) for place, request in requests.items()}
-    judging = Round({keys[place]: request for place, request in requests.items()}, Ledger(folder, shared_replies))
+    task = judging_task(config)
+    judging = Round({keys[place]: request for place, request in requests.items()}, Ledger(folder, task, shared_replies))
     say(
         f"{config.model} at {config.address.shown} judges {len(rows):,} of {len(open_ended):,} open-ended rows: "
         f"{len(set(keys.values())) - judging.reused:,} verdicts to ask for, {judging.reused:,} saved earlier"
     )
     try:
-        judging.ask_for_the_rest(config, api_key)
+        judging.ask_for_the_rest(task, api_key)
     except KeyboardInterrupt:
         raise JudgeStoppedError(f"interrupted. {_GOES_ON}") from None
 
     results = {place: judging.results.get(key, _NOT_ASKED) for place, key in keys.items()}
     judged = [Judged(row, failure_without_asking(row) or results[place]) for place, row in enumerate(rows)]
     failures = Counter(result.message for result in results.values() if isinstance(result, Failure))
-    if judging.has_verdicts or not judging.stop_reason:
+    if judging.has_replies or not judging.stop_reason:
         _publish(predictions, judged, config, prompt)
     for message, count in failures.most_common(_CAUSES_SHOWN):
         say(f"no verdict for {count:,} of the rows: {message}", style="red")
     if judging.stop_reason:
         error = JudgeStoppedError if judging.is_endpoint_down else StoppedError
         raise error(f"stopped early: {judging.stop_reason}. {_GOES_ON}")
-    if needs_a_verdict and failures and not judging.has_verdicts:
+    if needs_a_verdict and failures and not judging.has_replies:
         raise RunError(f"the judge gave no verdict on any answer of {folder}: {failures.most_common(1)[0][0]}")
     if failures:
         say(_GOES_ON)

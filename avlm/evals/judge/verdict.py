@@ -85,17 +85,23 @@ def failure_without_asking(row: Prediction) -> Failure | None:
     return None
 
 
-def read_verdict(reply: str) -> Verdict | Failure:
-    """The verdict in a reply that came to its end. A score that is missing or off the scale is never mended."""
+def read_object(reply: str) -> dict[str, Any] | Failure:
+    """The JSON object in a reply that came to its end."""
     before, body, after = _around_the_object(reply)
     if not (before + body + after).strip():
         return Failure(Cause.EMPTY_REPLY, "the judge's reply is empty", reply)
     if _THOUGHT_START.search(before + after):
         return Failure(Cause.UNREADABLE_REPLY, "the judge's reply is a thought that never ended", reply)
     try:
-        fields = json.loads(body, strict=False)
+        return json.loads(body, strict=False)
     except (ValueError, RecursionError):
         return Failure(Cause.UNREADABLE_REPLY, "the judge's reply is not one JSON object", reply)
+
+
+def read_verdict(reply: str) -> Verdict | Failure:
+    """A score that is missing or off the scale is never mended."""
+    if isinstance(fields := read_object(reply), Failure):
+        return fields
     if (score := _score(fields.get("score"))) is None:
         return Failure(Cause.UNREADABLE_REPLY, f"the judge's reply has no score from {LOWEST} to {HIGHEST}", reply)
     reasoning, alignment = (str(fields.get(key) or "") for key in ("reasoning", "metadata_alignment"))
