@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-import psutil
-
+from avlm.config import memory
 from avlm.engine.jobs import Features
 from avlm.errors import RowError
 from avlm.media.clip import Clip, MediaOptions
@@ -23,7 +22,7 @@ MIN_BLOCK_CLIPS = 32  # near the end: fewer would spend more time on changing we
 
 
 def held_bytes_budget(replicas_on_node: int) -> int:
-    return min(MAX_HELD_BYTES, psutil.virtual_memory().total // replicas_on_node // 8)
+    return min(MAX_HELD_BYTES, memory.total_bytes() // replicas_on_node // 8)
 
 
 class Readers:

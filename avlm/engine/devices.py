@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import psutil
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from avlm.config import memory
 
 
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
@@ -25,8 +26,10 @@ def as_model_inputs(inputs: Mapping[str, torch.Tensor], model: torch.nn.Module) 
 
 def free_bytes(device: torch.device) -> int:
     if device.type != "cuda":
-        return psutil.virtual_memory().available
+        return memory.available_bytes()
     torch.cuda.empty_cache()
+    if torch.cuda.get_device_properties(device).is_integrated:  # CUDA would count the page cache as used
+        return memory.available_bytes()
     return torch.cuda.mem_get_info(device)[0]
 
 

@@ -11,8 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, TypeVar
 
-import psutil
-
+from avlm.config import memory
 from avlm.errors import RowError
 from avlm.media.clip import Clip, MediaOptions
 from avlm.media.reader import read_clip
@@ -31,7 +30,7 @@ def default_worker_count(on_gpu: bool, ranks_on_node: int = 1) -> int:
     """A GPU wants nearly all the cores to feed it. A model on the CPU needs them itself."""
     cores = usable_cores()
     by_cores = cores // ranks_on_node - 2 if on_gpu else cores // ranks_on_node // 8
-    by_memory = psutil.virtual_memory().total // ranks_on_node // BYTES_A_WORKER
+    by_memory = memory.total_bytes() // ranks_on_node // BYTES_A_WORKER
     return max(1, min(by_cores, by_memory, MAX_WORKERS))
 
 
@@ -119,7 +118,8 @@ def map_clips(
     action: str, work: Callable[[DecodePool, Item], Result], items: Sequence[Item], workers: int | None, timeout: float
 ) -> list[Result | RowError]:
     """What `work` gives or raises for each item, in order. By default it takes all cores, as no model needs them."""
-    workers = min(workers or min(usable_cores(), MAX_WORKERS), len(items))
+    by_memory = max(1, memory.total_bytes() // BYTES_A_WORKER)
+    workers = min(workers or min(usable_cores(), by_memory, MAX_WORKERS), len(items))
     threads, results = ThreadPoolExecutor(workers or 1), list[Result | RowError]()
     with closing(DecodePool(workers, timeout)) as pool, Progress(action, len(items), "clips") as progress:
         try:
