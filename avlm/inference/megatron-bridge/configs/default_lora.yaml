@@ -14,7 +14,8 @@ hf_model_path: nvidia/Nemotron-3-Nano-Omni-30B-A3B-Reasoning-BF16
 is_fsdp: false  # the format is detected, and a contradiction gets a warning
 
 # How inference splits the model. These need not be the sizes that it was trained with.
-tensor_model_parallel_size: 2
+# Raise them only if the model doesn't fit one GPU: a split needs that many GPUs, and turns off CUDA graphs.
+tensor_model_parallel_size: 1
 expert_model_parallel_size: 1
 expert_tensor_parallel_size: 1
 
