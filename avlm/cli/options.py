@@ -9,6 +9,7 @@ import typer
 
 from avlm.config import environment
 from avlm.config.environment import RankEnvironment
+from avlm.config.launch import Launch
 from avlm.config.launch_file import resolve_launch
 from avlm.config.layers import Override
 from avlm.config.spec import KEYS, SETTINGS
@@ -99,7 +100,7 @@ def _parse_assignment(text: str) -> Override:
     return Override(key.strip(), value, "--set")
 
 
-_BACKEND_HELP = "Whose launch file to read: automodel (the default) or megatron-bridge. INFERENCE_BACKEND stands for it."
+_BACKEND_HELP = "Whose launch file to read: automodel (the default) or megatron-bridge. Or set INFERENCE_BACKEND."
 _PARAMS_HELP = "A launch file to read instead. CLUSTER_PARAMS stands for it."
 _LAUNCH_OPTIONS = [
     _option("backend", str | None, None, "--backend", help=_BACKEND_HELP, metavar="NAME"),
@@ -113,11 +114,35 @@ def takes_launch(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_flags(backend: str | None, cluster_params: str | None, dry_run: bool, **arguments: Any) -> None:
-        with collect_warnings() as warnings:
-            launch = resolve_launch(backend, cluster_params)
-        launch = launch.model_copy(update={"dry_run": dry_run or launch.dry_run, "warnings": warnings})
+        launch = _read_launch(backend, cluster_params)
+        launch = launch.model_copy(update={"dry_run": dry_run or launch.dry_run})
         with environment.extended(launch.exported):
             command(launch=launch, **arguments)
 
-    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "launch"]
-    return _with_parameters(with_flags, [*own, *_LAUNCH_OPTIONS])
+    return _with_parameters(with_flags, [*_parameters_but_launch(command), *_LAUNCH_OPTIONS])
+
+
+_FILE_HELP = "A launch file, for its variables and its ranks on a node. CLUSTER_PARAMS does not stand for it here."
+_FILE_OPTION = _option("cluster_params", str | None, None, "--cluster-params", help=_FILE_HELP, metavar="FILE")
+
+
+def may_take_launch(command: Callable[..., None]) -> Callable[..., None]:
+    """As `takes_launch`, for a command that asks Slurm for nothing. Without the flag, `launch` is None."""
+
+    @functools.wraps(command)
+    def with_flag(cluster_params: str | None, **arguments: Any) -> None:
+        launch = _read_launch(None, cluster_params) if cluster_params else None
+        with environment.extended(launch.exported if launch else {}):
+            command(launch=launch, **arguments)
+
+    return _with_parameters(with_flag, [*_parameters_but_launch(command), _FILE_OPTION])
+
+
+def _read_launch(backend: str | None, cluster_params: str | None) -> Launch:
+    with collect_warnings() as warnings:
+        launch = resolve_launch(backend, cluster_params)
+    return launch.model_copy(update={"warnings": warnings})
+
+
+def _parameters_but_launch(command: Callable[..., None]) -> list[inspect.Parameter]:
+    return [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "launch"]

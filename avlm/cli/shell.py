@@ -4,6 +4,7 @@ import typer
 
 from avlm.cli.options import takes_launch
 from avlm.config.launch import Launch
+from avlm.console import say
 from avlm.errors import RefusedError
 
 
@@ -15,8 +16,11 @@ def shell(launch: Launch) -> None:
 
     if launch.mistaken_keys:
         raise RefusedError("\n".join(launch.mistaken_keys))
+    if not launch.dry_run:
+        commands.require("srun")
+    planned = Shell(launch)
+    say(planned.describe())
     if launch.dry_run:
-        typer.echo(shlex.join(Shell(launch).command()))
+        typer.echo(shlex.join(planned.command()))
         return
-    commands.require("srun")
-    raise typer.Exit(Shell(launch).open())
+    raise typer.Exit(planned.open())

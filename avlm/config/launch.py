@@ -79,6 +79,7 @@ class Launch(BaseModel):
     backend: Backend = "automodel"
     file: Path | None = None
     exported: dict[str, str] = {}  # the file's other keys
+    typed: tuple[str, ...] = ()  # those of them for which the user's own variable won
     mistaken_keys: tuple[str, ...] = ()  # to be refused, once it is known that no run of format 1 is going on
     sources: dict[str, str] = {}
     warnings: list[RunWarning] = []  # given while the keys were read
@@ -140,7 +141,7 @@ class Launch(BaseModel):
         return f"{key_of(field)} {shown} (from {self.sources.get(field, 'default')})"
 
 
-_NOT_KEYS = ("backend", "file", "exported", "mistaken_keys", "sources", "warnings")
+_NOT_KEYS = ("backend", "file", "exported", "typed", "mistaken_keys", "sources", "warnings")
 FIELDS = {key_of(name): name for name in Launch.model_fields if name not in _NOT_KEYS}
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from avlm.config import shell_values
 from avlm.config.environment import SETTING_VARIABLES, explicit_names, extended, slurm_job_id, variables
 from avlm.config.keys import key_for, suggest
 from avlm.config.launch import FIELDS, Backend, Launch, key_of
@@ -41,6 +42,8 @@ def resolve_launch(backend: str | None = None, cluster_params: str | None = None
     given = {key: variables[key] for key in FIELDS if variables.get(key, "").strip()}
     if slurm_job_id():  # these two then describe the job that we are in
         given = {key: value for key, value in given.items() if key not in ("MASTER_ADDR", "MASTER_PORT")}
+    if path and "NPROC_PER_NODE" in shell_values.unchanged(shell_values.FROM_ITS_FILE):
+        del given["NPROC_PER_NODE"]  # it would beat this file's GPUS_PER_NODE
     layers = [Override(FIELDS[key], value, f"${key}") for key, value in given.items()]
     exported = {}
     written = _read(path) if path else {}
@@ -52,7 +55,9 @@ def resolve_launch(backend: str | None = None, cluster_params: str | None = None
         elif value not in ("", given.get(key)):
             layers.append(Override(FIELDS[key], value, str(path)))
 
-    about = {"backend": _BACKENDS[folder], "file": path, "exported": exported, "mistaken_keys": tuple(mistakes)}
+    about: dict[str, Any] = {"backend": _BACKENDS[folder], "file": path, "mistaken_keys": tuple(mistakes)}
+    typed = tuple(key for key, value in exported.items() if value == variables.get(key) and _beats_a_file(key))
+    about |= {"exported": exported, "typed": typed}
     copy = f"copy launch.yaml to {_usual_file(folder)} and edit it, or set CLUSTER_PARAMS"
     mend = f"set it in {path}" if path else copy
     missing = "\n".join([*mistakes, f"CACHE_DIR is not set; {mend}"])  # no other key is required
@@ -98,12 +103,12 @@ def _read(path: Path) -> dict[str, str | list[str]]:
 
 def _evaluate(keys: dict[str, str | list[str]], given: dict[str, str], path: Path | None) -> dict[str, str | list[str]]:
     """The file's keys, with the environment's value where that wins. ${NAME} may refer to a key above."""
-    known, listed = dict(variables), explicit_names()
+    known = dict(variables)
     values: dict[str, str | list[str]] = {}
     for key, written in keys.items():
         inherited = given.get(key) if key in FIELDS else variables.get(key)
         extends_it = f"${{{key}}}" in str(written)
-        if inherited and not extends_it and (listed is None or key in listed):
+        if inherited and not extends_it and _beats_a_file(key):
             if key not in FIELDS and inherited != written:
                 say(f"note: {key} is set in the environment, which beats {path}")
             values[key] = inherited
@@ -116,6 +121,12 @@ def _evaluate(keys: dict[str, str | list[str]], given: dict[str, str], path: Pat
             values[key] = _expand(text, known, f"{path}: {key}")
         known[key] = _as_text(values[key])
     return values
+
+
+def _beats_a_file(name: str) -> bool:
+    """Not so a variable that is said to be inherited, or one that `avlm shell` exported."""
+    listed, of_the_shell = explicit_names(), (shell_values.FROM_ITS_FILE, shell_values.ITS_DEFAULTS)
+    return (listed is None or name in listed) and name not in shell_values.unchanged(*of_the_shell)
 
 
 def _time_limit(number: int, path: Path | None) -> str:

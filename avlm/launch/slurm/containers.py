@@ -1,5 +1,6 @@
 """How srun starts a command inside pyxis or Apptainer, and which folders it sees there."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable
@@ -44,8 +45,12 @@ class Container:
             f"--container-image={self.image}",
             f"--container-mounts={mounts}",
             f"--container-workdir={self.workdir}",
-            *([f"--container-name={name}"] if name else []),
+            *([f"--container-name={name}_{self._digest()}"] if name else []),
         ]
+
+    def _digest(self) -> str:
+        """pyxis reuses a container of the same name, whatever image and mounts it is given."""
+        return hashlib.sha256(repr((self.image, self.image_stamp, self.mounts)).encode()).hexdigest()[:8]
 
 
 def choose_container(launch: Launch, workdir: Path, needed: Iterable[Path]) -> Container | None:

@@ -7,13 +7,15 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
-from avlm.config.environment import base_folder, slurm_job_id, variables
+from avlm.config import shell_values
+from avlm.config.environment import base_folder, explicit_names, slurm_job_id, variables
 from avlm.config.launch import Launch
 from avlm.console import warn
 from avlm.errors import RefusedError
 from avlm.launch.slurm import enter
 from avlm.launch.slurm.containers import choose_container
 from avlm.launch.slurm.job_folder import JobFolder
+from avlm.launch.slurm.library_folders import FOLDER_VARIABLES, library_folders
 from avlm.launch.slurm.overlay import Overlay, own_requirements
 from avlm.runs.files import require_writable, write_private, writing_to
 
@@ -41,7 +43,8 @@ class NodeEnvironment:
             raise RefusedError(f"the job's working directory {self.workdir} does not exist; check WORKDIR")
         self.scratch = Path("/tmp", f"avlm-{uuid.uuid4().hex[:12]}")
         self.variables = job_variables(launch, self.scratch, is_batch=job is not None)
-        caches = [launch.cache_dir, *filter(Path.is_dir, [Path(self.variables["HF_HOME"]).absolute()])]
+        self._library_folders = library_folders(self.variables, self.workdir)
+        caches = [launch.cache_dir, *self._library_folders]
         self.container = choose_container(launch, self.workdir, [self._package, *caches, *needed])
         self._overlay = self._plan_overlay()
         if not job or not launch.cache_dir.is_dir():  # a job may only read a cache that is ready
@@ -66,6 +69,9 @@ class NodeEnvironment:
             self._launch.cache_dir.mkdir(parents=True, exist_ok=True)
             if self._overlay:
                 self._overlay.download()
+        for folder in self._library_folders if self.container else []:
+            with writing_to(folder, "the variable that names it"):
+                folder.mkdir(exist_ok=True)
 
     def write(self, file: Path) -> None:
         """The file that `enter` reads. It is private, since launch.yaml may export a token."""
@@ -97,9 +103,9 @@ def _describes_an_allocation(name: str) -> bool:
 
 def job_variables(launch: Launch, scratch: Path, is_batch: bool) -> dict[str, str]:
     """Defaults, each of which the user's own value replaces. `scratch` is on a node's own disk."""
-    offline = next((variables[name] for name in _OFFLINE if variables.get(name)), "1")
+    own = users_variables(launch)
+    offline = next((own[name] for name in _OFFLINE if name in own), "1")
     defaults = {
-        "CACHE_DIR": str(launch.cache_dir),
         "HF_HOME": str(launch.cache_dir / "huggingface"),
         "XDG_CACHE_HOME": str(launch.cache_dir),
         **dict.fromkeys(_OFFLINE, offline),
@@ -114,4 +120,22 @@ def job_variables(launch: Launch, scratch: Path, is_batch: bool) -> dict[str, st
         defaults |= {"HF_ENABLE_PARALLEL_LOADING": "true", "HF_PARALLEL_LOADING_WORKERS": "2"}
         if is_batch:
             defaults["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
-    return {name: variables.get(name) or value for name, value in defaults.items()}
+    # The folders are named again, as an image's own values would replace inherited ones.
+    chosen = {name: own[name] for name in (*defaults, *FOLDER_VARIABLES) if name in own}
+    return {"CACHE_DIR": str(launch.cache_dir)} | defaults | chosen
+
+
+def users_variables(launch: Launch) -> dict[str, str]:
+    """Not the defaults of a shell that we are in, nor the compile caches of a caller that lists its own variables."""
+    passed_over = set(shell_values.unchanged(shell_values.ITS_DEFAULTS))
+    if (listed := explicit_names()) is not None:
+        passed_over |= _COMPILE_CACHES.keys() - listed
+    inherited = {name: value for name, value in variables.items() if name not in passed_over}
+    return {name: value for name, value in (inherited | launch.exported).items() if value}
+
+
+def run_variables(launch: Launch) -> dict[str, str]:
+    """For a run on this machine. In a shell, the defaults that follow from a launch file follow this one."""
+    for_a_shell = job_variables(launch, Path(), is_batch=False)
+    renewed = {"CACHE_DIR", *shell_values.unchanged(shell_values.ITS_DEFAULTS)} - _COMPILE_CACHES.keys()
+    return launch.exported | {name: value for name, value in for_a_shell.items() if name in renewed}
