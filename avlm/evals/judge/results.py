@@ -16,7 +16,7 @@ from avlm.runs.info import now
 from avlm.runs.records import OPEN_ENDED
 
 DETAILS = "llm_judge/llm_judge_predictions.json"
-RESULTS = "llm_judge/llm_judge_results.json"
+SUMMARY = "llm_judge/llm_judge_results.json"
 PAGE = "llm_judge/llm_judge_summary.html"
 BANDS = {"excellent_9_10": (9, 10), "good_8": (8, 8), "fair_7": (7, 7), "poor_6": (6, 6), "very_poor_1_5": (1, 5)}
 _IN_STATISTICS = {

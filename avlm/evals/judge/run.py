@@ -13,7 +13,7 @@ from avlm.evals.judge.endpoint import NotServedError
 from avlm.evals.judge.ledger import Ledger, request_key
 from avlm.evals.judge.outdated import digest_of, retire_outdated_page
 from avlm.evals.judge.prompt import JudgePrompt
-from avlm.evals.judge.results import DETAILS, PAGE, RESULTS, detail, results_file, summarise
+from avlm.evals.judge.results import DETAILS, PAGE, SUMMARY, detail, results_file, summarise
 from avlm.evals.judge.round import Round
 from avlm.evals.judge.table import print_scores
 from avlm.evals.judge.task import judging_task
@@ -84,7 +84,7 @@ def _publish(predictions: Predictions, judged: list[Judged], config: JudgeConfig
     moved_to = _keep_the_earlier_tools_verdicts(predictions.folder)
     details_path = write_json(predictions, DETAILS, details)
     retire_outdated_page(predictions.folder, json_path(predictions, PAGE), digest_of(details_path))
-    results_path = write_json(predictions, RESULTS, results)
+    results_path = write_json(predictions, SUMMARY, results)
 
     if moved_to:
         say(f"earlier verdicts were moved to {moved_to}")
