@@ -12,14 +12,14 @@ from avlm.checks.cells import require_shown_alike
 from avlm.checks.clips import Opened, count_prompt_tokens, open_clips
 from avlm.checks.findings import Findings
 from avlm.checks.preflight import Preflight, askable_rows, require_openable_clips
-from avlm.config.parallelism import replica_size
+from avlm.config.parallelism import nodes_of_a_replica, replica_size
 from avlm.config.spec import RunSpec
-from avlm.console import about
+from avlm.console import about, warn
 from avlm.data.dataset import Dataset
 from avlm.driver import display
 from avlm.driver.inputs import Inputs
 from avlm.engine.replica import Replica
-from avlm.errors import RefusedError
+from avlm.errors import RefusedError, count
 from avlm.families.family import Family
 from avlm.families.loaded import LoadedModel, Placement
 from avlm.families.sources import ModelSources, how_shown
@@ -92,7 +92,12 @@ class _Surveyor:
     def _load_dry(self, spec: RunSpec, family: Family, sources: ModelSources) -> LoadedModel | None:
         """The run's own loader, so that it refuses what the run would."""
         dtype = getattr(torch, spec.execution.dtype_on(is_gpu=spec.execution.device != "cpu"))
-        placement = Placement(torch.device("meta"), dtype, Replica(replica_size(spec.execution, self._ranks_on_node)))
+        nodes = nodes_of_a_replica(spec.execution, self._ranks_on_node)
+        replica = Replica(replica_size(spec.execution, self._ranks_on_node, nodes))
+        placement = Placement(torch.device("meta"), dtype, replica)
+        if nodes > 1:
+            spanned = f"{nodes} nodes of {count(self._ranks_on_node, 'rank')}"
+            warn(f"a replica spans {spanned}, so submit this with num_nodes a multiple of {nodes}")
         first = self._loads.get(key := family.load_key(spec, sources))
         if first and first.variant:
             return first.variant(spec, sources)

@@ -20,8 +20,10 @@ from avlm.console import say, warn
 from avlm.data.dataset import Dataset
 from avlm.data.rows import Row
 from avlm.driver import display
+from avlm.driver.fitness import uses_triton
 from avlm.driver.placement import choose_placement
 from avlm.engine.jobs import ClipJob, Key, ListFeed, Request
+from avlm.engine.kernels.toolchain import require_triton
 from avlm.engine.plain import PlainEngine
 from avlm.errors import RefusedError, describe
 from avlm.families.family import Family
@@ -54,6 +56,9 @@ def compare_engines(spec: RunSpec, family: Family, reference: str) -> Agreement:
         assert dataset and sources
         spec = spec.with_values(max_new_tokens=min(spec.sampling.max_new_tokens, STEPS))
         fast = spec.with_values(engine="fast", trust_remote_code=False)
+        device = choose_placement(spec.execution, RankEnvironment(), meet=lambda *_: None).device
+        if device.type == "cuda" and uses_triton(fast, family, sources):
+            require_triton(device)  # before the reference's load too
         if reference == "megatron" and sources.megatron_adapter:
             # Megatron takes adapters that can't be merged, and would load and answer before that came out.
             family.load(fast, sources, Placement(torch.device("meta"), torch.float32))

@@ -2,6 +2,7 @@
 
 import fnmatch
 import os
+import platform
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ _layers = ChainMap(os.environ)
 variables: Mapping[str, str] = _layers  # also what a child process is to be given
 LAUNCH_ID = "AVLM_LAUNCH_ID"
 STOP_FILE = "AVLM_STOP_FILE"
+STORE = "AVLM_STORE"
 _NUMBERS = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 
 
@@ -45,6 +47,7 @@ class RankEnvironment:
     restarts: int = 0
     launch_id: str | None = None  # attempts with the same id resume each other unasked
     stop_file: Path | None = None  # the run stops when this appears
+    store: str | None = None  # the launcher's, as address:port. A user's own torchrun has one of its own
 
     @classmethod
     def read(cls) -> Self:
@@ -54,7 +57,8 @@ class RankEnvironment:
         rank, ranks, local_rank, local_ranks = (int(variables[name]) for name in _NUMBERS)
         restarts = int(variables.get("TORCHELASTIC_RESTART_COUNT", 0))
         stop_file = Path(variables[STOP_FILE]) if STOP_FILE in variables else None
-        return cls(True, rank, ranks, local_rank, local_ranks, restarts, variables.get(LAUNCH_ID), stop_file)
+        launch_id, store = variables.get(LAUNCH_ID), variables.get(STORE)
+        return cls(True, rank, ranks, local_rank, local_ranks, restarts, launch_id, stop_file, store)
 
 
 @contextmanager
@@ -94,6 +98,11 @@ def explicit_names() -> list[str] | None:
 
 def slurm_job_id() -> str | None:
     return variables.get("SLURM_JOB_ID")
+
+
+def node_name() -> str:
+    """As Slurm knows it, which a container's host name need not be."""
+    return variables.get("SLURMD_NODENAME") or platform.node()
 
 
 def allocated_gpus() -> str | None:

@@ -64,16 +64,25 @@ def asked_split(execution: Execution) -> Split:
     return Split(*(getattr(execution, key) for key in SIZE_KEYS))
 
 
-def replica_size(execution: Execution, ranks_on_node: int) -> int:
-    """A replica lies within one node, since its ranks exchange activations after every layer."""
-    split = asked_split(execution)
-    if ranks_on_node % split.size:
+def replica_size(execution: Execution, ranks_on_node: int, nodes: int = 1) -> int:
+    """A replica divides a node or is made of whole nodes, so that as few of its exchanges as possible leave one."""
+    split, needed = asked_split(execution), nodes_of_a_replica(execution, ranks_on_node)
+    if ranks_on_node % split.size and split.size % ranks_on_node:
         fitting = ", ".join(map(str, _divisors(ranks_on_node)))
         raise RefusedError(
-            f"{split}, but a node has {ranks_on_node}. Use a multiple of {split.size} ranks, "
-            f"or choose TP and the product of EP and ETP from {fitting}."
+            f"{split}, but a node has {ranks_on_node}. Use a multiple of {split.size} ranks, or choose TP and the "
+            f"product of EP and ETP from {fitting}, or a multiple of {ranks_on_node} to span whole nodes."
         )
-    return ranks_on_node if execution.fsdp_sharding_strategy == "optim_grads_params" else split.size
+    if nodes % needed:
+        raise RefusedError(
+            f"{split}, but a node has {ranks_on_node}, so a replica needs {needed} nodes and the job has {nodes}. "
+            f"Submit it with num_nodes a multiple of {needed}, use more ranks a node, or choose smaller sizes."
+        )
+    return ranks_on_node * needed if execution.fsdp_sharding_strategy == "optim_grads_params" else split.size
+
+
+def nodes_of_a_replica(execution: Execution, ranks_on_node: int) -> int:
+    return math.ceil(asked_split(execution).size / ranks_on_node)
 
 
 def choose_split(execution: Execution, config: Any, ranks: int, rank: int) -> Split:

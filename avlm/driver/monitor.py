@@ -16,6 +16,7 @@ from avlm.driver.store import AttemptStore
 from avlm.errors import ExitStatus
 from avlm.runs import heartbeat
 from avlm.runs.heartbeat import POLL_SECONDS, Silence
+from avlm.runs.nfs import has_appeared
 
 STALL_SECONDS = 30 * 60  # of a rank that beats but finishes no row
 
@@ -75,7 +76,7 @@ class Monitor:
                 next_beat = time.monotonic() + heartbeat.BEAT_SECONDS
                 if dead := [other for other, silence in others.items() if silence.seconds() > heartbeat.DEAD_SECONDS]:
                     store.stop(f"rank {dead[0]} has given no sign of life for {heartbeat.DEAD_SECONDS} s")
-            if rank == 0 and self._place.stop_file and self._place.stop_file.exists():
+            if rank == 0 and self._place.stop_file and has_appeared(self._place.stop_file):
                 store.stop("the job was asked to stop")
             self.has_ended = store.keys.check(["result"])
             if self.has_ended:

@@ -1,28 +1,29 @@
 """Chooses a rank's device, its dtype, and its place in a replica."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
-from avlm.config.environment import RankEnvironment, allocated_gpus
+from avlm.config.environment import RankEnvironment, allocated_gpus, node_name
 from avlm.config.parallelism import replica_size
 from avlm.config.parts import Execution
 from avlm.engine.replica import Replica
-from avlm.errors import RefusedError
+from avlm.errors import RefusedError, describe
 from avlm.families.loaded import Placement
 
 
 def choose_placement(execution: Execution, place: RankEnvironment, meet: Callable[[str, int], Any]) -> Placement:
     """`meet` gathers the ranks of a replica, given its name and size."""
-    size = replica_size(execution, place.local_ranks)
-    device = _device(execution, place.local_rank)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
+    size = replica_size(execution, place.local_ranks, nodes=place.ranks // place.local_ranks)
+    with naming_the_node():
+        device = _device(execution, place.local_rank)
+        _take(device)
     has_own_gpu = device.type == "cuda" and ":" not in execution.device
-    rank = place.local_rank % size
+    rank = place.rank % size  # torchrun numbers each node's ranks in a row
     return Placement(
         device,
         getattr(torch, execution.dtype_on(is_gpu=device.type == "cuda")),
@@ -34,6 +35,29 @@ def choose_placement(execution: Execution, place: RankEnvironment, meet: Callabl
 def in_dtype(placement: Placement, execution: Execution) -> Placement:
     """For one run of a job, whose dtypes may differ."""
     return replace(placement, dtype=getattr(torch, execution.dtype_on(is_gpu=placement.device.type == "cuda")))
+
+
+@contextmanager
+def naming_the_node() -> Iterator[None]:
+    """Around checks that the job's other nodes may well pass."""
+    try:
+        yield
+    except RefusedError as error:
+        raise RefusedError(f"node {node_name()}: {error}") from None
+
+
+def _take(device: torch.device) -> None:
+    """Computes something, since a GPU may be visible and yet be broken, taken, or unknown to this build of torch."""
+    try:
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        ones = torch.ones(8, 8, device=device)
+        (ones @ ones).sum().item()
+    except RuntimeError as error:
+        raise RefusedError(
+            f"torch {torch.__version__} can't compute on {device} ({describe(error)}). Use a build of torch that suits "
+            "the device and its driver; if it is broken or in use, use another node"
+        ) from None
 
 
 def _device(execution: Execution, local_rank: int) -> torch.device:

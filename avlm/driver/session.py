@@ -12,6 +12,7 @@ from avlm.driver.blocks import Block, Readers, Turn, Viewer, held_bytes_budget
 from avlm.driver.failures import Failures
 from avlm.driver.false_start import FalseStart
 from avlm.driver.feed import ClipFeed
+from avlm.driver.fitness import require_fit_nodes
 from avlm.driver.holder import ModelHolder
 from avlm.driver.inputs import Inputs
 from avlm.driver.job_leader import JobLeader, Notes
@@ -50,6 +51,8 @@ class Session:
             opened = open_job(job.with_each(partial(with_recorded_settings, place=team.place)), self._failures.guard)
             if team.leads:
                 self._failures.refuse_unless_checked()
+            require_fit_nodes(opened.values(), job.folder, placement, team)
+            if team.leads:
                 locked = self._keep(lock.hold(job.folder))
                 self._heartbeat = self._keep(HeartbeatFile(locked.pinned, team.rank))
                 self._leader = self._keep(JobLeader(job, team, self._failures, locked, self._phases))
@@ -59,7 +62,7 @@ class Session:
                 self._heartbeat = self._keep(HeartbeatFile(self._keep(lock.pin(job.folder)), team.rank))
         runs = [run for bundle in self._bundles for run in bundle]
         self._holder = self._keep(closing(ModelHolder(runs, placement, team, self._failures, self._phases, loader)))
-        self._replicas_here = team.place.local_ranks // placement.replica.size
+        self._replicas_here = max(1, team.place.local_ranks // placement.replica.size)
 
     def run(self) -> Summary | None:
         team, leader = self._team, self._leader

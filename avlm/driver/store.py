@@ -15,30 +15,42 @@ from avlm.runs.heartbeat import comes_within
 from avlm.runs.result import Result
 
 
+def _connect(place: RankEnvironment) -> Any:
+    timeout = timedelta(minutes=30)
+    if place.store is None:
+        return next(dist.rendezvous("env://", timeout=timeout))[0]
+    address, _, port = place.store.rpartition(":")
+    return dist.TCPStore(address, int(port), timeout=timeout)
+
+
 class AttemptStore:
     """One attempt's corner of a store that outlives restarts."""
 
     def __init__(self, place: RankEnvironment) -> None:
         self._whole: Any = dist.HashStore()
         if place.under_torchrun:
-            self._whole = next(dist.rendezvous("env://", timeout=timedelta(minutes=30)))[0]
+            self._whole = _connect(place)
             if place.launch_id is None:  # a user's own torchrun, whose store lasts as long as its restarts
                 place = replace(place, launch_id=self._whole.compare_set("avlm/launch", "", uuid.uuid4().hex).decode())
         self.place = place
         if place.rank == 0:
-            self._attempt = uuid.uuid4().hex
+            self.attempt = uuid.uuid4().hex
         else:  # the heartbeat that is there now may be a dead rank 0's
             first = self._last_beat(0)
             comes_within(math.inf, lambda: self._last_beat(0) != first)
-            self._attempt = self._last_beat(0).split()[0]
-        self.keys: Any = dist.PrefixStore(f"avlm/{self._attempt}", self._whole)
+            self.attempt = self._last_beat(0).split()[0]
+        self.keys: Any = dist.PrefixStore(f"avlm/{self.attempt}", self._whole)
+
+    def connect_again(self, name: str) -> Any:
+        """A corner on a connection of its own, since a call that waits blocks all others on the same one."""
+        return dist.PrefixStore(f"avlm/{self.attempt}/{name}", self._whole.clone())
 
     def beat(self) -> None:
-        self._whole.set(f"avlm/heartbeat/{self.place.rank}", f"{self._attempt} {time.monotonic()}")
+        self._whole.set(f"avlm/heartbeat/{self.place.rank}", f"{self.attempt} {time.monotonic()}")
 
     def heartbeat_of(self, rank: int) -> str | None:
         """None until that rank has joined this attempt."""
-        return beat if (beat := self._last_beat(rank)).startswith(self._attempt) else None
+        return beat if (beat := self._last_beat(rank)).startswith(self.attempt) else None
 
     def _last_beat(self, rank: int) -> str:
         key = f"avlm/heartbeat/{rank}"

@@ -39,12 +39,36 @@ class Replica:
         if self.size == 1 or self._meet is None:
             return
         if not self._groups:
-            backend, store = "cpu:gloo,cuda:nccl" if self._use_nccl else "gloo", self._meet()
-            dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=_NO_LIMIT)
+            self._join(self._meet())
             self._groups = {self.size: dist.group.WORLD}
         self.split = split
         for size in sorted({split.tp, split.ep * split.etp} - {1, *self._groups}):
             self._groups[size] = dist.new_subgroups(size, timeout=_NO_LIMIT)[0]
+
+    def _join(self, store: Any) -> None:
+        backend = "cpu:gloo,cuda:nccl" if self._use_nccl else "gloo"
+        dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=_NO_LIMIT)
+
+    def rehearsal(self, store: Any, device: torch.device) -> list[tuple[str, Callable[[], None]]]:
+        """Steps that connect as `connect` will, and exchange once, each with the library that it tries. Any may hang.
+
+        They leave no group behind: a rank that failed alone while loading would wait for the others to close NCCL's.
+        """
+
+        def on_the_host() -> None:
+            self._join(store)
+            dist.all_reduce(torch.ones(1))
+
+        def on_the_device() -> None:
+            if device.type == "cuda":
+                torch.cuda.set_device(device)  # each thread has its own
+            dist.all_reduce(ones := torch.ones(1, device=device))
+            if ones.item() != self.size:
+                raise RuntimeError(f"{self.size} ones added up to {ones.item()}")
+            dist.all_reduce(torch.ones(1))  # none leaves while another is still receiving
+            dist.destroy_process_group()
+
+        return [("gloo", on_the_host), ("NCCL" if self._use_nccl else "gloo", on_the_device)]
 
     def summed(self, partial: torch.Tensor, parts: int) -> torch.Tensor:
         """In place, over the `parts` ranks that each computed one."""

@@ -43,6 +43,12 @@ def test_the_figures_are_the_runs_and_no_weight_is_read(check, job, model_name, 
     assert "GiB of weights" in figure(result, "memory a rank")
 
 
+def test_a_replica_of_several_nodes_is_checked_and_their_number_is_told(check):
+    result = check(ranks=1, expert_model_parallel_size=2, max_inference_samples=1)
+    assert result.exit_code == 0, result.output
+    assert "spans 2 nodes of 1 rank, so submit this with num_nodes a multiple of 2" in " ".join(result.output.split())
+
+
 def test_a_sweep_names_the_cells_that_would_fail_and_opens_each_clip_once(check, job, tmp_path, monkeypatch):
     save_steps(tmp_path / "ckpt", [1, 2, 3], touch=["in_proj", "nowhere", "A_log"])
     opened, call = [], DecodePool.call

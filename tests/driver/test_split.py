@@ -52,12 +52,12 @@ def report_to(folder):
     switch.fill = count_held
 
 
-def run(job, folder, ranks, **changes):
+def run(job, folder, ranks, nodes=1, **changes):
     """The logits by row and step, and each rank's bytes held and read."""
     folder.mkdir()
     spec = make_spec(**job | {"base_output_dir": folder, "max_new_tokens": 4} | changes)
     with closing(Launcher()) as launcher:
-        assert launcher.start(spec, ranks, partial(report_to, folder)).finish() == [0] * ranks
+        assert launcher.start(spec, ranks, partial(report_to, folder), nodes).finish() == [0] * ranks
     records = read_rows(spec.run_dir / "predictions.jsonl")
     steps = [f"{record['index']}-{step}" for record in records for step in range(record["generated_tokens"])]
     assert len(steps) >= 3 * len(records)
@@ -100,7 +100,7 @@ def expected_bytes(model, split, whole_rows=False):
         ({EP: 2}, (1, 2, 1)),
         ({ETP: 2}, (1, 1, 2)),
         ({TP: 2, EP: 2}, (2, 2, 1)),
-        ({TP: 2, EP: 2, ETP: 2}, (2, 2, 2)),
+        ({TP: 2, EP: 2, ETP: 2, "nodes": 2}, (2, 2, 2)),
         (SPREAD, (4, 2, 2)),
     ],
     ids=str,
@@ -194,12 +194,25 @@ def test_two_replicas_of_two_ranks_stop_survive_a_kill_and_finish(job, tmp_path)
     assert sorted(journal_lines(spec.run_dir)) == sorted(journal_lines(alone.run_dir))
 
 
+def test_a_replica_divides_a_node_or_is_made_of_whole_nodes():
+    def size(nodes, **sizes):
+        return replica_size(make_spec(**sizes).execution, 8, nodes)
+
+    assert [size(4, **{EP: 4}), size(4, **{EP: 16}), size(4, **{TP: 2, EP: 16, ETP: 2})] == [4, 16, 32]
+    assert [size(4, **SPREAD), size(4, **SPREAD, **{EP: 2}), size(4, **SPREAD, **{EP: 16})] == [8, 8, 16]
+    for nodes in (1, 3):
+        with pytest.raises(RefusedError, match=f"needs 2 nodes and the job has {nodes}. .* num_nodes a multiple of 2"):
+            size(nodes, **{EP: 16})
+    with pytest.raises(RefusedError, match="a multiple of 8 to span whole nodes"):
+        size(3, **{EP: 12})
+
+
 def test_sizes_that_do_not_divide_are_refused_with_those_that_do():
     text = json.loads((CHECKOUT_ROOT / "benchmarks/omni-full-config.json").read_text())["text_config"]
     config = type("Config", (), text)
     assert choose_split(make_spec(**SPREAD).execution, config, 8, 3) == Split(8, 8, 1, 3)
     assert choose_split(make_spec(**SPREAD, **{TP: 2, ETP: 2}).execution, config, 8, 0) == Split(2, 4, 2)
-    with pytest.raises(RefusedError, match=r"a node has 8\. Use a multiple of 3 ranks, .* from 1, 2, 4, 8\."):
+    with pytest.raises(RefusedError, match=r"a node has 8\. Use a multiple of 3 ranks, .* from 1, 2, 4, 8, or"):
         replica_size(make_spec(**{EP: 3}).execution, 8)
     with pytest.raises(RefusedError, match=r"tensor_model_parallel_size 16 .* it takes 1, 2, 4, 8$"):
         choose_split(make_spec(**{TP: 16}).execution, config, 16, 0)

@@ -10,6 +10,7 @@ from unittest import mock
 import pytest
 
 from avlm.config.launch_file import resolve_launch
+from avlm.console import collect_warnings
 from avlm.errors import RefusedError
 from avlm.launch import rank
 from avlm.launch.slurm import node
@@ -36,6 +37,21 @@ def write_job(tmp_path):
         return job
 
     return write_job
+
+
+@pytest.mark.parametrize(
+    "keys, advice",
+    [
+        ("", ["set SLURM_MEM and CPUS_PER_NODE, or the job asks for all its memory and one CPU"]),
+        ("SLURM_MEM: 100G", ["set CPUS_PER_NODE, or the job asks for one CPU"]),
+        ("CPUS_PER_NODE: 8", ["set SLURM_MEM, or the job asks for all its memory"]),
+        ("SLURM_MEM: 100G\nCPUS_PER_NODE: 8", []),
+    ],
+)
+def test_on_a_shared_node_only_what_is_unset_is_asked_for(write_job, keys, advice):
+    with collect_warnings() as warnings:
+        write_job(f"use_exclusive: 0\n{keys}")
+    assert [warning.message.removeprefix("on a shared node, ") for warning in warnings] == advice
 
 
 def test_the_copy_has_all_that_avlms_packages_hold(write_job):

@@ -54,7 +54,7 @@ def index(tmp_path, monkeypatch):
 def image(tmp_path):
     """Its Python. It has no pip, and an old transformers."""
     venv.create(tmp_path / "image", symlinks=True)
-    for name, version in [("torch", 2), ("numpy", 1), ("transformers", 4)]:
+    for name, version in [("torch", 2.11), ("numpy", 1), ("transformers", 4)]:
         with zipfile.ZipFile(write_wheel(tmp_path, name, version)) as wheel:
             wheel.extractall(tmp_path / f"image/lib/python{VERSION}/site-packages")
     return tmp_path / "image/bin/python"
@@ -82,7 +82,7 @@ def test_nodes_that_start_together_install_what_the_image_lacks_once(index, imag
     overlay.download()
 
     nodes = [finish(node) for node in [start_node(image, overlay, tmp_path, number) for number in range(4)]]
-    assert [node.stdout for node in nodes] == ["2 1 5 1\n"] * 4
+    assert [node.stdout for node in nodes] == ["2.11 1 5 1\n"] * 4
     assert sum("preparing the overlay" in node.stderr for node in nodes) == 1
 
 

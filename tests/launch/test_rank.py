@@ -1,5 +1,6 @@
 import os
 import resource
+import signal
 import subprocess
 import sys
 import tempfile
@@ -8,6 +9,7 @@ import psutil
 import pytest
 
 from avlm.errors import RunError
+from avlm.launch.slurm.job_folder import JobFolder
 from avlm.launch.torchrun import SETTINGS_FILE, run_ranks
 from avlm.runs.job import JobSpec
 from tests.launch.site import CHECKOUT
@@ -34,6 +36,24 @@ def test_a_rank_that_slurm_and_torchrun_both_terminate_still_cleans_up(tmp_path)
     command = [sys.executable, "-c", TERMINATED_TWICE, tmp_path, str(os.getpid())]
     rank = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
     assert (rank.returncode, rank.stdout) == (4, "cleaned up\n"), rank.stderr
+
+
+STANDS_IN_FOR_TORCHRUN = """
+import os, subprocess, sys
+subprocess.run([sys.executable, "-m", "avlm.launch.rank", sys.argv[1], sys.argv[1], str(os.getpid())])
+"""
+
+
+def test_a_rank_whose_libraries_changed_ends_its_node_since_the_others_would_wait(tmp_path):
+    job = JobFolder(tmp_path)
+    job.settings.write_text(JobSpec.of(make_spec()).model_dump_json())
+    (tmp_path / "recorded").write_text("{}")
+    job.libraries.symlink_to("recorded")
+    place = {"RANK": "1", "WORLD_SIZE": "2", "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1", "MASTER_PORT": "0"}
+    command = [sys.executable, "-c", STANDS_IN_FOR_TORCHRUN, tmp_path]
+    torchrun = subprocess.run(command, cwd=CHECKOUT, env=os.environ | place | {"SLURMD_NODENAME": "n2"})
+    assert torchrun.returncode == -signal.SIGTERM
+    assert job.refusal.read_text().startswith("node n2: the job's libraries have changed")
 
 
 INTERRUPTED_IN_A_FINALISER = """

@@ -65,11 +65,11 @@ class Run:
             avlm.run(**self.values)
         return self
 
-    def on_megatron(self, ranks=1, status=0, prepare=None, **changes):
+    def on_megatron(self, ranks=1, status=0, prepare=None, nodes=1, **changes):
         """In forked ranks, which saves most of a run's time. Each calls `prepare` first."""
         job = job_of(**self.values | MEGATRON | changes)
         with closing(Launcher()) as launcher:
-            launcher.start(job, ranks, partial(_with_stand_ins, prepare), **{RECORD_TO: self.folder})
+            launcher.start(job, ranks, partial(_with_stand_ins, prepare), nodes, **{RECORD_TO: self.folder})
             statuses = launcher.finish()
         # After a crash, the other ranks may be ended before they notice it.
         assert status in statuses if status == ExitStatus.CRASHED else statuses == [status] * ranks, statuses

@@ -18,6 +18,11 @@ def test_two_replicas_with_uneven_work_and_a_clip_that_fails(new_run, rows, tmp_
     assert largest_gap(run, new_run("fast", data_path=data).on_the_fast_engine()) < TOLERANCE
 
 
+def test_a_replica_over_two_nodes(new_run):
+    run = new_run("megatron", **SPLIT).on_megatron(2, nodes=2)
+    assert largest_gap(run, new_run("fast").on_the_fast_engine()) < TOLERANCE
+
+
 def fail_on_the_second_rank():
     from avlm.families.omni.bridge.runner import OmniRunner
 

@@ -42,13 +42,15 @@ class Launcher:
         self._store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
         self.processes = []
 
-    def start(self, spec, ranks, prepare=None, **variables):
-        """`prepare` is called first in each rank."""
+    def start(self, spec, ranks, prepare=None, nodes=1, **variables):
+        """`prepare` is called first in each rank. `ranks` counts those of all `nodes`."""
         variables |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": self._store.port, "TORCHELASTIC_USE_AGENT_STORE": True}
-        variables |= {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
+        variables |= {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks // nodes}
         self.processes = []
         for rank in range(ranks):
-            own = {name: str(value) for name, value in (variables | {"RANK": rank, "LOCAL_RANK": rank}).items()}
+            node, local_rank = divmod(rank, ranks // nodes)
+            place = {"RANK": rank, "LOCAL_RANK": local_rank, "SLURMD_NODENAME": f"n{node + 1}"}
+            own = {name: str(value) for name, value in (variables | place).items()}
             self.processes.append(_CONTEXT.Process(target=_rank, args=(spec, own, prepare)))
             self.processes[-1].start()
         return self

@@ -5,10 +5,12 @@ The command `python` stands for this interpreter.
 """
 
 import contextlib
+import importlib.metadata
 import importlib.util
 import json
 import os
 import platform
+import re
 import runpy
 import shlex
 import subprocess
@@ -21,6 +23,8 @@ from urllib.parse import unquote, urlparse
 PACKAGE = Path(__file__).resolve().parents[2]
 REFUSED = 2
 UCX_LIBRARIES = "/opt/hpcx/ucx/lib"  # NGC's torch needs these, and not the system's
+APPTAINER_LIBRARIES = "/.singularity.d/libs"  # where --nv puts the host's driver
+OLDEST_TORCH, FIRST_UNSUPPORTED_TORCH = (2, 11), (2, 15)  # as in pyproject.toml, which a job doesn't have
 _variables = dict(os.environ)  # noqa: TID251 (the command's, as they are built up)
 
 
@@ -33,10 +37,11 @@ def main(environment_file: str, program: str, *arguments: str) -> NoReturn:
     try:
         _prepare(plan)
     except UnfitNodeError as error:
-        print(f"error: {error}", file=sys.stderr)
+        message = f"node {_variables.get('SLURMD_NODENAME') or platform.node()}: {error}"
+        print(f"error: {message}", file=sys.stderr)
         if refusal_file := plan.get("refusal_file"):
             with contextlib.suppress(OSError):
-                Path(refusal_file).write_text(str(error), encoding="utf-8", errors="replace")
+                Path(refusal_file).write_text(message, encoding="utf-8", errors="replace")
         sys.exit(REFUSED)
     program = sys.executable if program == "python" else program
     os.execvpe(program, [program, *arguments], _variables)
@@ -48,8 +53,11 @@ def _prepare(plan: dict[str, Any]) -> None:
         _variables.update(TMPDIR="/tmp", TEMP="/tmp", TMP="/tmp")
         if Path(UCX_LIBRARIES).is_dir():
             _put_first("LD_LIBRARY_PATH", UCX_LIBRARIES)
+    if Path(APPTAINER_LIBRARIES, "libcuda.so.1").exists() and not _variables.get("TRITON_LIBCUDA_PATH"):
+        _variables["TRITON_LIBCUDA_PATH"] = APPTAINER_LIBRARIES  # an NGC image's linker cache names an absent one
     if sys.version_info < (3, 11) or importlib.util.find_spec("torch") is None:
         raise UnfitNodeError(f"{sys.executable} is not Python 3.11 or later with torch; set JOB_PYTHON to one that is")
+    _require_supported_torch()
     if plan["overlay"]:
         with _writing_to(Path(plan["overlay"]["folder"])):
             install_once(plan["overlay"])
@@ -58,12 +66,26 @@ def _prepare(plan: dict[str, Any]) -> None:
         _offer_avlm(Path(plan["scratch"]))
 
 
+def _require_supported_torch() -> None:
+    """By its first two numbers, since NGC's builds call themselves pre-releases."""
+    try:
+        version = importlib.metadata.version("torch")
+    except importlib.metadata.PackageNotFoundError:  # a source tree on the path
+        return
+    if not OLDEST_TORCH <= tuple(map(int, re.findall(r"\d+", version)[:2])) < FIRST_UNSUPPORTED_TORCH:
+        needed = "torch>={}.{},<{}.{}".format(*OLDEST_TORCH, *FIRST_UNSUPPORTED_TORCH)
+        raise UnfitNodeError(
+            f"{sys.executable} has torch {version}, and avlm needs {needed}; "
+            "set CONTAINER_IMAGE or JOB_PYTHON to one that has it"
+        )
+
+
 @contextlib.contextmanager
 def _writing_to(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UnfitNodeError(f"{platform.node()} can't write to {folder}: {error.strerror}") from None
+        raise UnfitNodeError(f"can't write to {folder}: {error.strerror}") from None
 
 
 def _offer_avlm(scratch: Path) -> None:

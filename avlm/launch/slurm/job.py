@@ -49,8 +49,8 @@ class BatchJob:
         for run in spec.runs:
             find_family(run, self.nodes.runs_this_python)
         self.ranks_per_node = _ranks_per_node(spec.common, launch)
-        if not launch.use_exclusive and not (launch.is_set("slurm_mem") and launch.cpus_per_node):
-            warn("on a shared node, set SLURM_MEM and CPUS_PER_NODE: the defaults ask for all its memory and one CPU")
+        if not launch.use_exclusive:
+            _warn_of_defaults_on_a_shared_node(launch)
 
     def name(self, account: str | None) -> str:
         return self.launch.job_name or "-".join(filter(None, ["avlm-infer", self._label, account]))
@@ -148,6 +148,16 @@ class BatchJob:
             raise RefusedError(f"{sys.executable} fails in the job's environment:\n{done.stderr.strip()}")
 
 
+def _warn_of_defaults_on_a_shared_node(launch: Launch) -> None:
+    unset = {}
+    if not launch.is_set("slurm_mem"):
+        unset["SLURM_MEM"] = "all its memory"
+    if not launch.cpus_per_node:
+        unset["CPUS_PER_NODE"] = "one CPU"
+    if unset:
+        warn(f"on a shared node, set {' and '.join(unset)}, or the job asks for {' and '.join(unset.values())}")
+
+
 def _ranks_per_node(spec: RunSpec, launch: Launch) -> int:
     if spec.execution.ranks and launch.nproc_per_node not in (None, spec.execution.ranks):
         raise RefusedError(f"{spec.cite('ranks')} and {launch.cite('nproc_per_node')} disagree; remove one")
@@ -156,7 +166,7 @@ def _ranks_per_node(spec: RunSpec, launch: Launch) -> int:
         raise RefusedError(f"{ranks} ranks on a node need as many GPUs, not {launch.cite('gpus_per_node')}")
     if spec.execution.device.startswith("cuda") and not launch.gpus_per_node:
         raise RefusedError(f"{spec.cite('device')} needs GPUs, not {launch.cite('gpus_per_node')}")
-    replica_size(spec.execution, ranks)  # refuses a split that doesn't fit a node
+    replica_size(spec.execution, ranks, launch.num_nodes)  # refuses a split that doesn't fit the nodes
     return ranks
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from avlm.errors import ExitStatus
 from avlm.runs.files import publish_text
+from avlm.runs.nfs import has_appeared
 
 # In the folder of one start of the job, since a requeue must not meet the last one's.
 STOP = "stop"
@@ -53,11 +54,3 @@ class JobFolder:
             with suppress(OSError):  # a requeue removes it
                 return path.read_text(encoding="utf-8", errors="replace").strip()
         return None
-
-
-def has_appeared(path: Path) -> bool:
-    """NFS remembers for a minute that a name was missing, but checks again when the folder is listed."""
-    try:
-        return path in path.parent.iterdir()
-    except OSError:
-        return False
