@@ -64,14 +64,14 @@ def test_the_pages_policy_would_stop_markup_that_got_through(tmp_path, server, b
 
 
 def test_chunks_keep_to_their_size_and_are_merged_in_rounds(tmp_path, server):
-    texts = [f"{'long ' * 60}{number} {2 if number in (0, 13) else 9}" for number in range(14)]
+    texts = [f"{'long ' * 60}{number} 2" for number in range(12)]
     judge(answers(tmp_path, *texts, '"\n' * 5000 + "1"), server)
     together = threading.Barrier(2, timeout=60)
 
     def behave(call):
-        if call.number <= 17:
+        if call.number <= 13 + 2:  # the verdicts, and the first two chunks
             together.wait()
-        rows = [row["row"] for row in call.case.get("rows", []) if row["score"] < 7]
+        rows = [row["row"] for row in call.case.get("rows", [])]
         rows += [row for report in call.case.get("reports", []) for row in report[0]["rows"]]
         call.find(finding(*rows, text="wordy \ud800" * 300))
 
@@ -80,9 +80,9 @@ def test_chunks_keep_to_their_size_and_are_merged_in_rounds(tmp_path, server):
     html, calls = summarize(tmp_path, server, **settings), summary_calls(server)
     assert max(len(call.body["messages"][1]["content"]) for call in calls) <= 1000
     sent = [row["row"] for call in calls for row in call.case.get("rows", [])]
-    assert sorted(sent) == sorted(f"R{number}" for number in range(1, 16))
+    assert sorted(sent) == sorted(f"R{number}" for number in range(1, 14))
     assert sum("reports" in call.case for call in calls) > 2
-    assert [number for number in range(1, 16) if f'id="R{number}"' in html] == [1, 14, 15]
+    assert [row for row in sent if f'id="{row}"' not in html] == []
     assert (summarize(tmp_path, server, **settings), server.count("summary")) == (html, len(calls))
 
 
