@@ -4,15 +4,30 @@ The public Python API is `run`, `Summary` and the three errors. Everything else 
 """
 
 import os
+from pkgutil import extend_path
+from typing import TYPE_CHECKING
 
 from avlm.errors import RefusedError, RunError, StoppedError
-from avlm.runs.summary import Summary
 
+if TYPE_CHECKING:
+    from avlm.runs.summary import Summary
+
+# The playbooks' avlm/ has no __init__.py, so this package would hide it. Each package whose name they share does this.
+__path__ = extend_path(__path__, __name__)
 __version__ = "0.2.0"
 __all__ = ["RefusedError", "RunError", "StoppedError", "Summary", "run"]
 
 
-def run(config: str | os.PathLike[str] | None = None, **overrides: object) -> Summary:
+def __getattr__(name: str) -> object:
+    """The playbooks' training imports this file on its way to avlm.training, and must need none of our dependencies."""
+    if name != "Summary":
+        raise AttributeError(f"module 'avlm' has no attribute {name!r}")
+    from avlm.runs.summary import Summary
+
+    return Summary
+
+
+def run(config: str | os.PathLike[str] | None = None, **overrides: object) -> "Summary":
     """Does what `avlm run` does. Keyword arguments are settings, and beat the environment and the YAML file.
 
     `vary`, a dict of lists, makes it a sweep.

@@ -15,7 +15,6 @@ from hatchling.builders.wheel import WheelBuilder
 import avlm
 from avlm.config.resolve import CHECKOUT_ROOT
 from avlm.demo import write_example
-from avlm.launch.slurm.libraries import source_files
 from avlm.media.clip import MediaOptions
 from avlm.media.frame_rule import FrameRule
 from avlm.media.reader import read_clip
@@ -124,11 +123,3 @@ def test_the_demos_clips_show_what_their_answers_say_whatever_is_exported(tmp_pa
         corner = read_clip(clip.path, MediaOptions(FrameRule(2, 4))).frames[0, 0, 0]
         assert corner.tolist() == pytest.approx(colours[truths["background"].split()[1]], abs=8)
     dataset.close()
-
-
-def test_no_module_hides_one_that_the_playbooks_other_programs_import():
-    theirs = ["evals/mcq", "training", "quantization", "utils", "inference/common/models/nemotron_omni_mbridge"]
-    theirs += ["inference/common/utils/json_io", "inference/common/utils/video_io", "inference/common/utils"]
-    ours = {str(file.relative_to(CHECKOUT_ROOT / "avlm")) for file in source_files()}
-    assert "evals/choices/__init__.py" in ours
-    assert ours.isdisjoint(name + ending for name in theirs for ending in (".py", "/__init__.py"))

@@ -21,6 +21,8 @@ from avlm.media.paths import file_sizes, require_clip_file
 from avlm.runs.files import require_writable
 from avlm.runs.folder import run_to_resume
 from avlm.runs.info import RUN_INFO, RunInfo
+from avlm.runs.journal import JournalIndex
+from avlm.runs.merge import PREDICTIONS
 from avlm.runs.sweep import SweepInfo
 
 EXAMPLES = 3
@@ -69,7 +71,7 @@ class Preflight:
                     self._check_rows_once(spec, dataset)
             if dataset and sources and spec.output.resume and "resume" not in leave_out:
                 with attempt():
-                    _require_resumable(spec, dataset, sources, self._sweep)
+                    _run_to_resume(spec, dataset, sources, self._sweep)
         return Inputs(spec, family, dataset, sources, watch, warnings)
 
     def _dataset(self, spec: RunSpec, on_malformed: Callable[[int, str], None] | None) -> Dataset:
@@ -102,12 +104,26 @@ def require_openable_clips(spec: RunSpec, dataset: Dataset, in_this_python: bool
     dataset.require_some_clip()
 
 
-def _require_resumable(spec: RunSpec, dataset: Dataset, sources: ModelSources, sweep: SweepInfo | None) -> None:
+def _run_to_resume(spec: RunSpec, dataset: Dataset, sources: ModelSources, sweep: SweepInfo | None) -> RunInfo | None:
     # Only the nodes know what the dtype `auto` means, and how many ranks share a replica.
     earlier = RunInfo.read(spec.run_dir) if (spec.run_dir / RUN_INFO).exists() else None
     dtype = earlier.dtype if earlier and spec.execution.dtype == "auto" else spec.execution.dtype
     info = RunInfo.describe(spec, dataset, sources.fingerprints(), dtype, earlier.replica_size if earlier else 1)
-    run_to_resume(spec.run_dir, info, sources.unchanged_since_format_1, sweep)
+    return run_to_resume(spec.run_dir, info, sources.unchanged_since_format_1, sweep)
+
+
+def is_answered(inputs: Inputs, sweep: SweepInfo | None) -> bool:
+    """Whether a resume would change nothing: the run has finished, and its failed rows are sure to fail again."""
+    spec, dataset, sources = inputs.spec, inputs.dataset, inputs.sources
+    earlier = _run_to_resume(spec, dataset, sources, sweep) if spec.output.resume and dataset and sources else None
+    if not (earlier and dataset and earlier.attempts[-1].outcome == "finished"):
+        return False
+    answered = JournalIndex(spec.run_dir, earlier.rows).answered()
+    for group in dataset.groups:
+        is_worth_asking = any(not answered[index] and not dataset.row(index).problem for index in group.indices)
+        if is_worth_asking and not (group.path and _fault_of(group.path)):
+            return False
+    return (spec.run_dir / PREDICTIONS).exists()
 
 
 def askable_rows(dataset: Dataset, group: ClipRows, findings: Findings) -> list[int]:

@@ -9,14 +9,31 @@ import typer
 from typer.core import TyperCommand
 
 from avlm import __version__
-from avlm.cli import check, compare, demo, export, judge, merge, report, run, score, settings, shell, status, submit
+from avlm.cli import (
+    check,
+    compare,
+    demo,
+    export,
+    judge,
+    link,
+    merge,
+    report,
+    run,
+    score,
+    settings,
+    shell,
+    status,
+    submit,
+    workflow,
+)
 from avlm.console import say
 from avlm.errors import NO_ROOM, NOT_ALLOWED, ExitStatus, RefusedError, RunError
 from avlm.processes import interrupt_on_signals
 
 COMMANDS = (
     demo.demo, run.run, check.check, submit.submit, shell.shell, status.status, merge.merge, score.score, judge.judge,
-    compare.compare, report.report, export.export, settings.settings,
+    compare.compare, report.report, workflow.pipeline, workflow.suite, workflow.stage, workflow.stop, link.link,
+    export.export, settings.settings,
 )  # fmt: skip
 
 
@@ -34,7 +51,7 @@ class _Command(TyperCommand):
 def main() -> NoReturn:
     app = _app(COMMANDS)
     app.callback()(_own_flags)
-    _execute(app)
+    _execute(app, "avlm")
 
 
 def run_as_driver() -> NoReturn:
@@ -67,10 +84,10 @@ def _app(commands: Iterable[Callable[..., None]]) -> typer.Typer:
     return app
 
 
-def _execute(app: typer.Typer) -> NoReturn:
+def _execute(app: typer.Typer, name: str | None = None) -> NoReturn:
     interrupt_on_signals()
     try:
-        app()
+        app(prog_name=name)
     except RunError as error:
         say(f"error: {error}", style="red")
         sys.exit(error.status)

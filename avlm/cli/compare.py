@@ -10,7 +10,7 @@ from avlm.evals.report import DEFAULT_MAX_CLIPS
 
 
 def compare(
-    folders: Annotated[list[Path], typer.Argument(help="A sweep's folder, or several runs'.")],
+    folders: Annotated[list[Path], typer.Argument(help="Several runs' folders, or one that holds them.")],
     by: Annotated[
         list[str] | None,
         typer.Option(help="Also split by a field of the records, or metadata.KEY. Repeatable.", metavar="FIELD"),

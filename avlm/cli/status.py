@@ -5,13 +5,40 @@ from typing import Annotated
 import typer
 
 from avlm.console import printable
+from avlm.runs.folder import holds_run
+from avlm.workflow.folder import PipelineFolder, pipelines_in
 
 
 def status(
-    folder: Annotated[Path, typer.Argument(help="The folder of a run or a sweep.")],
+    folder: Annotated[Path, typer.Argument(help="A run's, a sweep's or pipelines' folder.", envvar="INFERENCE_DIR")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show how far a run or a sweep is, from any machine that sees its folder."""
+    """Show how far a run, a sweep, a pipeline or a suite is, from any machine that sees its folder."""
+    if not holds_run(folder) and (pipelines := pipelines_in(folder)):
+        _show_pipelines(pipelines, as_json)
+    else:
+        _show_run(folder, as_json)
+
+
+def _show_pipelines(folders: list[PipelineFolder], as_json: bool) -> None:
+    from avlm.workflow.status import read_statuses
+
+    found = read_statuses(folders)
+    if as_json:
+        typer.echo(found.model_dump_json(indent=2))
+        return
+    width = max(len(pipeline.name) for pipeline in found.pipelines)
+    for pipeline in found.pipelines:
+        facts = [pipeline.state + (f" in stage {pipeline.stage}" if pipeline.stage else "")]
+        if run := pipeline.run:
+            facts += [f"job {job.job_id} {job.state}" for job in run.slurm_jobs if pipeline.stage == "inference"]
+            facts += [f"{run.answered:,} of {run.rows:,} rows answered"] if run.rows else []
+            facts += [f"{run.failed:,} failed"] if run.failed else []
+        cause = f": {' '.join(pipeline.cause.split())}" if pipeline.cause else ""
+        typer.echo(printable(f"{pipeline.name:<{width}}  {', '.join(facts)}{cause}"))
+
+
+def _show_run(folder: Path, as_json: bool) -> None:
     from avlm.launch.slurm.state import read_status_with_slurm
 
     run = read_status_with_slurm(folder)

@@ -5,7 +5,8 @@ import typer
 
 from avlm.cli.options import takes_job, takes_launch
 from avlm.config.launch import Launch
-from avlm.console import collect_warnings, say
+from avlm.console import say
+from avlm.errors import ExitStatus, StoppedError
 from avlm.runs.job import JobSpec
 
 
@@ -20,36 +21,26 @@ def submit(
     ] = False,
 ) -> None:
     """Answer an eval file in a Slurm batch job, which requeues itself until it is done."""
-    from avlm.driver import display
-    from avlm.launch.cells import with_latest_pinned
-    from avlm.launch.slurm import commands
-    from avlm.launch.slurm import submit as slurm
-    from avlm.launch.slurm.job import BatchJob
+    from avlm.launch.slurm.submit import check_inputs, enter_queue, plan_job, settle_race
+    from avlm.launch.slurm.waiting import wait_for
 
-    if not launch.dry_run:
-        commands.require("sbatch")
-    with collect_warnings() as warnings:  # not those about the inputs, which the job gives again
-        if launch.mistaken_keys:
-            spec.common.refuse_new_run("\n".join(launch.mistaken_keys))
-        job = BatchJob(spec.with_each(with_latest_pinned).model_copy(update={"was_checked": True}), launch, score)
-    job.spec = job.spec.with_each(
-        lambda run: run.model_copy(update={"warnings": [*launch.warnings, *run.warnings, *warnings]})
-    )
-    script = job.script()
-    display.show_settings(job.spec)
-    slurm.check_inputs(job)
-    display.show_details({"launch file": launch.file or "none"})
-    for field, source in launch.sources.items():
-        if source.startswith("$"):
-            say(launch.cite(field), style="bold yellow")
-    display.show_details({"ranks": f"{launch.num_nodes} x {job.ranks_per_node}", "logs": job.logs_dir})
+    job = plan_job(spec, launch, score)
+    check_inputs(job)
     if launch.dry_run:
-        typer.echo(script, nl=False)
+        typer.echo(job.script(), nl=False)
         return
-    submitted = slurm.submit(job)
-    typer.echo(f"Submitted batch job {submitted.job_id}")
-    say(f"To watch it: avlm status {shlex.quote(str(spec.folder))}")
-    if score:
-        say(f"The scores will be in its log, and the report in {spec.folder}")
-    if wait:
-        raise typer.Exit(slurm.wait_for(job, submitted))
+    entrants = enter_queue(job)
+    try:
+        submitted = settle_race(job, entrants)
+        typer.echo(f"Submitted batch job {submitted.job_id}")
+        say(f"To watch it: avlm status {shlex.quote(str(spec.folder))}")
+        if score:
+            say(f"The scores will be in its log, and the report in {spec.folder}")
+        if wait:
+            status, ending = wait_for(submitted, launch.race_poll_interval)
+            is_finished = status in (ExitStatus.DONE, ExitStatus.FAILED_ROWS)
+            say(ending if is_finished else f"error: {ending}", style=None if is_finished else "red")
+            raise typer.Exit(status)
+    except KeyboardInterrupt:
+        ids = " ".join(entrant.job_id for entrant in entrants)
+        raise StoppedError(f"no longer watching, and nothing was cancelled; `scancel {ids}` does that") from None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 from avlm.config import environment
 from avlm.config.keys import as_key, explain_unknown
 from avlm.config.layers import DEFAULT, Override, build_config
-from avlm.config.parts import DEFAULT_OUTPUT_DIR
+from avlm.config.parts import DEFAULT_OUTPUT_DIR, Output
 from avlm.config.spec import KEYS, RUN_INFO, AnySpec, ModelSpec, RunSpec
 from avlm.config.vary import Varied, part_varied
 from avlm.config.yaml_file import read_yaml_mapping
@@ -82,6 +82,16 @@ def make_spec(kind: type[AnySpec], given: GivenKeys, more: Sequence[Override] = 
             spec.refuse_new_run("\n".join(given.problems))
         _check_combination(spec)
     return spec.model_copy(update={"warnings": [*given.warnings, *warnings]})
+
+
+def resolve_run_dir() -> Path:
+    """The folder that the variables and their config name. The model and data need not exist any more."""
+    given = read_keys(None, [])
+    if given.problems:
+        raise RefusedError("\n".join(given.problems))
+    layers = [_as_meant(layer) for layer in given.layers if layer.key in Output.model_fields]
+    output = build_config(layers, lambda values, _: Output(**_absolute(values)), _ask_for)
+    return output.base_output_dir / output.inference_name
 
 
 def _with_values(layers: Sequence[Override]) -> list[Override]:

@@ -14,11 +14,11 @@ from avlm.runs.sweep import Cell, SweepInfo
 _Result = TypeVar("_Result")
 
 
-def why_no_predictions(folder: Path, cell: Cell) -> str | None:
+def why_no_predictions(folder: Path, cell: Cell | None) -> str | None:
     """None if the cell has some, whole or partial."""
     if any((folder / name).exists() for name in (PREDICTIONS, PARTIAL_PREDICTIONS)):
         return None
-    if cell.error:
+    if cell and cell.error:
         return f"given up: {cell.error}"
     return "unfinished; `avlm merge` writes the rows that are done" if (folder / RUN_INFO).exists() else "not started"
 

@@ -1,6 +1,7 @@
 """What an earlier run left in the folder: to be resumed, or moved aside."""
 
 import itertools
+import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -24,6 +25,12 @@ OWN_ENTRIES = (*_RUN_ENTRIES, _PREVIOUS, STATUS)
 _START_AFRESH = "run without resume to start afresh (the earlier run is kept in previous/)."
 _CHECKPOINT_KEYS = {"weights": "model_path", "adapter": "adapter_path", "shown_like": "adapter_path"}  # by fingerprint
 FingerprintCheck = Callable[[Mapping[str, str | None]], list[str]]  # gives the names of those that still hold
+
+
+def holds_run(folder: Path) -> bool:
+    """Or a sweep, finished or only queued, and from either tool."""
+    marks = ("predictions.jsonl", "predictions.partial.jsonl", RUN_INFO, SWEEP_INFO, STATUS)
+    return any(os.path.exists(folder / mark) for mark in marks)  # noqa: PTH110 (never raises)
 
 
 def run_to_resume(

@@ -222,7 +222,7 @@ def test_whoever_cannot_write_still_gets_the_conclusion_and_the_warnings(tmp_pat
 
 
 def test_with_nothing_to_rank_it_says_why(tmp_path):
-    with pytest.raises(RefusedError, match=r"no cell of .* has predictions yet: step_1 \(not started\)"):
+    with pytest.raises(RefusedError, match=r"no run in .* has predictions yet: step_1 \(not started\)"):
         compare(write_sweep(tmp_path / "queued", [(at_step(1), None)]))
     with pytest.raises(RunError, match="`avlm judge` has scored no open-ended one"):
         compare(write_sweep(tmp_path / "open", [(at_step(1), scored(5)), (at_step(2), scored(6))]))

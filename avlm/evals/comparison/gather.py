@@ -112,7 +112,7 @@ def gather(folders: Sequence[Path], strict: bool = False, by: Sequence[str] = ()
     runs, absent = [], {}
     with Progress("reading", len(members), "runs") as progress:
         for member in members:
-            found = _read_cell(member, reader) if member.cell else reader.read(member)
+            found = reader.read(member) if member.is_named else _read_if_there(member, reader)
             if isinstance(found, Run):
                 runs.append(found)
             else:
@@ -120,7 +120,7 @@ def gather(folders: Sequence[Path], strict: bool = False, by: Sequence[str] = ()
             progress.advance()
     if not runs:
         reasons = list_runs([f"{name} ({reason})" for name, reason in absent.items()], 3)
-        raise RefusedError(f"no cell of {folders[0]} has predictions yet: {reasons or 'it lists none'}")
+        raise RefusedError(f"no run in {folders[0]} has predictions yet: {reasons or 'it lists none'}")
     reader.require_fields()
     rows = Rows(runs)
     sets = find_sets(runs, rows)
@@ -128,13 +128,12 @@ def gather(folders: Sequence[Path], strict: bool = False, by: Sequence[str] = ()
     return Comparison(folders, strict, list(dict.fromkeys(by)), members, absent, runs, rows, sets, rankings)
 
 
-def _read_cell(member: Member, reader: RunReader) -> Run | str:
-    """The run, or why there is none: one cell's trouble doesn't stop the others."""
-    assert member.cell
+def _read_if_there(member: Member, reader: RunReader) -> Run | str:
+    """The run, or why there is none: its trouble doesn't stop the others."""
     try:
         if reason := why_no_predictions(member.folder, member.cell):
             return reason
         run = reader.read(member)
-        return why_another_run(run, member.cell) or run
+        return (member.cell and why_another_run(run, member.cell)) or run
     except (RefusedError, OSError) as error:
         return f"unreadable: {error}"

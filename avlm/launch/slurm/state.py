@@ -42,14 +42,14 @@ def read_status_with_slurm(run_dir: Path) -> RunStatus:
     newest = None
     for job in submitted:
         entry, folder = _entry_of(job, entries), JobFolder(job.folder)
-        ran_last = _ran_last(job, attempts)
+        is_last = ran_last(job, attempts)
         status = _describe(job.job_id, entry, absent)
         status.account, status.log = job.account, job.log
         if entry is None or entry.has_ended:
             if _is_superseded(job, attempts) or folder.winner() not in (None, job.job_id):
                 continue
             status.exit_status, status.cause = folder.exit_status(), folder.cause()
-        elif not (ran_last and run.state == "finished"):
+        elif not (is_last and run.state == "finished"):
             upcoming.add(entry.state)
         jobs.append(status)
         newest = job
@@ -67,7 +67,7 @@ def read_status_with_slurm(run_dir: Path) -> RunStatus:
     return run.model_copy(update={"state": state, "cause": cause, "slurm_jobs": jobs})
 
 
-def _ran_last(job: SubmittedJob, attempts: list[Attempt]) -> bool:
+def ran_last(job: SubmittedJob, attempts: list[Attempt]) -> bool:
     return _has_run(job, attempts[-1:])
 
 
@@ -77,7 +77,7 @@ def _has_run(job: SubmittedJob, attempts: list[Attempt]) -> bool:
 
 def _is_superseded(job: SubmittedJob, attempts: list[Attempt]) -> bool:
     """Whether another run has used the folder since this job left the queue."""
-    if not attempts or _ran_last(job, attempts):
+    if not attempts or ran_last(job, attempts):
         return False
     last, folder = attempts[-1], JobFolder(job.folder)
     if ended := folder.ended():
@@ -87,7 +87,7 @@ def _is_superseded(job: SubmittedJob, attempts: list[Attempt]) -> bool:
 
 def _state_after(job: SubmittedJob, status: JobStatus, attempts: list[Attempt]) -> str | None:
     """What became of a job that isn't seen in the queue. None if the run's own record tells it."""
-    if _ran_last(job, attempts) or status.exit_status in _FINISHED:
+    if ran_last(job, attempts) or status.exit_status in _FINISHED:
         return "refused" if status.exit_status == ExitStatus.REFUSED else None
     if status.exit_status is not None:
         return _STATES.get(status.exit_status, "crashed")

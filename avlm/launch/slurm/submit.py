@@ -1,32 +1,55 @@
-"""Checks and submits a job, under several accounts if they race, and waits for its end."""
+"""Checks and submits a job, under several accounts if they race."""
 
-import time
-from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 from avlm.checks.cells import Refusals, open_job
-from avlm.checks.preflight import Check
+from avlm.checks.preflight import Check, is_answered
 from avlm.config import environment
-from avlm.console import say, warn
-from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError
+from avlm.config.launch import Launch
+from avlm.console import collect_warnings, say, warn
+from avlm.driver import display
+from avlm.errors import RefusedError, RunError
 from avlm.inference.common.models import find_family
+from avlm.launch.cells import with_latest_pinned
 from avlm.launch.child import call_in_child
 from avlm.launch.slurm import commands
 from avlm.launch.slurm.environment import inherited_environment
 from avlm.launch.slurm.job import BatchJob
-from avlm.launch.slurm.state import unfinished
+from avlm.launch.slurm.waiting import name_jobs, polls_while_queued, still_queued
 from avlm.runs.files import publish_text, writing_to
 from avlm.runs.job import JobSpec
 from avlm.runs.status import SubmittedJob, read_submitted, write_submitted
+from avlm.runs.sweep import SweepInfo
 
-EMPTY_POLLS = 6  # a file that a job wrote may take a while to be seen here
 _FINDS_MODELS = ("HF_HOME", "HF_HUB_OFFLINE", "LOCAL_FILES_ONLY")
+_NO_ACCOUNT = "-"  # readers split the lines of race_jobs.tsv at white space
 
 
-def check_inputs(job: BatchJob) -> None:
-    """Refuses on the login node what the job would refuse only after its wait in the queue."""
+def plan_job(spec: JobSpec, launch: Launch, score: bool = False) -> BatchJob:
+    """Shows the job's settings, and changes nothing. `check_inputs` comes next."""
+    if not launch.dry_run:
+        commands.require("sbatch")
+    with collect_warnings() as warnings:  # not those about the inputs, which the job gives again
+        if launch.mistaken_keys:
+            spec.common.refuse_new_run("\n".join(launch.mistaken_keys))
+        job = BatchJob(spec.with_each(with_latest_pinned).model_copy(update={"was_checked": True}), launch, score)
+    job.spec = job.spec.with_each(
+        lambda run: run.model_copy(update={"warnings": [*launch.warnings, *run.warnings, *warnings]})
+    )
+    job.script()  # refuses what can't be asked of Slurm
+    display.show_settings(job.spec)
+    display.show_details({"launch file": launch.file or "none"})
+    for field, source in launch.sources.items():
+        if source.startswith("$"):
+            say(launch.cite(field), style="bold yellow")
+    display.show_details({"ranks": f"{launch.num_nodes} x {job.ranks_per_node}", "logs": job.logs_dir})
+    return job
+
+
+def check_inputs(job: BatchJob) -> bool:
+    """Refuses on the login node what the job would refuse only after its wait. Tells whether it may have any work."""
     spec, nodes = job.spec, job.nodes
     leave_out: list[Check] = [] if nodes.runs_this_python else ["decoder"]
     with environment.extended({name: nodes.variables[name] for name in _FINDS_MODELS} | environment.own_runtime()):
@@ -34,112 +57,81 @@ def check_inputs(job: BatchJob) -> None:
         if not environment.local_files_only() and not all(Path(path).is_absolute() for path in paths):
             leave_out.append("model")  # the job may download it, which is not a login node's work
         try:  # the hub reads HF_HOME itself, and tempfile TMPDIR
-            call_in_child(partial(_preflight, spec, nodes.runs_this_python, leave_out), {})
+            return call_in_child(partial(_preflight, spec, nodes.runs_this_python, leave_out), {})
         except RefusedError as error:
             where = f" The job's is {nodes.variables['HF_HOME']}." if "HF_HOME" in str(error) else ""
             raise RefusedError(f"{error}{where}") from None
 
 
-def _preflight(spec: JobSpec, in_this_python: bool, leave_out: list[Check]) -> None:
-    refusals = Refusals(spec)
+def _preflight(spec: JobSpec, in_this_python: bool, leave_out: list[Check]) -> bool:
+    refusals, find = Refusals(spec), partial(find_family, in_this_python=in_this_python)
     with ExitStack() as resources:
-        open_job(spec, refusals.guard, partial(find_family, in_this_python=in_this_python), resources, leave_out)
-    refusals.refuse_if_any()
+        opened = open_job(spec, refusals.guard, find, resources, leave_out)
+        refusals.refuse_if_any()
+        if not all(is_answered(inputs, spec.sweep) for inputs in opened.values()):
+            return True
+    earlier = SweepInfo.find(spec.folder)
+    return bool(spec.sweep) and not (earlier and [cell.name for cell in earlier.cells] == spec.cell_names)
 
 
-def submit(job: BatchJob) -> SubmittedJob:
-    """Returns the one job that is left. A race is over only when one of its jobs has started."""
-    run_dir = job.spec.folder
-    earlier = unfinished(read_submitted(run_dir))
+def enter_queue(job: BatchJob) -> list[SubmittedJob]:
+    """Returns a job for each account. `settle_race` comes next."""
+    earlier = still_queued(read_submitted(job.spec.folder), job.launch.race_poll_interval)
     after = [f"--dependency=afterany:{':'.join(other.job_id for other in earlier)}"] if earlier else []
     if earlier:
-        say(f"the job will wait for {_ids(earlier)}, queued for the same run folder")
+        say(f"the job will wait for {name_jobs(earlier)}, queued for the same run folder")
     job.write()
-
-    def record(entrants: list[SubmittedJob]) -> None:
-        with writing_to(run_dir, "base_output_dir"):
-            write_submitted(run_dir, earlier + entrants)
-        with writing_to(job.logs_dir, "LOGS_DIR"):
-            rows = [("account", "job_id"), *((entrant.account or "", entrant.job_id) for entrant in entrants)]
-            publish_text(job.logs_dir / "race_jobs.tsv", "".join(f"{account}\t{job_id}\n" for account, job_id in rows))
-
-    entrants = _submit_all_or_none(job, after)
-    record(entrants)
-    if len(entrants) == 1:
-        return entrants[0]
-    winner = _race(job, entrants)
-    record([winner])
-    return winner
-
-
-def _submit_all_or_none(job: BatchJob, options: list[str]) -> list[SubmittedJob]:
     entrants: list[SubmittedJob] = []
     try:
         for account in job.accounts:
-            arguments = [*job.sbatch_options(account), *options, str(job.folder.script)]
-            job_id = commands.sbatch(arguments, inherited_environment(job.launch))
-            name, log, folder, resumes = (
-                job.name(account),
-                job.log(job_id),
-                job.folder.path,
-                job.spec.common.output.resume,
-            )
-            entrant = SubmittedJob(job_id=job_id, name=name, account=account, log=log, folder=folder, resumes=resumes)
-            entrants.append(entrant)
+            entrants.append(_submit(job, account, after))
+        _record(job, earlier, entrants)
+        if len(entrants) > 1:  # they settle the race among themselves, so it doesn't depend on this process
+            publish_text(job.folder.path / "rivals", "".join(f"{entrant.job_id}\n" for entrant in entrants))
+            say("racing " + ", ".join(f"job {entrant.job_id} ({entrant.account})" for entrant in entrants))
     except BaseException:
         commands.cancel([entrant.job_id for entrant in entrants])
         raise
     return entrants
 
 
-def _race(job: BatchJob, entrants: list[SubmittedJob]) -> SubmittedJob:
-    """The jobs settle the race among themselves, so it doesn't depend on this process."""
-    publish_text(job.folder.path / "rivals", "".join(f"{entrant.job_id}\n" for entrant in entrants))
-    say("racing " + ", ".join(f"job {entrant.job_id} ({entrant.account})" for entrant in entrants))
-    for _ in _polls_while_queued(job, entrants):
+def _submit(job: BatchJob, account: str | None, options: list[str]) -> SubmittedJob:
+    arguments = [*job.sbatch_options(account), *options, str(job.folder.script)]
+    job_id = commands.sbatch(arguments, inherited_environment(job.launch))
+    return SubmittedJob(
+        job_id=job_id,
+        name=job.name(account),
+        account=account,
+        log=job.log(job_id),
+        folder=job.folder.path,
+        resumes=job.spec.common.output.resume,
+    )
+
+
+def _record(job: BatchJob, others: list[SubmittedJob], entrants: list[SubmittedJob]) -> None:
+    with writing_to(job.spec.folder, "base_output_dir"):
+        write_submitted(job.spec.folder, sorted([*others, *entrants], key=lambda listed: listed.submitted))
+    with writing_to(job.logs_dir, "LOGS_DIR"):
+        rows = [("account", "job_id"), *((entrant.account or _NO_ACCOUNT, entrant.job_id) for entrant in entrants)]
+        publish_text(job.logs_dir / "race_jobs.tsv", "".join(f"{account}\t{job_id}\n" for account, job_id in rows))
+
+
+def settle_race(job: BatchJob, entrants: list[SubmittedJob]) -> SubmittedJob:
+    """Returns the one job that is left. A race is over only when one of its jobs has started."""
+    if len(entrants) == 1:
+        return entrants[0]
+    for _ in polls_while_queued(entrants, job.launch.race_poll_interval):
         if winner_id := job.folder.winner():
             break
     else:
-        raise RunError(f"{_ids(entrants)} left the queue without starting; see {job.logs_dir}")
+        raise RunError(f"{name_jobs(entrants)} left the queue without starting; see {job.logs_dir}")
     losers = [entrant for entrant in entrants if entrant.job_id != winner_id]
-    commands.cancel([loser.job_id for loser in losers])
+    try:
+        commands.cancel([loser.job_id for loser in losers])
+    except commands.SlurmUnreachableError as error:
+        warn(f"{error}; a job that has lost ends as soon as it starts")
     for loser in losers:
         loser.log.unlink(missing_ok=True)
-    return next(entrant for entrant in entrants if entrant.job_id == winner_id)
-
-
-def wait_for(job: BatchJob, submitted: SubmittedJob) -> int:
-    """The job's exit status, after any requeues."""
-    for is_queued in _polls_while_queued(job, [submitted]):
-        if not is_queued and (status := job.folder.exit_status()) is not None:
-            if cause := job.folder.cause():
-                say(f"error: {cause}", style="red")
-            say(f"job {submitted.job_id} ended with status {status}; its log is {submitted.log}")
-            return status
-    say(f"job {submitted.job_id} was cancelled in the queue, or killed; see {submitted.log}", style="red")
-    return ExitStatus.CRASHED
-
-
-def _polls_while_queued(job: BatchJob, watched: list[SubmittedJob]) -> Iterator[bool]:
-    """Whether any of the jobs may still be in the queue, until none has been for a few polls."""
-    empty_polls = 0
-    while empty_polls < EMPTY_POLLS:
-        try:
-            empty_polls = 0 if _any_is_queued(watched) else empty_polls + 1
-            yield empty_polls == 0
-            time.sleep(job.launch.race_poll_interval)
-        except KeyboardInterrupt:
-            ids = " ".join(other.job_id for other in watched)
-            raise StoppedError(f"no longer watching, and nothing was cancelled; `scancel {ids}` does that") from None
-
-
-def _any_is_queued(jobs: list[SubmittedJob]) -> bool:
-    try:
-        return bool(unfinished(jobs))
-    except commands.SlurmUnreachableError as error:
-        warn(f"{error}; asking again")
-        return True
-
-
-def _ids(jobs: list[SubmittedJob]) -> str:
-    return f"{'jobs' if len(jobs) > 1 else 'job'} {', '.join(job.job_id for job in jobs)}"
+    winner = next(entrant for entrant in entrants if entrant.job_id == winner_id)
+    _record(job, [other for other in read_submitted(job.spec.folder) if other.folder != job.folder.path], [winner])
+    return winner

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from importlib.metadata import entry_points
+from pkgutil import extend_path
 
 from avlm.config.keys import suggest
 from avlm.config.spec import ModelSpec
@@ -11,6 +12,7 @@ from avlm.families.family import Family
 from avlm.families.omni import OMNI
 from avlm.families.stock import ENTRY_POINT_GROUP, PLUG_IN, STOCK
 
+__path__ = extend_path(__path__, __name__)  # the playbooks have modules here too
 FAMILIES = (OMNI, STOCK)
 
 

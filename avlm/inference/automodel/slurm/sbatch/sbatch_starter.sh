@@ -3,5 +3,5 @@
 # Usage: INFERENCE_CONFIG=FILE [KEY=VALUE]... bash sbatch_starter.sh
 set -euo pipefail
 # shellcheck source=avlm/inference/common/utils/_inference_lib.sh
-source "$(dirname "${BASH_SOURCE[0]}")/../../../common/utils/_inference_lib.sh"
+source "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../../../common/utils/_inference_lib.sh"
 avlm_submit automodel "$@"

@@ -1,0 +1,1 @@
+"""What follows a run, and what starts several: stages, pipelines and suites."""

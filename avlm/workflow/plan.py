@@ -1,0 +1,93 @@
+"""A pipeline before it starts. Planning changes nothing on disk, and refuses all that can be told on a login node."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from avlm.config.environment import base_folder, extended, variables
+from avlm.config.launch import Launch
+from avlm.config.launch_file import launch_file_of, resolve_launch
+from avlm.config.resolve import resolve_run_dir
+from avlm.console import collect_warnings, say
+from avlm.errors import RefusedError
+from avlm.launch.cells import resolve_job
+from avlm.launch.slurm.job import DEFAULT_LOGS_DIR, BatchJob
+from avlm.launch.slurm.submit import check_inputs, plan_job
+from avlm.runs.files import require_writable
+from avlm.workflow.folder import PipelineFolder
+from avlm.workflow.scoring import prepare_scoring
+from avlm.workflow.settings import PipelineSettings, Stage, find_given, is_explicit, read_settings
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """The stages, ready to run."""
+
+    settings: PipelineSettings
+    folder: PipelineFolder
+    inference_dir: Path
+    job: BatchJob | None  # without the stage inference, None
+    has_work: bool  # false if the job would only resume a run that has finished
+    scoring: dict[Stage, Callable[[], None]]
+
+
+def plan_pipeline(log_dir: Path | None = None) -> Pipeline:
+    launch = _find_launch(read_settings())
+    with extended(launch.exported if launch else {}):  # any variable may be set there
+        settings = read_settings()
+        spec = resolve_job(None, []) if "inference" in settings.stages else None
+        inference_dir = _inference_dir(settings, spec.folder if spec else None)
+        folder = PipelineFolder(_log_dir(log_dir or settings.pipeline_log_dir, inference_dir.name))
+        require_writable(folder.path, "PIPELINE_LOG_DIR")
+        folder.require_free()
+        scoring = prepare_scoring(settings, inference_dir)
+        job = plan_job(spec, _with_logs_in(folder, launch)) if spec and launch else None
+        return Pipeline(settings, folder, inference_dir, job, bool(job and check_inputs(job)), scoring)
+
+
+def _find_launch(settings: PipelineSettings) -> Launch | None:
+    """Scoring alone reads it only to find the same run folder as inference would."""
+    if "inference" not in settings.stages and (_given_dir(settings) or not launch_file_of()):
+        return None
+    with collect_warnings() as warnings:
+        if "inference" in settings.stages and not settings.inference_backend:
+            raise RefusedError("the stage inference needs INFERENCE_BACKEND: automodel or megatron_bridge")
+        launch = resolve_launch()
+    if launch.dry_run and not settings.dry_run:
+        launch = launch.model_copy(update={"exported": launch.exported | {"DRY_RUN": "1"}})
+    return launch.model_copy(update={"warnings": warnings})
+
+
+def _given_dir(settings: PipelineSettings) -> Path | None:
+    counts = is_explicit("INFERENCE_DIR") or not variables.get("INFERENCE_CONFIG")
+    return find_given(settings.inference_dir) if settings.inference_dir and counts else None
+
+
+def _inference_dir(settings: PipelineSettings, jobs_folder: Path | None) -> Path:
+    given = _given_dir(settings)
+    if given and jobs_folder and given.resolve() != jobs_folder.resolve():
+        raise RefusedError(
+            f"INFERENCE_DIR is {given}, but inference would write to {jobs_folder}. Unset it, or choose the folder "
+            "with BASE_OUTPUT_DIR and INFERENCE_NAME"
+        )
+    if known := jobs_folder or given:
+        return known
+    if not variables.get("INFERENCE_CONFIG") and not variables.get("INFERENCE_NAME"):
+        raise RefusedError("there is no run to score; set INFERENCE_DIR, or the INFERENCE_CONFIG that made it")
+    return resolve_run_dir()
+
+
+def _log_dir(given: Path | None, name: str) -> Path:
+    return base_folder() / given.expanduser() if given else new_log_dir(base_folder() / DEFAULT_LOGS_DIR, name)
+
+
+def new_log_dir(parent: Path, name: str) -> Path:
+    return parent / f"{name}_{datetime.now():%Y%m%d_%H%M%S}"
+
+
+def _with_logs_in(folder: PipelineFolder, launch: Launch) -> Launch:
+    if launch.logs_dir:
+        say(f"note: {launch.cite('logs_dir')} is not used, as a pipeline keeps its job's logs beside its own")
+    sources = launch.sources | {"logs_dir": "the pipeline"}
+    return launch.model_copy(update={"logs_dir": folder.job_logs, "sources": sources})
