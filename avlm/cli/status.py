@@ -4,13 +4,14 @@ from typing import Annotated
 
 import typer
 
+from avlm.cli.score import FOLDER_VARIABLE
 from avlm.console import printable
 from avlm.runs.folder import holds_run
 from avlm.workflow.folder import PipelineFolder, pipelines_in
 
 
 def status(
-    folder: Annotated[Path, typer.Argument(help="A run's, a sweep's or pipelines' folder.", envvar="INFERENCE_DIR")],
+    folder: Annotated[Path, typer.Argument(help="A run's, a sweep's or pipelines' folder.", envvar=FOLDER_VARIABLE)],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show how far a run, a sweep, a pipeline or a suite is, from any machine that sees its folder."""

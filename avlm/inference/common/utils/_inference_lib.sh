@@ -74,7 +74,7 @@ _avlm_find_top() {
   done
   top=${script%"$place"}
   [ "$top" != "$script" ] || top=$AVLM_CHECKOUT
-  [[ $top != */site-packages && $top != */dist-packages ]] || top=$PWD
+  [[ $top != */@(site|dist)-packages ]] || top=$PWD
 }
 
 # Sets `python`. Training's watcher starts the scripts with no environment activated.
@@ -95,5 +95,7 @@ _avlm_find_python() {
 
 # It runs the avlm that this script belongs to, installed or not. PYTHONPATH would follow a job into its container.
 _avlm_become() {
+  # So would the packages that lie beside a wheel.
+  [[ $AVLM_CHECKOUT != */@(site|dist)-packages ]] || exec "$python" -P -m avlm "$@"
   exec "$python" -c 'import sys; sys.path[0] = sys.argv.pop(1); import avlm.__main__' "$AVLM_CHECKOUT" "$@"
 }
