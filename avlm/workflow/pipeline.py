@@ -13,11 +13,11 @@ from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError, descri
 from avlm.evals.compare import compare_folders
 from avlm.evals.judge.config import KEY_VARIABLE
 from avlm.launch.slurm.job import BatchJob
-from avlm.launch.slurm.job_folder import has_appeared
 from avlm.launch.slurm.state import ran_last, read_status_with_slurm
 from avlm.launch.slurm.submit import check_inputs, enter_queue, settle_race
 from avlm.launch.slurm.waiting import name_jobs, polls_while_queued, still_queued, wait_for
 from avlm.runs.files import publish_text
+from avlm.runs.nfs import has_appeared
 from avlm.runs.status import read_attempts, read_status, read_submitted
 from avlm.runs.sweep import SweepInfo
 from avlm.workflow.folder import PipelineFolder, PipelineRecord
