@@ -21,6 +21,12 @@ def child_environment(**more: str) -> dict[str, str]:
     return {**variables, **more}
 
 
+def own_command(*arguments: str) -> list[str]:
+    """Runs this same copy of avlm without a PYTHONPATH, which would beat a launch file's and reach the job."""
+    start = "import sys; sys.path[0] = sys.argv.pop(1); import avlm.__main__"
+    return [sys.executable, "-c", start, str(_ROOT), *arguments]
+
+
 def end_with_parent(parent_id: int) -> None:
     """Has Linux kill this process when the thread that started it ends, even if it hangs in native code by then."""
     if sys.platform == "linux":

@@ -10,11 +10,10 @@ from typing import Annotated, Literal
 import typer
 
 from avlm.config.environment import base_folder, replaced
-from avlm.console import warn
 from avlm.errors import ExitStatus, RunError, by_cause
 from avlm.workflow import control
-from avlm.workflow.folder import PipelineFolder, pipelines_in
-from avlm.workflow.settings import find_given, read_settings
+from avlm.workflow.folder import PipelineFolder, was_stopped_meanwhile
+from avlm.workflow.settings import find_given
 
 
 @contextmanager
@@ -71,6 +70,9 @@ def suite() -> None:
         if planned.settings.dry_run:
             typer.echo(f"Would start run {number}/{len(runs)}: {name}")
             continue
+        if was_stopped_meanwhile(logs_of(read)):
+            causes[name] = "the suite was stopped"
+            continue
         typer.echo(f"Starting run {number}/{len(runs)}: {name}")
         try:
             with replaced(variables):
@@ -93,13 +95,10 @@ def stage(name: Annotated[Literal["mcq", "judge", "judge_eval", "judge_summary"]
     """Run one of the pipeline's scoring stages on INFERENCE_DIR, as its wrapper script does."""
     from avlm.workflow.scoring import run_stage
 
-    run_stage(name, read_settings())
+    run_stage(name)
 
 
 @_any_failure_is_status_1()
 def stop(folder: Annotated[Path, typer.Argument(help="A pipeline's folder, or one that holds several.")]) -> None:
     """End a pipeline or a whole suite, and cancel its Slurm jobs. Finished rows are kept."""
-    if pipelines := pipelines_in(folder := find_given(folder)):
-        control.stop(pipelines)
-    else:
-        warn(f"nothing was stopped, as no pipeline of avlm has run in {folder}")
+    control.stop(find_given(folder))

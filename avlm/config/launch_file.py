@@ -79,7 +79,7 @@ def _make_launch(about: dict[str, Any], values: dict[str, Any], sources: dict[st
 
 def _backend_folder(backend: str | None) -> str:
     name = backend or variables.get("INFERENCE_BACKEND") or variables.get("AVLM_INFERENCE_BACKEND") or "automodel"
-    if (folder := name.replace("_", "-")) not in _BACKENDS:
+    if (folder := name.strip().lower().replace("_", "-")) not in _BACKENDS:
         raise RefusedError(f"{name} is not a backend; use {' or '.join(_BACKENDS)}")
     return folder
 

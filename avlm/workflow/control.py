@@ -4,20 +4,21 @@ import math
 import os
 import signal
 import subprocess
-import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from avlm.config.environment import variables
 from avlm.console import say, warn
 from avlm.errors import RunError
 from avlm.launch.slurm import commands
 from avlm.launch.slurm.waiting import name_jobs, still_queued
-from avlm.processes import child_environment
+from avlm.processes import own_command
 from avlm.runs.files import publish_text, writing_to
 from avlm.runs.heartbeat import comes_within
 from avlm.runs.status import SubmittedJob
-from avlm.workflow.folder import PipelineFolder
+from avlm.workflow.folder import PipelineFolder, ask_to_stop, pipelines_in
 
 END_SECONDS = 60  # for a pipeline's process, and then for its jobs
 _SLURM_POLL_SECONDS = 1
@@ -25,12 +26,12 @@ _SLURM_POLL_SECONDS = 1
 
 def detach(folder: PipelineFolder) -> int:
     """Returns the pid once Slurm has taken the job, so that a refusal by sbatch isn't left in a log."""
-    command = [sys.executable, "-P", "-m", "avlm", "pipeline", "--run", str(folder.path)]
+    command = own_command("pipeline", "--run", str(folder.path))
     with writing_to(folder.path, "PIPELINE_LOG_DIR"):
         folder.path.mkdir(parents=True, exist_ok=True)
         with folder.log.open("ab") as log:
             streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            child = subprocess.Popen(command, env=child_environment(), start_new_session=True, **streams)
+            child = subprocess.Popen(command, env=variables, start_new_session=True, **streams)
         publish_text(folder.pid_file, f"{child.pid}\n")
 
     def is_under_way() -> bool:
@@ -41,7 +42,7 @@ def detach(folder: PipelineFolder) -> int:
     except KeyboardInterrupt:
         child.terminate()
         child.wait()
-        stop([folder])
+        stop(folder.path)
         raise
     if not is_under_way():
         record = folder.read()
@@ -50,12 +51,17 @@ def detach(folder: PipelineFolder) -> int:
     return child.pid
 
 
-def stop(folders: list[PipelineFolder]) -> None:
-    """Returns when their processes and jobs are gone. A pipeline ends first, so that it submits nothing more."""
+def stop(path: Path) -> None:
+    """Returns when the processes and jobs there are gone. A pipeline ends first, so that it submits nothing more."""
+    with suppress(OSError):  # for a pipeline or suite that is starting just now, and can't be found yet
+        ask_to_stop(path)
+    if not (folders := pipelines_in(path)):
+        warn(f"nothing was stopped, as no pipeline of avlm has run in {path}")
+        return
     running = [folder for folder in folders if folder.live_record()]
     for folder in running:
         with writing_to(folder.path):
-            folder.stop_file.touch()
+            ask_to_stop(folder.path)
     comes_within(END_SECONDS, lambda: not any(folder.live_record() for folder in running))
     for folder in running:
         if not (record := folder.live_record()):

@@ -13,19 +13,35 @@ from avlm.errors import RefusedError
 from avlm.runs.files import publish_text, writing_to
 from avlm.runs.heartbeat import DEAD_SECONDS
 from avlm.runs.info import now
+from avlm.runs.nfs import has_appeared
 from avlm.runs.status import SubmittedJob
 from avlm.workflow.settings import Stage
 
 RECORD = "pipeline.json"
+_STOP = "stop_requested"
 
 
-def _birth_of(pid: int) -> str | None:
-    """When a live process started, in the kernel's ticks. A pid alone may be another program's by now."""
+def _birth_of(pid: int) -> int | None:
+    """When a live process started, in ticks since the boot. A pid alone may be another program's by now."""
     try:
         state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:
         return None
-    return None if state == b"Z" else fields[18].decode()
+    return None if state == b"Z" else int(fields[18])
+
+
+def ask_to_stop(folder: Path) -> None:
+    """The file holds the time, since a file server's clock is often less right than a login node's."""
+    publish_text(folder / _STOP, f"{time.time()}\n")
+
+
+def was_stopped_meanwhile(folder: Path) -> bool:
+    """Whether a stop has come for that folder since this process started."""
+    age = time.clock_gettime(time.CLOCK_BOOTTIME) - (_birth_of(os.getpid()) or 0) / os.sysconf("SC_CLK_TCK")
+    try:
+        return has_appeared(folder / _STOP) and float((folder / _STOP).read_text()) > time.time() - age
+    except (OSError, ValueError):
+        return False
 
 
 class PipelineRecord(BaseModel):
@@ -33,7 +49,7 @@ class PipelineRecord(BaseModel):
 
     host: str = Field(default_factory=platform.node)
     pid: int = Field(default_factory=os.getpid)
-    birth: str | None = Field(default_factory=lambda: _birth_of(os.getpid()))
+    birth: int | None = Field(default_factory=lambda: _birth_of(os.getpid()))
     started: datetime = Field(default_factory=now)
     inference_dir: Path | None = None
     stage: Stage | None = None
@@ -53,7 +69,7 @@ class PipelineFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.record_file = path / RECORD
-        self.stop_file = path / "stop_requested"
+        self.stop_file = path / _STOP
         # The earlier tool's names
         self.log = path / "pipeline.log"
         self.pid_file = path / "pipeline.pid"

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from avlm.config.resolve import CHECKOUT_ROOT
+from avlm.console import warn
 from avlm.errors import RefusedError
 from avlm.runs.files import publish_text, require_writable, writing_to
 
@@ -36,7 +37,7 @@ def link(checkout: Path) -> list[Path]:
 
 
 def unlink(checkout: Path) -> list[Path]:
-    """Returns the scripts that were links. One that a pull has put back stays, and so does our copy if it differs."""
+    """Returns the scripts that were links."""
     scripts = _scripts_in(checkout)
     links = [script for script in scripts if script.is_symlink() and not _is_theirs(script)]
     with writing_to(checkout):
@@ -45,6 +46,8 @@ def unlink(checkout: Path) -> list[Path]:
         for script in scripts:
             if _kept(script).exists() and (not script.exists() or filecmp.cmp(script, _kept(script), shallow=False)):
                 _kept(script).replace(script)
+            elif _kept(script).exists():
+                warn(f"{script} was replaced since it was linked, so {_kept(script).name} stays beside it")
         (checkout / _PYTHON_NOTE).unlink(missing_ok=True)
     return links
 

@@ -11,16 +11,15 @@ from avlm.config.environment import extended
 from avlm.console import PlainConsole, printable
 from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError, describe
 from avlm.evals.compare import compare_folders
-from avlm.evals.judge.config import KEY_VARIABLE
 from avlm.launch.slurm.job import BatchJob
 from avlm.launch.slurm.state import ran_last, read_status_with_slurm
 from avlm.launch.slurm.submit import check_inputs, enter_queue, settle_race
-from avlm.launch.slurm.waiting import name_jobs, polls_while_queued, still_queued, wait_for
+from avlm.launch.slurm.waiting import await_winner, name_jobs, wait_for
 from avlm.runs.files import publish_text
 from avlm.runs.nfs import has_appeared
-from avlm.runs.status import read_attempts, read_status, read_submitted
+from avlm.runs.status import SubmittedJob, read_attempts, read_status
 from avlm.runs.sweep import SweepInfo
-from avlm.workflow.folder import PipelineFolder, PipelineRecord
+from avlm.workflow.folder import PipelineFolder, PipelineRecord, ask_to_stop, was_stopped_meanwhile
 from avlm.workflow.plan import Pipeline, plan_pipeline
 from avlm.workflow.settings import Stage
 
@@ -44,10 +43,14 @@ class PipelineRun:
         """Tells whether every stage was done. Failed rows are only counted."""
         folder = self._folder
         folder.require_free()
-        for stale in (folder.stop_file, folder.job_id_file, folder.inference_dir_file):
+        for stale in (folder.job_id_file, folder.inference_dir_file):
             stale.unlink(missing_ok=True)
+        if not was_stopped_meanwhile(folder.path):
+            folder.stop_file.unlink(missing_ok=True)
         # A job that an earlier pipeline of this folder left in the queue can still be stopped from here.
         self._note(jobs=earlier.jobs if (earlier := folder.read()) else [])
+        if any(map(was_stopped_meanwhile, folder.path.parents[:2])):  # too early to find that record
+            ask_to_stop(folder.path)
         threading.Thread(target=self._listen, daemon=True).start()
         try:
             try:
@@ -97,8 +100,8 @@ class PipelineRun:
         self._note(inference_dir=pipeline.inference_dir)
         if job := pipeline.job:
             self._begin("inference")
-            with extended(job.launch.exported | {KEY_VARIABLE: ""}):  # Slurm would store the judge's key with the job
-                self._answer(job, pipeline.has_work, pipeline.settings.pipeline_poll_seconds)
+            with extended(job.launch.exported):
+                self._answer(job, pipeline)
             run = read_status(pipeline.inference_dir)
             log(f"{run.answered:,} of {run.rows or 0:,} rows were answered, and {run.failed:,} failed")
         self._note(is_under_way=True)
@@ -106,27 +109,36 @@ class PipelineRun:
         self._score(pipeline)
 
     def _begin(self, stage: Stage) -> None:
+        self._require_not_stopped()
         log(f"Stage {stage}")
         self._note(stage=stage)
 
-    def _answer(self, job: BatchJob, has_work: bool, seconds: float) -> None:
-        run_dir = job.spec.folder
-        resumes = job.spec.common.output.resume
-        if resumes and (earlier := still_queued(read_submitted(run_dir), job.launch.race_poll_interval)):
-            self._note(jobs=[*self._record.jobs, *earlier], is_under_way=True)
-            log(f"Following {name_jobs(earlier)}, which an earlier command submitted for this run")
-            for _ in polls_while_queued(earlier, seconds):
-                self._show_progress(run_dir)
+    def _require_not_stopped(self) -> None:
+        if has_appeared(self._folder.stop_file):
+            raise StoppedError
+
+    def _answer(self, job: BatchJob, pipeline: Pipeline) -> None:
+        has_work, seconds = pipeline.has_work, pipeline.settings.pipeline_poll_seconds
+        if queued := pipeline.queued:
+            self._note(jobs=[*self._record.jobs, *queued], is_under_way=True)
+            log(f"Following {name_jobs(queued)}, which an earlier command submitted for this run")
+            last = [entrant for entrant in queued if entrant.folder == queued[-1].folder]  # it waits for the others
+            self._follow(job, await_winner(last, job.launch.race_poll_interval), seconds)
             has_work = check_inputs(job)
         if not has_work:
             log("Nothing is left to answer, so no job is needed")
             return
         with self._not_now:
+            self._require_not_stopped()
             entrants = enter_queue(job)
             self._note(jobs=[*self._record.jobs, *entrants], is_under_way=True)
         submitted = settle_race(job, entrants)
-        publish_text(self._folder.job_id_file, f"{submitted.job_id}\n")
         log(f"Submitted batch job {submitted.job_id}")
+        self._follow(job, submitted, seconds)
+
+    def _follow(self, job: BatchJob, submitted: SubmittedJob, seconds: float) -> None:
+        run_dir = job.spec.folder
+        publish_text(self._folder.job_id_file, f"{submitted.job_id}\n")
         status, ending = wait_for(submitted, seconds, lambda: self._show_progress(run_dir))
         if status not in (ExitStatus.DONE, ExitStatus.FAILED_ROWS):
             raise RunError(ending)

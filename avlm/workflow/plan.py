@@ -1,5 +1,6 @@
 """A pipeline before it starts. Planning changes nothing on disk, and refuses all that can be told on a login node."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,16 +9,22 @@ from pathlib import Path
 from avlm.config.environment import base_folder, extended, variables
 from avlm.config.launch import Launch
 from avlm.config.launch_file import launch_file_of, resolve_launch
-from avlm.config.resolve import resolve_run_dir
+from avlm.config.part import spell_value
+from avlm.config.resolve import locate, resolve_run_dir
 from avlm.console import collect_warnings, say
 from avlm.errors import RefusedError
 from avlm.launch.cells import resolve_job
 from avlm.launch.slurm.job import DEFAULT_LOGS_DIR, BatchJob
 from avlm.launch.slurm.submit import check_inputs, plan_job
+from avlm.launch.slurm.waiting import still_queued
 from avlm.runs.files import require_writable
+from avlm.runs.info import RUN_INFO, RunInfo
+from avlm.runs.status import SubmittedJob, read_submitted
 from avlm.workflow.folder import PipelineFolder
-from avlm.workflow.scoring import prepare_scoring
+from avlm.workflow.scoring import prepare_scoring, require_scorable_rows
 from avlm.workflow.settings import PipelineSettings, Stage, find_given, is_explicit, read_settings
+
+_DESCRIBE_A_RUN = ("MODEL_PATH", "ADAPTER_PATH", "DATA_PATH", "MAX_INFERENCE_SAMPLES")
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class Pipeline:
     folder: PipelineFolder
     inference_dir: Path
     job: BatchJob | None  # without the stage inference, None
+    queued: list[SubmittedJob]  # earlier jobs of the run that it resumes
     has_work: bool  # false if the job would only resume a run that has finished
     scoring: dict[Stage, Callable[[], None]]
 
@@ -42,8 +50,16 @@ def plan_pipeline(log_dir: Path | None = None) -> Pipeline:
         require_writable(folder.path, "PIPELINE_LOG_DIR")
         folder.require_free()
         scoring = prepare_scoring(settings, inference_dir)
-        job = plan_job(spec, _with_logs_in(folder, launch)) if spec and launch else None
-        return Pipeline(settings, folder, inference_dir, job, bool(job and check_inputs(job)), scoring)
+        if not (spec and launch):
+            return Pipeline(settings, folder, inference_dir, None, [], False, scoring)
+        job = plan_job(spec, _with_logs_in(folder, launch))
+        queued = still_queued(
+            read_submitted(spec.folder) if spec.common.output.resume else [], launch.race_poll_interval
+        )
+        has_work = check_inputs(job, is_folder_settled=not queued)
+        if "mcq" in scoring:
+            require_scorable_rows(spec)
+        return Pipeline(settings, folder, inference_dir, job, queued, has_work, scoring)
 
 
 def _find_launch(settings: PipelineSettings) -> Launch | None:
@@ -54,7 +70,7 @@ def _find_launch(settings: PipelineSettings) -> Launch | None:
         if "inference" in settings.stages and not settings.inference_backend:
             raise RefusedError("the stage inference needs INFERENCE_BACKEND: automodel or megatron_bridge")
         launch = resolve_launch()
-    if launch.dry_run and not settings.dry_run:
+    if launch.dry_run:  # as a key of the file, it must hold for the other stages too
         launch = launch.model_copy(update={"exported": launch.exported | {"DRY_RUN": "1"}})
     return launch.model_copy(update={"warnings": warnings})
 
@@ -71,15 +87,33 @@ def _inference_dir(settings: PipelineSettings, jobs_folder: Path | None) -> Path
             f"INFERENCE_DIR is {given}, but inference would write to {jobs_folder}. Unset it, or choose the folder "
             "with BASE_OUTPUT_DIR and INFERENCE_NAME"
         )
-    if known := jobs_folder or given:
-        return known
+    if jobs_folder:
+        return jobs_folder
+    if given:
+        name = Path(variables["INFERENCE_NAME"]).parts if is_explicit("INFERENCE_NAME") else ()
+        if name and given.parts[-len(name) :] != name:
+            raise RefusedError(f"INFERENCE_DIR is {given}, but INFERENCE_NAME is {Path(*name)}; unset one")
+        return given
     if not variables.get("INFERENCE_CONFIG") and not variables.get("INFERENCE_NAME"):
         raise RefusedError("there is no run to score; set INFERENCE_DIR, or the INFERENCE_CONFIG that made it")
-    return resolve_run_dir()
+    _require_run_as_described(folder := resolve_run_dir())
+    return folder
+
+
+def _require_run_as_described(folder: Path) -> None:
+    """Or the scores of whatever run has that name would pass for those of the checkpoint that the variables name."""
+    recorded = RunInfo.read(folder).settings if (folder / RUN_INFO).exists() else {}
+    for name in filter(is_explicit, _DESCRIBE_A_RUN if recorded else ()):
+        given, used = variables[name].strip(), spell_value(recorded.get(name.lower()))
+        is_same_path = Path(used).resolve().is_relative_to(locate(given).resolve())  # a root stands for its LATEST
+        if given.lower() not in (used.lower(), "null") and not is_same_path and (given, used) != ("all", "none"):
+            raise RefusedError(
+                f"{name} is {given}, but the run in {folder} had {used}. Unset it, or add inference to STAGES"
+            )
 
 
 def _log_dir(given: Path | None, name: str) -> Path:
-    return base_folder() / given.expanduser() if given else new_log_dir(base_folder() / DEFAULT_LOGS_DIR, name)
+    return base_folder() / os.path.expanduser(given) if given else new_log_dir(base_folder() / DEFAULT_LOGS_DIR, name)  # noqa: PTH111
 
 
 def new_log_dir(parent: Path, name: str) -> Path:

@@ -1,6 +1,8 @@
 """The variables of the pipeline and its stages, typed."""
 
+import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -41,8 +43,8 @@ class PipelineSettings(BaseModel):
 VARIABLES = tuple(map(str.upper, PipelineSettings.model_fields))
 
 
-def read_settings() -> PipelineSettings:
-    given = {name: variables[name] for name in VARIABLES if variables.get(name, "").strip() not in ("", "null")}
+def read_settings(names: Iterable[str] = VARIABLES) -> PipelineSettings:
+    given = {name: variables[name] for name in names if variables.get(name, "").strip() not in ("", "null")}
     layers = [Override(name.lower(), value, "the environment") for name, value in given.items()]
     return build_config(layers, lambda values, _: PipelineSettings(**values), lambda _: None, spell=str.upper)
 
@@ -55,7 +57,8 @@ def is_explicit(name: str) -> bool:
 
 def find_given(path: Path) -> Path:
     """A relative path starts at the top of the checkout or, if it exists only there, at the working directory."""
-    at_top, here = base_folder() / path.expanduser(), path.expanduser().absolute()
+    expanded = Path(os.path.expanduser(path))  # noqa: PTH111 (never raises)
+    at_top, here = base_folder() / expanded, expanded.absolute()
     if not here.exists():
         return at_top
     if at_top.exists() and not here.samefile(at_top):

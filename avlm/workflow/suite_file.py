@@ -15,8 +15,8 @@ from avlm.limits import MAX_CELLS
 from avlm.workflow.settings import VARIABLES, is_explicit
 
 _KNOWN = (*VARIABLES, KEY_VARIABLE, "CLUSTER_PARAMS", "AVLM_BASE_REPO_ROOT")
-# One value of these for all would score the same model under several names.
-_TELL_RUNS_APART = ("INFERENCE_CONFIG", "MODEL_PATH", "ADAPTER_PATH", "DATA_PATH", "INFERENCE_DIR")
+# A run's name stands for these. A variable that was exported for another command must not replace them.
+_CHOOSE_THE_MODEL = ("INFERENCE_BACKEND", "INFERENCE_CONFIG", "MODEL_PATH", "ADAPTER_PATH", "INFERENCE_DIR")
 Keys = dict[str, str | None]
 
 
@@ -77,11 +77,16 @@ def _folder_name(name: Any, cited: str) -> str:
 
 
 def _check_overruled(runs: list[Keys], path: Path) -> None:
-    for key in sorted({key for keys in runs for key in keys if is_explicit(key)}):
+    for key in filter(is_explicit, sorted({*_CHOOSE_THE_MODEL, "DATA_PATH"}.union(*runs))):
         values = {keys.get(key) for keys in runs}
-        if len(values) > 1 and key in _TELL_RUNS_APART:
-            raise RefusedError(f"{key} is set in the environment, and would beat each run's own in {path}; unset it")
-        if values != {variables[key]}:
+        if not (replaced := values - {variables[key], None}):
+            if None in values:
+                say(f"note: {key} is set in the environment, and holds for every run")
+        elif key in _CHOOSE_THE_MODEL or (key == "DATA_PATH" and len(values) > 1):
+            raise RefusedError(
+                f"{key} is set in the environment, and would replace {min(map(str, replaced))} in {path}; unset it"
+            )
+        else:
             say(f"note: {key} is set in the environment, which beats {path}")
 
 

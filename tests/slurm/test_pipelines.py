@@ -109,7 +109,7 @@ def test_five_stages_outlast_a_missing_clip_a_requeue_and_a_failing_squeue(site,
     (site.folder.parent / "sitecustomize.py").write_text(SLOW_DISK)
     site.launch["PYTHONPATH"] = f"{site.folder.parent}:${{PYTHONPATH}}"
     fails_at_times = 'echo >>"$0.calls"; [ $(($(wc -l <"$0.calls") % 3)) != 1 ] || { echo timed out >&2; exit 1; }'
-    site.put_on_path("squeue", f'{fails_at_times}\nexec {shutil.which("squeue")} "$@"')
+    squeue = site.put_on_path("squeue", f'{fails_at_times}\nexec {shutil.which("squeue")} "$@"')
     sacct = site.put_on_path("sacct", 'touch "$0.called"; exit 1')
     (site.folder / "0.mp4").rename(site.folder / "lost.mp4")
     (hold := site.folder / "2.mp4.hold").touch()
@@ -124,7 +124,7 @@ def test_five_stages_outlast_a_missing_clip_a_requeue_and_a_failing_squeue(site,
 
     while_alive(lambda: read_status(site.run_dir).answered == 2)
     ranks = [psutil.Process(json.loads(path.read_text())["pid"]) for path in site.run_dir.glob("status/rank_*.json")]
-    assert [rank.environ()["CLIENT_API_KEY"] for rank in ranks] == ["", ""]
+    assert [rank.environ().get("CLIENT_API_KEY") for rank in ranks] == [None, None]
     cluster.run("scancel", "--batch", "--signal=USR1", job_id)
     while_alive(lambda: cluster.state(job_id) == "PENDING")
     hold.unlink()
@@ -141,6 +141,7 @@ def test_five_stages_outlast_a_missing_clip_a_requeue_and_a_failing_squeue(site,
     assert (results["num_success"], results["num_failed"]) == (2, 1)
     assert "Low scores" in (site.run_dir / "llm_judge/llm_judge_summary.html").read_text()
 
+    squeue.unlink()
     asked = len(judge.calls)
     assert "no job is needed" in site.run("bash", top / PIPELINE, "--run", "again", RESUME="True").stdout
     assert (len(judge.calls), (top / "again/slurm_job_id").exists()) == (asked, False)
@@ -151,6 +152,14 @@ def test_five_stages_outlast_a_missing_clip_a_requeue_and_a_failing_squeue(site,
     [(_, _, stop)] = started(site.run("bash", top / PIPELINE, RESUME="1", partition="closed").stdout)
     assert cluster.live_jobs()
     site.run(*stop)
+
+    # A queued job will replace the folder's run, so a resume is of that job, and must not undo its cancelling.
+    other = {"MAX_INFERENCE_SAMPLES": "4", "partition": "closed"}
+    [(_, _, stop)] = started(site.run("bash", top / PIPELINE, **other).stdout)
+    [(pid, log, _)] = started(site.run("bash", top / PIPELINE, RESUME="1", PIPELINE_LOG_DIR="follower", **other).stdout)
+    site.run(*stop)
+    wait_until(lambda: not is_alive(pid), log.read_text)
+    assert ("was cancelled in the queue" in log.read_text(), cluster.live_jobs()) == (True, [])
 
 
 def test_stop_leaves_no_job_of_a_race_or_of_a_dead_pipeline_and_no_process(site, top, cluster):

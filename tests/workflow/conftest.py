@@ -5,6 +5,7 @@ import pytest
 from avlm.workflow.link import link
 from tests.evals.judge_server import JudgeServer
 from tests.launch.site import Site
+from tests.support.inputs import hf_row, write_rows
 from tests.workflow.playbooks import write_default_judge, write_playbooks
 
 
@@ -16,7 +17,9 @@ def judge():
 
 @pytest.fixture
 def site(tmp_path):
-    return Site(tmp_path)
+    site = Site(tmp_path)
+    write_rows(site.data, [hf_row("clip.mp4", "Who?", evaluation_type="mcq")])
+    return site
 
 
 @pytest.fixture

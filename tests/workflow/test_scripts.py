@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 
 import psutil
 import pytest
@@ -12,6 +13,7 @@ from avlm.workflow.folder import PipelineFolder, PipelineRecord
 from avlm.workflow.plan import plan_pipeline
 from tests.evals.folders import at_step, failed_record, open_record, read_json, record, write_run, write_sweep
 from tests.launch.site import finish
+from tests.support.inputs import hf_row, write_rows
 from tests.support.waiting import wait_until
 from tests.workflow.playbooks import PIPELINE, training_metrics
 
@@ -28,7 +30,9 @@ def test_the_four_wrappers_from_another_folder(site, top, judge):
     for name in ("mcq_eval", "qa_llm_judge", "qa_llm_judge_summary"):
         site.run("bash", wrapper(top, name), INFERENCE_DIR="out/step")
     (run / "llm_judge/llm_judge_results.json").unlink()
-    site.run("bash", wrapper(top, "qa_llm_judge_eval"), INFERENCE_DIR="playbooks/out/step", CLIENT_API_KEY="")
+    site.run(
+        "bash", wrapper(top, "qa_llm_judge_eval"), INFERENCE_DIR="playbooks/out/step", CLIENT_API_KEY="", STAGES="?"
+    )
 
     assert training_metrics(run) == {"pct_correct": 1 / 3, "judged": 2, "pct_ge_6": 0.5}
     assert read_json(run / "mcq/mcq_results.json")["careful"]["pct_correct"] == 2 / 3
@@ -62,6 +66,10 @@ def test_the_exit_statuses_are_the_earlier_tools(site, top):
         ({"INFERENCE_DIR": "elsewhere"}, "but inference would write to"),
         ({"PIPELINE_LOG_DIR": "../clip.mp4/logs"}, "check PIPELINE_LOG_DIR"),
         ({"STAGES": "inference,judge_eval"}, "add judge to STAGES"),
+        ({"DATA_PATH": "../letters.jsonl"}, "no ground truth begins like"),
+        ({"STAGES": "mcq", "INFERENCE_DIR": "~nobody-here/a"}, "no .*/predictions.jsonl"),
+        ({"STAGES": "mcq", "INFERENCE_DIR": "old", "INFERENCE_NAME": "new"}, "unset one"),
+        ({"STAGES": "mcq", "INFERENCE_NAME": "old", "ADAPTER_PATH": "/lora/step_2"}, "had /lora/step_1"),
         ({"STAGES": "mcq"}, "no .*/predictions.jsonl"),
         ({"STAGES": "mcq", "CLUSTER_PARAMS": ""}, "no run to score"),
         ({"STAGES": "judge_summary", "INFERENCE_DIR": "out"}, "run the stage judge before"),
@@ -69,6 +77,8 @@ def test_the_exit_statuses_are_the_earlier_tools(site, top):
 )
 def test_what_would_fail_later_is_refused_by_the_plan(site, top, variables, message):
     site.put_on_path("sbatch", "exit 1")
+    write_rows(site.folder / "letters.jsonl", [hf_row("clip.mp4", "Who?", "B", evaluation_type="mcq")])
+    write_run(site.run_dir.with_name("old"), ROWS, adapter_path="/lora/step_1")
     site.run("true")
     given = {"INFERENCE_BACKEND": "automodel", "AVLM_BASE_REPO_ROOT": str(top), **variables}
     with replaced(site.variables | given), pytest.raises(RefusedError, match=message):
@@ -88,9 +98,9 @@ def test_a_missing_key_and_slurms_refusal_are_told_before_detaching(site, top):
 
 def test_scoring_alone_finds_the_configs_folder_and_outlasts_rows_that_the_judge_fails_on(site, top, judge):
     judge.behave = lambda call: call.refuse(400) if call.candidate == "It is 3" else call.answer()
-    write_run(site.run_dir, ROWS[3:])
+    write_run(site.run_dir, ROWS[3:], adapter_path="/lora/step_1")
     site.settings["model_path"] = "/deleted/since"
-    log = site.run("bash", top / PIPELINE, "--run", "logs", STAGES=SCORING).stdout
+    log = site.run("bash", top / PIPELINE, "--run", "logs", STAGES=SCORING, ADAPTER_PATH="/lora").stdout
 
     stamped = re.findall(r"^\[\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\] (.*)", log, re.MULTILINE)
     assert stamped == ["Stage mcq", "Stage judge", "Stage judge_eval", "Stage judge_summary", "Pipeline complete"]
@@ -129,10 +139,34 @@ def test_a_pipeline_is_stopped_in_the_middle_of_judging_and_has_its_folder_to_it
 
 def test_stop_spares_a_process_that_only_has_the_pipelines_number(site, top):
     bystander = site.start("sleep", "60")
-    PipelineFolder(top / "logs").write(PipelineRecord(pid=bystander.pid, birth="1"))
+    PipelineFolder(top / "logs").write(PipelineRecord(pid=bystander.pid, birth=1))
     (top / "logs/pipeline.pid").write_text(f"{bystander.pid}\n")
     assert "nothing was running" in site.run("bash", top / PIPELINE, "stop", "logs").stderr
     assert psutil.Process(bystander.pid).status() == psutil.STATUS_SLEEPING
     bystander.kill()
     finish(bystander, expect=-9)
     assert json.loads(site.avlm("status", top / "logs", "--json").stdout)["pipelines"][0]["state"] == "dead"
+
+
+@pytest.mark.parametrize("stopped", ["logs/step_1", "logs"])
+def test_a_stop_reaches_a_pipeline_that_is_still_starting_and_no_later_one(site, top, stopped):
+    write_run(site.run_dir, ROWS)
+    (top / "logs/step_1").mkdir(parents=True)
+    command = (top / PIPELINE, "--run", "logs/step_1")
+    starting = site.start("bash", "-c", 'read -r; exec bash "$@"', "-", *command, stdin=subprocess.PIPE, STAGES="mcq")
+    site.run("bash", top / PIPELINE, "stop", stopped)
+    assert "Pipeline stopped" in finish(starting, expect=1).stdout
+    assert not (site.run_dir / "mcq").exists()
+    site.run("bash", *command, STAGES="mcq")
+
+
+def test_a_detached_job_gets_the_launch_files_pythonpath_and_not_the_judges_key(site, top):
+    sbatch = site.put_on_path("sbatch", 'env >"$0.variables"; echo 41')
+    site.put_on_path("squeue", "true")
+    site.launch |= {"PYTHONPATH": "/my/libraries", "CLIENT_API_KEY": site.variables.pop("CLIENT_API_KEY")}
+    del site.variables["PYTHONPATH"]
+    site.run("bash", top / PIPELINE, INFERENCE_BACKEND="automodel", PIPELINE_LOG_DIR="logs")
+    site.run("bash", top / PIPELINE, "stop", "logs")
+    for given in (sbatch.with_suffix(".variables"), *top.glob("logs/*/job_*/environment.json")):
+        assert re.search(r'PYTHONPATH(=|": ")/my/libraries\b(?!:)', given.read_text())
+        assert "a-secret-key" not in given.read_text()

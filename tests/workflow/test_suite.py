@@ -1,5 +1,7 @@
 """What a suite's file means, and what keeps a suite from starting."""
 
+import shlex
+
 import pytest
 
 from avlm.config.environment import replaced
@@ -9,7 +11,7 @@ from avlm.workflow.folder import PipelineFolder, PipelineRecord
 from avlm.workflow.suite import plan_suite
 from avlm.workflow.suite_file import read_suite
 from tests.evals.folders import skilled, write_run
-from tests.workflow.playbooks import SUITE
+from tests.workflow.playbooks import PIPELINE, SUITE
 
 TWO_RUNS = """
 suite_name: spring
@@ -68,7 +70,8 @@ def test_inherited_variables_lose_to_the_file(tmp_path):
         ("MODEL_PATH: b", "PIPELINE_LOG_DIR: b", {}, "can't be set here"),
         ("runs:", "runs: []\n_old:", {}, "runs should list"),
         ("", "", {"INFERENCE_NAME": "all"}, "would put all runs in one folder"),
-        ("", "", {"MODEL_PATH": "left over"}, "would beat each run's own"),
+        ("", "", {"MODEL_PATH": "left over"}, "would replace a in"),
+        ("num_nodes: 1", "INFERENCE_CONFIG: mine", {"INFERENCE_CONFIG": "left over"}, "would replace mine in"),
     ],
 )
 def test_a_file_that_would_mislead_is_refused(tmp_path, old, new, variables, message):
@@ -99,6 +102,17 @@ def test_a_run_whose_pipeline_is_alive_is_not_started_twice(site, top):
         with pytest.raises(RefusedError, match="a: its pipeline is still running"):
             plan_suite(read(top, text, **site.variables))
         assert plan_suite(read(top, text, **site.variables, RESUME="1")) == []
+
+
+def test_a_suite_that_is_stopped_while_it_starts_submits_no_more(site, top):
+    stop = shlex.join(["bash", str(top / PIPELINE), "stop", "avlm/inference/logs/suites/s"])
+    asked = "until [ -e avlm/inference/logs/suites/s/stop_requested ]; do sleep 0.1; done"
+    site.put_on_path("sbatch", f"{stop} >/dev/null 2>&1 &\n{asked}; echo 41")
+    site.put_on_path("squeue", "true")
+    (top / "suite.yaml").write_text("{suite_name: s, runs: [INFERENCE_NAME: a, INFERENCE_NAME: b]}")
+    ended = site.run("bash", top / SUITE, SUITE_CONFIG="suite.yaml", INFERENCE_BACKEND="automodel", expect=1)
+    assert "b: the suite was stopped" in ended.stderr
+    assert not (top / "avlm/inference/logs/suites/s/b").exists()
 
 
 def test_a_folder_of_runs_is_compared_with_those_that_are_not_done_named(tmp_path):

@@ -12,6 +12,7 @@ from avlm.config.environment import base_folder, explicit_names, slurm_job_id, v
 from avlm.config.launch import Launch
 from avlm.console import warn
 from avlm.errors import RefusedError
+from avlm.evals.judge.config import KEY_VARIABLE
 from avlm.launch.slurm import enter
 from avlm.launch.slurm.containers import choose_container
 from avlm.launch.slurm.job_folder import JobFolder
@@ -75,8 +76,9 @@ class NodeEnvironment:
 
     def write(self, file: Path) -> None:
         """The file that `enter` reads. It is private, since launch.yaml may export a token."""
+        given = self._launch.exported | self.variables
         plan = {
-            "variables": self._launch.exported | self.variables,
+            "variables": without_judges_key(given) if self._job else given,
             "in_container": self.container is not None,
             "overlay": self._overlay and self._overlay.model_dump(mode="json"),
             "scratch": str(self.scratch),
@@ -95,6 +97,11 @@ def inherited_environment(launch: Launch) -> dict[str, str]:
     """For sbatch and srun. From inside an allocation, its CPU binding and the like would break the new job."""
     stale = set(filter(_describes_an_allocation, variables)) if slurm_job_id() else set()
     return {name: value for name, value in variables.items() if name not in stale} | launch.exported
+
+
+def without_judges_key(given: dict[str, str]) -> dict[str, str]:
+    """A batch job never judges, and Slurm stores its variables."""
+    return {name: value for name, value in given.items() if name != KEY_VARIABLE}
 
 
 def _describes_an_allocation(name: str) -> bool:

@@ -10,14 +10,14 @@ from avlm.config import environment
 from avlm.config.launch import Launch
 from avlm.console import collect_warnings, say, warn
 from avlm.driver import display
-from avlm.errors import RefusedError, RunError
+from avlm.errors import RefusedError
 from avlm.inference.common.models import find_family
 from avlm.launch.cells import with_latest_pinned
 from avlm.launch.child import call_in_child
 from avlm.launch.slurm import commands
-from avlm.launch.slurm.environment import inherited_environment
+from avlm.launch.slurm.environment import inherited_environment, without_judges_key
 from avlm.launch.slurm.job import BatchJob
-from avlm.launch.slurm.waiting import name_jobs, polls_while_queued, still_queued
+from avlm.launch.slurm.waiting import await_winner, name_jobs, still_queued
 from avlm.runs.files import publish_text, writing_to
 from avlm.runs.job import JobSpec
 from avlm.runs.status import SubmittedJob, read_submitted, write_submitted
@@ -48,10 +48,12 @@ def plan_job(spec: JobSpec, launch: Launch, score: bool = False) -> BatchJob:
     return job
 
 
-def check_inputs(job: BatchJob) -> bool:
+def check_inputs(job: BatchJob, is_folder_settled: bool = True) -> bool:
     """Refuses on the login node what the job would refuse only after its wait. Tells whether it may have any work."""
     spec, nodes = job.spec, job.nodes
     leave_out: list[Check] = [] if nodes.runs_this_python else ["decoder"]
+    if not is_folder_settled:  # the run that it holds now is not the one that will be resumed
+        leave_out.append("resume")
     with environment.extended({name: nodes.variables[name] for name in _FINDS_MODELS} | environment.own_runtime()):
         paths = [path for run in spec.runs for path in (run.weights.model_path, run.weights.adapter_path) if path]
         if not environment.local_files_only() and not all(Path(path).is_absolute() for path in paths):
@@ -68,7 +70,7 @@ def _preflight(spec: JobSpec, in_this_python: bool, leave_out: list[Check]) -> b
     with ExitStack() as resources:
         opened = open_job(spec, refusals.guard, find, resources, leave_out)
         refusals.refuse_if_any()
-        if not all(is_answered(inputs, spec.sweep) for inputs in opened.values()):
+        if "resume" in leave_out or not all(is_answered(inputs, spec.sweep) for inputs in opened.values()):
             return True
     earlier = SweepInfo.find(spec.folder)
     return bool(spec.sweep) and not (earlier and [cell.name for cell in earlier.cells] == spec.cell_names)
@@ -97,7 +99,7 @@ def enter_queue(job: BatchJob) -> list[SubmittedJob]:
 
 def _submit(job: BatchJob, account: str | None, options: list[str]) -> SubmittedJob:
     arguments = [*job.sbatch_options(account), *options, str(job.folder.script)]
-    job_id = commands.sbatch(arguments, inherited_environment(job.launch))
+    job_id = commands.sbatch(arguments, without_judges_key(inherited_environment(job.launch)))
     return SubmittedJob(
         job_id=job_id,
         name=job.name(account),
@@ -117,21 +119,15 @@ def _record(job: BatchJob, others: list[SubmittedJob], entrants: list[SubmittedJ
 
 
 def settle_race(job: BatchJob, entrants: list[SubmittedJob]) -> SubmittedJob:
-    """Returns the one job that is left. A race is over only when one of its jobs has started."""
-    if len(entrants) == 1:
-        return entrants[0]
-    for _ in polls_while_queued(entrants, job.launch.race_poll_interval):
-        if winner_id := job.folder.winner():
-            break
-    else:
-        raise RunError(f"{name_jobs(entrants)} left the queue without starting; see {job.logs_dir}")
-    losers = [entrant for entrant in entrants if entrant.job_id != winner_id]
+    """Returns the one job that is left."""
+    winner = await_winner(entrants, job.launch.race_poll_interval)
+    if not (losers := [entrant for entrant in entrants if entrant != winner]):
+        return winner
     try:
         commands.cancel([loser.job_id for loser in losers])
     except commands.SlurmUnreachableError as error:
         warn(f"{error}; a job that has lost ends as soon as it starts")
     for loser in losers:
         loser.log.unlink(missing_ok=True)
-    winner = next(entrant for entrant in entrants if entrant.job_id == winner_id)
     _record(job, [other for other in read_submitted(job.spec.folder) if other.folder != job.folder.path], [winner])
     return winner
