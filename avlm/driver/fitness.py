@@ -21,8 +21,9 @@ from avlm.runs.files import publish_text
 from avlm.runs.heartbeat import STATUS, comes_within
 from avlm.runs.nfs import has_appeared
 
-APPEAR_SECONDS = 20
-CONNECT_SECONDS = {"gloo": 30, "NCCL": 120}  # NCCL first explores the hardware
+# A sound node needs seconds. These are generous, as a refusal is final, even hours into a requeued run.
+APPEAR_SECONDS = 90
+CONNECT_SECONDS = {"gloo": 120, "NCCL": 300}  # NCCL first explores the hardware
 
 
 def require_fit_nodes(runs: Iterable[Inputs], folder: Path, placement: Placement, team: Team) -> None:
@@ -64,20 +65,34 @@ def _require_shared(folder: Path, team: Team) -> None:
 
 def _require_exchanges(placement: Placement, team: Team) -> None:
     replica = placement.replica
-    name = f"rehearsal {team.rank // replica.size}"
+    first = team.rank - replica.rank
+    store = team.store.connect_again(name := f"rehearsal {first}")
     team.gather(name, replica.size)  # so that a slow rank doesn't count against the time limit
-    for library, step in replica.rehearsal(team.store.connect_again(name), placement.device):
+    for library, step in replica.rehearsal(store, placement.device):
         try:
             _call_within(CONNECT_SECONDS[library], step)
         except Exception as error:
-            mend = (
-                f"Set {library.upper()}_SOCKET_IFNAME to the network interface that joins them, and have any firewall "
-                "allow all TCP ports between a job's nodes"
-            )
-            more = "; NCCL_DEBUG=INFO logs more" if library == "NCCL" else ""
+            _wait_for_signs_of_life(team, range(first, first + replica.size))
+            mend = _mend_for(library, spans_nodes=replica.size > team.place.local_ranks)
             raise RefusedError(
-                f"{library} can't reach the other ranks of the replica ({describe(error)}). {mend}{more}"
+                f"{library} can't reach the other ranks of the replica ({describe(error)}). {mend}"
             ) from None
+
+
+def _wait_for_signs_of_life(team: Team, ranks: range) -> None:
+    """A rank's death breaks an exchange too. That is a crash, so this waits until torchrun restarts all."""
+    beats = {rank: team.store.heartbeat_of(rank) for rank in ranks}
+    team.wait_until(lambda: all(team.store.heartbeat_of(rank) != beat for rank, beat in beats.items()))
+
+
+def _mend_for(library: str, spans_nodes: bool) -> str:
+    more = "; NCCL_DEBUG=INFO logs more" if library == "NCCL" else ""
+    if library == "NCCL" and not spans_nodes:
+        return f"Check that /dev/shm and the GPUs have room, or try NCCL_P2P_DISABLE=1{more}"
+    return (
+        f"Set {library.upper()}_SOCKET_IFNAME to the network interface that joins them, and have any firewall "
+        f"allow all TCP ports between a job's nodes{more}"
+    )
 
 
 def _call_within(seconds: float, step: Callable[[], None]) -> None:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from avlm.config.environment import RankEnvironment, variables
+from avlm.config.environment import RankEnvironment
 from avlm.config.launch import Launch
 from avlm.config.spec import RunSpec
 from avlm.console import say
@@ -41,14 +41,9 @@ def choose_ranks(spec: RunSpec, launch: Launch) -> tuple[int, str] | None:
         return (ranks, source) if ranks else None
     if spec.execution.ranks or not ranks:
         return None
-    if (gpus := _gpus_to_share(spec, launch)) and gpus < ranks:  # the file also serves larger allocations
+    if spec.execution.device not in ("auto", "cuda"):  # its ranks have no GPU each
+        return (ranks, source) if field == "nproc_per_node" else None
+    if 0 < (gpus := min(launch.gpus_per_node, ranks_here(spec))) < ranks:  # the file also serves larger allocations
         say(f"note: {launch.cite(field)} is more than the GPUs here, so ranks is {gpus}")
         return gpus, "the GPUs here"
     return ranks, source
-
-
-def _gpus_to_share(spec: RunSpec, launch: Launch) -> int:
-    """0 if the ranks don't go by GPUs."""
-    if spec.execution.device in ("auto", "cuda"):
-        return min(launch.gpus_per_node, ranks_here(spec))
-    return 0 if launch.nproc_per_node else int(variables.get("SLURM_GPUS_ON_NODE") or 0)

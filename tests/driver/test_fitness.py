@@ -75,6 +75,20 @@ def test_a_replica_whose_ranks_never_hear_each_other_is_refused_and_does_not_han
     assert "GLOO_SOCKET_IFNAME" in message
 
 
+def die_in_the_rehearsal_as_the_first_rank():
+    if os.environ["RANK"] == "0":
+        dist.all_reduce = lambda *_: os._exit(9)
+
+
+def test_a_rank_that_dies_in_the_rehearsal_is_no_cause_to_refuse(job):
+    with closing(Launcher()) as launcher:
+        launcher.start(make_spec(**job | SPLIT), 2, die_in_the_rehearsal_as_the_first_rank, nodes=2)
+        first, second = launcher.processes
+        first.join(90)
+        second.join(2)  # a refusal would end it well within this, and its node would never restart
+        assert launcher.finish() == [9, 4]
+
+
 def give_the_second_node_a_device_that_cannot_compute():
     if os.environ["RANK"] == "1":
         placement._device = lambda *_: torch.device("meta")

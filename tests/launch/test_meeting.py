@@ -2,11 +2,13 @@
 
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from avlm.errors import RefusedError
+from avlm.launch.slurm import meeting
 from avlm.launch.slurm.meeting import interface_to_listen_on, meet
 from avlm.launch.torchrun import run_ranks
 from avlm.runs.job import JobSpec
@@ -44,6 +46,18 @@ def test_a_name_that_means_loopback_only_here_is_not_listened_on_alone(monkeypat
     resolve = socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda _, *more, **options: resolve(here, *more, **options))
     assert interface_to_listen_on(address) == interface
+
+
+def test_such_a_first_node_learns_its_address_from_the_second(tmp_path, monkeypatch):
+    monkeypatch.setattr(meeting, "interface_to_listen_on", lambda _: None)
+    monkeypatch.setattr(meeting, "_listen", lambda *_: socket.create_server(("127.0.0.1", 0)))
+
+    def own_address(node):
+        with meet(tmp_path / "port", "localhost", 0, node, nodes=2) as rendezvous:
+            return rendezvous.own_address
+
+    with ThreadPoolExecutor() as nodes:
+        assert list(nodes.map(own_address, range(2))) == ["127.0.0.1"] * 2
 
 
 def test_a_node_that_cannot_reach_the_first_refuses_with_the_mend(tmp_path, monkeypatch):

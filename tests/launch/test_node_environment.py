@@ -15,9 +15,11 @@ from avlm.config.resolve import resolve_spec
 from avlm.launch.from_file import choose_ranks
 from avlm.launch.slurm import library_folders
 from avlm.launch.slurm.environment import NodeEnvironment, job_variables, run_variables
+from avlm.launch.slurm.job_folder import JobFolder
 from avlm.launch.slurm.share import megabytes_in, share_for
 from avlm.launch.slurm.shell import Shell
 from tests.launch.site import CHECKOUT, Site
+from tests.support.inputs import make_spec
 
 SCRATCH = Path("/tmp/scratch")
 TEMPLATES = sorted(path for path in CHECKOUT.glob("avlm/inference/*/configs/default_*") if "_local" not in path.name)
@@ -74,15 +76,14 @@ def test_a_container_sees_the_libraries_folders_and_what_they_link_to(read, tmp_
     (folders["home"] / "hub").symlink_to(folders["moved"])
     named = {
         "HF_HUB_CACHE": "hub", "HF_HOME": "home", "MEGATRON_BRIDGE_ROOT": "bridge", "HF_MODULES_CACHE": "new",
-        "TRITON_CACHE_DIR": "local", "TORCH_HOME": "the-images-own", "CUDA_CACHE_PATH": "on/the/node",
+        "TRITON_CACHE_DIR": "local", "TORCH_HOME": "local", "CUDA_CACHE_PATH": "on/the/node",
     }  # fmt: skip
     with environment.extended({name: str(tmp_path / folder) for name, folder in named.items()}):
-        node = NodeEnvironment(in_container(read), [])
-    mounted = {mount.name for mount in node.container.mounts if mount.parent == tmp_path}
-    assert mounted == {"hub", "model", "home", "moved", "bridge", "new", "launch", "work"}
-    assert node.variables["HF_HUB_CACHE"] == str(folders["hub"])
-    node.prepare()
-    assert all(mount.is_dir() for mount in node.container.mounts)
+        nodes = [NodeEnvironment(in_container(read), [], job) for job in (None, JobFolder(tmp_path / "work/job"))]
+    for_shell, for_job = ({mount.name for mount in node.container.mounts if mount.parent == tmp_path} for node in nodes)
+    assert for_shell == {"hub", "model", "home", "moved", "bridge", "launch", "work"}
+    assert (for_job - for_shell, nodes[1].caches) == ({"new"}, [tmp_path / "new"])
+    assert nodes[0].variables["HF_HUB_CACHE"] == str(folders["hub"])
 
 
 def test_another_image_or_mount_makes_another_pyxis_container(read, tmp_path):
@@ -153,6 +154,12 @@ def test_the_ranks_that_a_launch_file_gives_on_four_gpus(read, monkeypatch, keys
     with environment.extended(variables):
         chosen = choose_ranks(spec, read(**keys))
     assert (chosen and chosen[0]) == expected
+
+
+def test_a_files_gpus_are_no_number_of_ranks_for_one_device(read):
+    spec = make_spec(device="cuda:0")
+    assert choose_ranks(spec, read(GPUS_PER_NODE=8)) is None
+    assert choose_ranks(spec, read(GPUS_PER_NODE=8, NPROC_PER_NODE=2))[0] == 2
 
 
 def test_run_reads_a_launch_file_only_by_its_flag(tmp_path):

@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -167,7 +168,9 @@ def test_an_image_is_refused_without_pyxis(site, cluster):
 def test_pyxis_options_pass_through_srun(site, pyxis, tmp_path):
     (site.folder / "nemo.sqsh").touch()
     site.launch |= {"CONTAINER_IMAGE": "nemo.sqsh", "CONTAINER_OVERLAY": False, "CONTAINER_MOUNT_HOST": ["/srv"]}
-    submit(site, "--wait", STAND_IN_STATUS="0")
+    cache = Path(f"/srv/avlm-test-{uuid.uuid4().hex}")  # under /tmp it wouldn't be mounted
+    submit(site, "--wait", STAND_IN_STATUS="0", TRITON_CACHE_DIR=str(cache))
+    cache.rmdir()  # the nodes have made it
     nodes = seen_by_nodes(site)
     assert nodes
     for seen in nodes:

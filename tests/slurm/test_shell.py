@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from avlm.runs.info import RunInfo
 from tests.launch.site import finish
 from tests.support.inputs import read_rows, write_clip
 
@@ -42,6 +43,6 @@ def test_a_second_launch_file_reaches_a_run_and_its_libraries_in_a_smaller_shell
     second = f"GPUS_PER_NODE: 8\nINFERENCE_NAME: second\nMODEL_PATH: us/tiny\nHF_HUB_CACHE: {cached.parent}\n"
     (site.folder / "second.yaml").write_text(second)
 
-    shown = type_into_shell(site, "INFERENCE_NAME=typed avlm run --cluster-params second.yaml")
-    assert "is more than the GPUs here, so ranks is 1" in shown.stderr
+    type_into_shell(site, "INFERENCE_NAME=typed avlm run --cluster-params second.yaml")
+    assert RunInfo.read(site.run_dir.with_name("typed")).attempts[0].ranks == 1
     assert read_rows(site.run_dir.with_name("typed") / "predictions.jsonl")[0]["inference_status"] == "success"

@@ -16,7 +16,7 @@ from avlm.evals.judge.config import KEY_VARIABLE
 from avlm.launch.slurm import enter
 from avlm.launch.slurm.containers import choose_container
 from avlm.launch.slurm.job_folder import JobFolder
-from avlm.launch.slurm.library_folders import FOLDER_VARIABLES, library_folders
+from avlm.launch.slurm.library_folders import FOLDER_VARIABLES, cache_folders, input_folders
 from avlm.launch.slurm.overlay import Overlay, own_requirements
 from avlm.runs.files import require_writable, write_private, writing_to
 
@@ -44,9 +44,10 @@ class NodeEnvironment:
             raise RefusedError(f"the job's working directory {self.workdir} does not exist; check WORKDIR")
         self.scratch = Path("/tmp", f"avlm-{uuid.uuid4().hex[:12]}")
         self.variables = job_variables(launch, self.scratch, is_batch=job is not None)
-        self._library_folders = library_folders(self.variables, self.workdir)
-        caches = [launch.cache_dir, *self._library_folders]
-        self.container = choose_container(launch, self.workdir, [self._package, *caches, *needed])
+        caches = cache_folders(self.variables, self.workdir, can_make=job is not None)
+        self.caches = [cache for cache in caches if cache != launch.cache_dir]  # each node may have its own
+        folders = [self._package, launch.cache_dir, *self.caches, *input_folders(self.variables, self.workdir)]
+        self.container = choose_container(launch, self.workdir, [*folders, *needed])
         self._overlay = self._plan_overlay()
         if not job or not launch.cache_dir.is_dir():  # a job may only read a cache that is ready
             require_writable(launch.cache_dir, "CACHE_DIR")
@@ -70,9 +71,6 @@ class NodeEnvironment:
             self._launch.cache_dir.mkdir(parents=True, exist_ok=True)
             if self._overlay:
                 self._overlay.download()
-        for folder in self._library_folders if self.container else []:
-            with writing_to(folder, "the variable that names it"):
-                folder.mkdir(exist_ok=True)
 
     def write(self, file: Path) -> None:
         """The file that `enter` reads. It is private, since launch.yaml may export a token."""

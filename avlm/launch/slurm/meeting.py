@@ -18,7 +18,7 @@ from avlm.runs.files import publish_text, writing_to
 from avlm.runs.heartbeat import comes_within
 from avlm.runs.nfs import has_appeared
 
-CONNECT_SECONDS = 20
+CONNECT_SECONDS = 60
 LEAVE_SECONDS = 60
 
 
@@ -34,10 +34,13 @@ def meet(port_file: Path, address: str, preferred_port: int, node: int, nodes: i
         store = serve_store(listener, address)
         with writing_to(port_file, "LOGS_DIR"):
             publish_text(port_file, f"{address} {port}")
+        if not interface:
+            own_address = _address_towards_second_node(store, port)
     else:
         address, port = _wait_for_first_node(port_file)
         own_address = _address_towards(address, port)
         store = dist.TCPStore(address, port, timeout=timedelta(seconds=JOIN_SECONDS))
+        store.set(f"avlm/address/{node}", own_address)
     yield Rendezvous(address, port, nodes, own_address)
     store.set(f"avlm/left/{node}", "")
     if node == 0:
@@ -79,6 +82,16 @@ def _wait_for_first_node(port_file: Path) -> tuple[str, int]:
         raise RunError(f"the first node never wrote {port_file}; is LOGS_DIR on a file system that all share?")
     address, port = port_file.read_text().split()
     return address, int(port)
+
+
+def _address_towards_second_node(store: dist.TCPStore, port: int) -> str:
+    """For a first node whose own name doesn't tell on which of its interfaces the others arrive."""
+    if not comes_within(JOIN_SECONDS, lambda: store.check(["avlm/address/1"])):
+        raise RunError("the second node never came; its part of the log says why")
+    second = store.get("avlm/address/1").decode()
+    with socket.socket(socket.AF_INET6 if ":" in second else socket.AF_INET, socket.SOCK_DGRAM) as route:
+        route.connect((second, port))  # chooses a route, and sends nothing
+        return route.getsockname()[0]
 
 
 def _address_towards(address: str, port: int) -> str:

@@ -49,7 +49,7 @@ class Shell:
         if not launch.gpus_per_node or (cpus and memory):
             return cpus, memory
         share = share_for(launch.gpus_per_node, self._partitions)
-        return cpus or share.cpus, memory or f"{share.megabytes}M"
+        return cpus or share.cpus, memory or (f"{share.megabytes}M" if share.megabytes else None)  # 0 would be all
 
     def _list_own_variables(self) -> dict[str, str]:
         """So that a launch file that is named later beats them."""
