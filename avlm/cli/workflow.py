@@ -71,7 +71,7 @@ def suite() -> None:
             typer.echo(f"Would start run {number}/{len(runs)}: {name}")
             continue
         if was_stopped_meanwhile(logs_of(read)):
-            causes[name] = "the suite was stopped"
+            causes[name] = f"the suite was stopped, as {PipelineFolder(logs_of(read)).stop_file} says"
             continue
         typer.echo(f"Starting run {number}/{len(runs)}: {name}")
         try:
@@ -99,6 +99,8 @@ def stage(name: Annotated[Literal["mcq", "judge", "judge_eval", "judge_summary"]
 
 
 @_any_failure_is_status_1()
-def stop(folder: Annotated[Path, typer.Argument(help="A pipeline's folder, or one that holds several.")]) -> None:
-    """End a pipeline or a whole suite, and cancel its Slurm jobs. Finished rows are kept."""
+def stop(
+    folder: Annotated[Path, typer.Argument(help="A pipeline's folder, one that holds several, or a run's.")],
+) -> None:
+    """End a pipeline, a whole suite or a submitted run, and cancel its Slurm jobs. Finished rows are kept."""
     control.stop(find_given(folder))

@@ -16,8 +16,9 @@ from avlm.launch.slurm import commands
 from avlm.launch.slurm.waiting import name_jobs, still_queued
 from avlm.processes import own_command
 from avlm.runs.files import publish_text, writing_to
+from avlm.runs.folder import holds_run
 from avlm.runs.heartbeat import comes_within
-from avlm.runs.status import SubmittedJob
+from avlm.runs.status import SubmittedJob, read_submitted
 from avlm.workflow.folder import PipelineFolder, ask_to_stop, pipelines_in
 
 END_SECONDS = 60  # for a pipeline's process, and then for its jobs
@@ -53,10 +54,12 @@ def detach(folder: PipelineFolder) -> int:
 
 def stop(path: Path) -> None:
     """Returns when the processes and jobs there are gone. A pipeline ends first, so that it submits nothing more."""
-    with suppress(OSError):  # for a pipeline or suite that is starting just now, and can't be found yet
-        ask_to_stop(path)
-    if not (folders := pipelines_in(path)):
-        warn(f"nothing was stopped, as no pipeline of avlm has run in {path}")
+    if not holds_run(path):
+        with suppress(OSError):  # for a pipeline or suite that is starting just now, and can't be found yet
+            ask_to_stop(path)
+    folders, own_jobs = pipelines_in(path), read_submitted(path)
+    if not folders and not own_jobs:
+        warn(f"nothing was stopped, as {path} has no pipeline or job of avlm")
         return
     running = [folder for folder in folders if folder.live_record()]
     for folder in running:
@@ -72,7 +75,8 @@ def stop(path: Path) -> None:
             say(f"killed the pipeline in {folder.path}, which didn't answer")
         else:
             warn(f"the pipeline in {folder.path} didn't answer; look for process {record.pid} on {record.host}")
-    jobs = {job.job_id: job for folder in folders if (record := folder.read()) for job in record.jobs}
+    their_jobs = [job for folder in folders if (record := folder.read()) for job in record.jobs]
+    jobs = {job.job_id: job for job in (*own_jobs, *their_jobs)}
     if queued := still_queued(list(jobs.values()), _SLURM_POLL_SECONDS):
         _cancel(queued)
     elif not running:

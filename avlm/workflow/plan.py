@@ -9,8 +9,7 @@ from pathlib import Path
 from avlm.config.environment import base_folder, extended, variables
 from avlm.config.launch import Launch
 from avlm.config.launch_file import launch_file_of, resolve_launch
-from avlm.config.part import spell_value
-from avlm.config.resolve import locate, resolve_run_dir
+from avlm.config.resolve import resolve_run_dir
 from avlm.console import collect_warnings, say
 from avlm.errors import RefusedError
 from avlm.launch.cells import resolve_job
@@ -18,13 +17,11 @@ from avlm.launch.slurm.job import DEFAULT_LOGS_DIR, BatchJob
 from avlm.launch.slurm.submit import check_inputs, plan_job
 from avlm.launch.slurm.waiting import still_queued
 from avlm.runs.files import require_writable
-from avlm.runs.info import RUN_INFO, RunInfo
 from avlm.runs.status import SubmittedJob, read_submitted
 from avlm.workflow.folder import PipelineFolder
+from avlm.workflow.same_run import require_as_described, require_as_queued
 from avlm.workflow.scoring import prepare_scoring, require_scorable_rows
 from avlm.workflow.settings import PipelineSettings, Stage, find_given, is_explicit, read_settings
-
-_DESCRIBE_A_RUN = ("MODEL_PATH", "ADAPTER_PATH", "DATA_PATH", "MAX_INFERENCE_SAMPLES")
 
 
 @dataclass(frozen=True)
@@ -53,9 +50,9 @@ def plan_pipeline(log_dir: Path | None = None) -> Pipeline:
         if not (spec and launch):
             return Pipeline(settings, folder, inference_dir, None, [], False, scoring)
         job = plan_job(spec, _with_logs_in(folder, launch))
-        queued = still_queued(
-            read_submitted(spec.folder) if spec.common.output.resume else [], launch.race_poll_interval
-        )
+        earlier = read_submitted(spec.folder) if spec.common.output.resume else []
+        if queued := still_queued(earlier, launch.race_poll_interval):
+            require_as_queued(job.spec, queued[-1])
         has_work = check_inputs(job, is_folder_settled=not queued)
         if "mcq" in scoring:
             require_scorable_rows(spec)
@@ -63,8 +60,9 @@ def plan_pipeline(log_dir: Path | None = None) -> Pipeline:
 
 
 def _find_launch(settings: PipelineSettings) -> Launch | None:
-    """Scoring alone reads it only to find the same run folder as inference would."""
-    if "inference" not in settings.stages and (_given_dir(settings) or not launch_file_of()):
+    """Scoring alone reads it only if it is named, to find the same run folder as inference would."""
+    is_named = (settings.inference_backend or variables.get("CLUSTER_PARAMS")) and launch_file_of()
+    if "inference" not in settings.stages and (_given_dir(settings) or not is_named):
         return None
     with collect_warnings() as warnings:
         if "inference" in settings.stages and not settings.inference_backend:
@@ -89,27 +87,12 @@ def _inference_dir(settings: PipelineSettings, jobs_folder: Path | None) -> Path
         )
     if jobs_folder:
         return jobs_folder
-    if given:
-        name = Path(variables["INFERENCE_NAME"]).parts if is_explicit("INFERENCE_NAME") else ()
-        if name and given.parts[-len(name) :] != name:
-            raise RefusedError(f"INFERENCE_DIR is {given}, but INFERENCE_NAME is {Path(*name)}; unset one")
-        return given
-    if not variables.get("INFERENCE_CONFIG") and not variables.get("INFERENCE_NAME"):
+    if not (given or variables.get("INFERENCE_CONFIG") or variables.get("INFERENCE_NAME")):
         raise RefusedError("there is no run to score; set INFERENCE_DIR, or the INFERENCE_CONFIG that made it")
-    _require_run_as_described(folder := resolve_run_dir())
+    if given and is_explicit("INFERENCE_NAME") and variables["INFERENCE_NAME"] != given.name:
+        say(f"note: INFERENCE_DIR beats INFERENCE_NAME, so {given} is scored")  # a suite's run has a name in any case
+    require_as_described(folder := given or resolve_run_dir())
     return folder
-
-
-def _require_run_as_described(folder: Path) -> None:
-    """Or the scores of whatever run has that name would pass for those of the checkpoint that the variables name."""
-    recorded = RunInfo.read(folder).settings if (folder / RUN_INFO).exists() else {}
-    for name in filter(is_explicit, _DESCRIBE_A_RUN if recorded else ()):
-        given, used = variables[name].strip(), spell_value(recorded.get(name.lower()))
-        is_same_path = Path(used).resolve().is_relative_to(locate(given).resolve())  # a root stands for its LATEST
-        if given.lower() not in (used.lower(), "null") and not is_same_path and (given, used) != ("all", "none"):
-            raise RefusedError(
-                f"{name} is {given}, but the run in {folder} had {used}. Unset it, or add inference to STAGES"
-            )
 
 
 def _log_dir(given: Path | None, name: str) -> Path:

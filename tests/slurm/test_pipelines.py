@@ -155,9 +155,10 @@ def test_five_stages_outlast_a_missing_clip_a_requeue_and_a_failing_squeue(site,
 
     # A queued job will replace the folder's run, so a resume is of that job, and must not undo its cancelling.
     other = {"MAX_INFERENCE_SAMPLES": "4", "partition": "closed"}
-    [(_, _, stop)] = started(site.run("bash", top / PIPELINE, **other).stdout)
+    site.avlm("submit", **other)
+    assert "which is still in the queue" in site.run("bash", top / PIPELINE, RESUME="1", expect=1).stderr
     [(pid, log, _)] = started(site.run("bash", top / PIPELINE, RESUME="1", PIPELINE_LOG_DIR="follower", **other).stdout)
-    site.run(*stop)
+    site.avlm("stop", site.run_dir)
     wait_until(lambda: not is_alive(pid), log.read_text)
     assert ("was cancelled in the queue" in log.read_text(), cluster.live_jobs()) == (True, [])
 

@@ -68,7 +68,8 @@ def test_the_exit_statuses_are_the_earlier_tools(site, top):
         ({"STAGES": "inference,judge_eval"}, "add judge to STAGES"),
         ({"DATA_PATH": "../letters.jsonl"}, "no ground truth begins like"),
         ({"STAGES": "mcq", "INFERENCE_DIR": "~nobody-here/a"}, "no .*/predictions.jsonl"),
-        ({"STAGES": "mcq", "INFERENCE_DIR": "old", "INFERENCE_NAME": "new"}, "unset one"),
+        ({"STAGES": "mcq", "INFERENCE_DIR": "../out/old", "ADAPTER_PATH": "/lora"}, "had /lora/step_1"),
+        ({"STAGES": "mcq", "INFERENCE_NAME": "old", "MAX_INFERENCE_SAMPLES_SEED": "0"}, "SEED is 0, but"),
         ({"STAGES": "mcq", "INFERENCE_NAME": "old", "ADAPTER_PATH": "/lora/step_2"}, "had /lora/step_1"),
         ({"STAGES": "mcq"}, "no .*/predictions.jsonl"),
         ({"STAGES": "mcq", "CLUSTER_PARAMS": ""}, "no run to score"),
@@ -100,7 +101,8 @@ def test_scoring_alone_finds_the_configs_folder_and_outlasts_rows_that_the_judge
     judge.behave = lambda call: call.refuse(400) if call.candidate == "It is 3" else call.answer()
     write_run(site.run_dir, ROWS[3:], adapter_path="/lora/step_1")
     site.settings["model_path"] = "/deleted/since"
-    log = site.run("bash", top / PIPELINE, "--run", "logs", STAGES=SCORING, ADAPTER_PATH="/lora").stdout
+    alike = {"ADAPTER_PATH": "/lora/step_1/model", "MAX_INFERENCE_SAMPLES": "0", "MODEL_PATH": "null"}
+    log = site.run("bash", top / PIPELINE, "--run", "logs", STAGES=SCORING, **alike).stdout
 
     stamped = re.findall(r"^\[\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\] (.*)", log, re.MULTILINE)
     assert stamped == ["Stage mcq", "Stage judge", "Stage judge_eval", "Stage judge_summary", "Pipeline complete"]
@@ -120,6 +122,8 @@ def test_a_judge_that_gives_no_verdict_fails_the_pipeline(site, top, judge):
 def test_a_sweeps_other_cells_are_scored_and_compared_when_one_has_no_answers(site, top):
     sweep = write_sweep(top / "out", [(at_step(1), None), (at_step(2), ROWS)])
     log = site.run("bash", top / PIPELINE, "--run", "logs", STAGES=SCORING, INFERENCE_DIR="out", expect=1).stdout
+    other = site.run("bash", top / PIPELINE, STAGES="mcq", INFERENCE_DIR="out", ADAPTER_PATH="/lora/step_3", expect=1)
+    assert "had /lora/step_2" in other.stderr
     assert "1 of 2 cells were not scored: step_1" in log
     assert (sweep / "step_2/llm_judge/llm_judge_summary.html").exists()
     assert (sweep / "scores.csv").exists()

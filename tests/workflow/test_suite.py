@@ -93,6 +93,15 @@ def test_no_run_starts_if_one_is_refused(site, top):
     assert not (top / "avlm/inference/logs").exists()
 
 
+def test_a_suite_scores_existing_folders_under_names_of_its_own(top):
+    run = write_run(top / "old", skilled(3))
+    text = "{suite_name: s, STAGES: mcq, runs: [{INFERENCE_NAME: baseline, INFERENCE_DIR: old}]}"
+    (top / "avlm/inference/automodel/slurm/launch_local.yaml").write_text("CACHE_DIR: /path/to/cache")
+    assert [planned.pipeline.inference_dir for planned in plan_suite(read(top, text))] == [run]
+    by_name = read(top, "{suite_name: s, STAGES: mcq, BASE_OUTPUT_DIR: ., runs: [INFERENCE_NAME: old]}")
+    assert [planned.pipeline.inference_dir for planned in plan_suite(by_name)] == [run]
+
+
 def test_a_run_whose_pipeline_is_alive_is_not_started_twice(site, top):
     site.put_on_path("sbatch", "exit 1")
     site.run("true")
