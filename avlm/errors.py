@@ -19,6 +19,9 @@ class ExitStatus(IntEnum):
     STOPPED = 4
 
 
+FINISHED = (ExitStatus.DONE, ExitStatus.FAILED_ROWS)
+
+
 class RunError(Exception):
     """An error that ends a command with a message and an exit status, and no traceback."""
 

@@ -9,12 +9,11 @@ import typer
 
 from avlm.config import environment
 from avlm.config.environment import RankEnvironment
-from avlm.config.launch import Launch
 from avlm.config.launch_file import resolve_launch
 from avlm.config.layers import Override
 from avlm.config.spec import KEYS, SETTINGS
 from avlm.config.vary import VARY
-from avlm.console import collect_warnings, silence
+from avlm.console import silence
 from avlm.errors import RefusedError
 
 # Every key has a flag. `--help` shows these, and `avlm settings` all.
@@ -114,7 +113,7 @@ def takes_launch(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_flags(backend: str | None, cluster_params: str | None, dry_run: bool, **arguments: Any) -> None:
-        launch = _read_launch(backend, cluster_params)
+        launch = resolve_launch(backend, cluster_params)
         launch = launch.model_copy(update={"dry_run": dry_run or launch.dry_run})
         with environment.extended(launch.exported):
             command(launch=launch, **arguments)
@@ -131,17 +130,11 @@ def may_take_launch(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_flag(cluster_params: str | None, **arguments: Any) -> None:
-        launch = _read_launch(None, cluster_params) if cluster_params else None
+        launch = resolve_launch(None, cluster_params) if cluster_params else None
         with environment.extended(launch.exported if launch else {}):
             command(launch=launch, **arguments)
 
     return _with_parameters(with_flag, [*_parameters_but_launch(command), _FILE_OPTION])
-
-
-def _read_launch(backend: str | None, cluster_params: str | None) -> Launch:
-    with collect_warnings() as warnings:
-        launch = resolve_launch(backend, cluster_params)
-    return launch.model_copy(update={"warnings": warnings})
 
 
 def _parameters_but_launch(command: Callable[..., None]) -> list[inspect.Parameter]:

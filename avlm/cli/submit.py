@@ -6,7 +6,7 @@ import typer
 from avlm.cli.options import takes_job, takes_launch
 from avlm.config.launch import Launch
 from avlm.console import say
-from avlm.errors import ExitStatus, StoppedError
+from avlm.errors import FINISHED, StoppedError
 from avlm.runs.job import JobSpec
 
 
@@ -38,7 +38,7 @@ def submit(
             say(f"The scores will be in its log, and the report in {spec.folder}")
         if wait:
             status, ending = wait_for(submitted, launch.race_poll_interval)
-            is_finished = status in (ExitStatus.DONE, ExitStatus.FAILED_ROWS)
+            is_finished = status in FINISHED
             say(ending if is_finished else f"error: {ending}", style=None if is_finished else "red")
             raise typer.Exit(status)
     except KeyboardInterrupt:

@@ -127,6 +127,10 @@ def base_folder() -> Path:
     return Path(variables.get("AVLM_BASE_REPO_ROOT") or Path.cwd()).absolute()
 
 
+def under_base(path: str | os.PathLike[str]) -> Path:
+    return base_folder() / os.path.expanduser(path)  # noqa: PTH111 (unlike pathlib's, it leaves an unknown ~user alone)
+
+
 def local_files_only() -> bool:
     return is_on("LOCAL_FILES_ONLY")
 
@@ -137,7 +141,7 @@ def is_on(name: str) -> bool:
 
 def folder_in(name: str) -> Path | None:
     value = variables.get(name)
-    return base_folder() / os.path.expanduser(value) if value else None  # noqa: PTH111 (it leaves an unknown ~user)
+    return under_base(value) if value else None
 
 
 def mention_bootstrap_variables() -> None:

@@ -15,7 +15,7 @@ from avlm.config.layers import Override, build_config
 from avlm.config.resolve import locate
 from avlm.config.spec import KEYS
 from avlm.config.yaml_file import read_yaml_mapping
-from avlm.console import say, warn
+from avlm.console import collect_warnings, say, warn
 from avlm.errors import RefusedError
 
 _BACKENDS: dict[str, Backend] = {"automodel": "automodel", "megatron-bridge": "megatron_bridge"}  # by folder
@@ -38,6 +38,12 @@ def launch_file_of(backend: str | None = None, cluster_params: str | None = None
 
 def resolve_launch(backend: str | None = None, cluster_params: str | None = None) -> Launch:
     """The file's other keys become `exported`, so that INFERENCE_CONFIG and the like may be set there."""
+    with collect_warnings() as warnings:
+        launch = _merge(backend, cluster_params)
+    return launch.model_copy(update={"warnings": warnings})
+
+
+def _merge(backend: str | None, cluster_params: str | None) -> Launch:
     folder, path = _backend_folder(backend), launch_file_of(backend, cluster_params)
     given = {key: variables[key] for key in FIELDS if variables.get(key, "").strip()}
     if slurm_job_id():  # these two then describe the job that we are in

@@ -149,7 +149,7 @@ def _absolute(values: dict[str, Any]) -> dict[str, Any]:
         values.setdefault("video_root", Path(values["data_path"]).parent)
     output = values.get("base_output_dir", DEFAULT_OUTPUT_DIR)
     if isinstance(output, str | os.PathLike):
-        values["base_output_dir"] = environment.base_folder() / os.path.expanduser(output)  # noqa: PTH111
+        values["base_output_dir"] = environment.under_base(output)
     return values
 
 

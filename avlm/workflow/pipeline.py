@@ -9,7 +9,7 @@ from pathlib import Path
 
 from avlm.config.environment import extended
 from avlm.console import PlainConsole, printable
-from avlm.errors import ExitStatus, RefusedError, RunError, StoppedError, describe
+from avlm.errors import FINISHED, RefusedError, RunError, StoppedError, describe
 from avlm.evals.compare import compare_folders
 from avlm.launch.slurm.job import BatchJob
 from avlm.launch.slurm.state import ran_last, read_status_with_slurm
@@ -140,7 +140,7 @@ class PipelineRun:
         run_dir = job.spec.folder
         publish_text(self._folder.job_id_file, f"{submitted.job_id}\n")
         status, ending = wait_for(submitted, seconds, lambda: self._show_progress(run_dir))
-        if status not in (ExitStatus.DONE, ExitStatus.FAILED_ROWS):
+        if status not in FINISHED:
             raise RunError(ending)
         log(ending)
         if not ran_last(submitted, read_attempts(run_dir)):

@@ -1,19 +1,17 @@
 """A pipeline before it starts. Planning changes nothing on disk, and refuses all that can be told on a login node."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 
-from avlm.config.environment import base_folder, extended, variables
+from avlm.config.environment import extended, under_base, variables
 from avlm.config.launch import Launch
 from avlm.config.launch_file import launch_file_of, resolve_launch
 from avlm.config.resolve import resolve_run_dir
-from avlm.console import collect_warnings, say
+from avlm.console import say
 from avlm.errors import RefusedError
 from avlm.launch.cells import resolve_job
-from avlm.launch.slurm.job import DEFAULT_LOGS_DIR, BatchJob
+from avlm.launch.slurm.job import BatchJob, new_logs_dir
 from avlm.launch.slurm.submit import check_inputs, plan_job
 from avlm.launch.slurm.waiting import still_queued
 from avlm.runs.files import require_writable
@@ -43,7 +41,8 @@ def plan_pipeline(log_dir: Path | None = None) -> Pipeline:
         settings = read_settings()
         spec = resolve_job(None, []) if "inference" in settings.stages else None
         inference_dir = _inference_dir(settings, spec.folder if spec else None)
-        folder = PipelineFolder(_log_dir(log_dir or settings.pipeline_log_dir, inference_dir.name))
+        named = log_dir or settings.pipeline_log_dir
+        folder = PipelineFolder(under_base(named) if named else new_logs_dir(inference_dir.name))
         require_writable(folder.path, "PIPELINE_LOG_DIR")
         folder.require_free()
         scoring = prepare_scoring(settings, inference_dir)
@@ -64,13 +63,11 @@ def _find_launch(settings: PipelineSettings) -> Launch | None:
     is_named = (settings.inference_backend or variables.get("CLUSTER_PARAMS")) and launch_file_of()
     if "inference" not in settings.stages and (_given_dir(settings) or not is_named):
         return None
-    with collect_warnings() as warnings:
-        if "inference" in settings.stages and not settings.inference_backend:
-            raise RefusedError("the stage inference needs INFERENCE_BACKEND: automodel or megatron_bridge")
-        launch = resolve_launch()
-    if launch.dry_run:  # as a key of the file, it must hold for the other stages too
-        launch = launch.model_copy(update={"exported": launch.exported | {"DRY_RUN": "1"}})
-    return launch.model_copy(update={"warnings": warnings})
+    if "inference" in settings.stages and not settings.inference_backend:
+        raise RefusedError("the stage inference needs INFERENCE_BACKEND: automodel or megatron_bridge")
+    if (launch := resolve_launch()).dry_run:  # as a key of the file, it must hold for the other stages too
+        return launch.model_copy(update={"exported": launch.exported | {"DRY_RUN": "1"}})
+    return launch
 
 
 def _given_dir(settings: PipelineSettings) -> Path | None:
@@ -93,14 +90,6 @@ def _inference_dir(settings: PipelineSettings, jobs_folder: Path | None) -> Path
         say(f"note: INFERENCE_DIR beats INFERENCE_NAME, so {given} is scored")  # a suite's run has a name in any case
     require_as_described(folder := given or resolve_run_dir())
     return folder
-
-
-def _log_dir(given: Path | None, name: str) -> Path:
-    return base_folder() / os.path.expanduser(given) if given else new_log_dir(base_folder() / DEFAULT_LOGS_DIR, name)  # noqa: PTH111
-
-
-def new_log_dir(parent: Path, name: str) -> Path:
-    return parent / f"{name}_{datetime.now():%Y%m%d_%H%M%S}"
 
 
 def _with_logs_in(folder: PipelineFolder, launch: Launch) -> Launch:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from avlm.config.environment import base_folder, replaced
 from avlm.console import about, say
 from avlm.errors import RefusedError, by_cause
-from avlm.launch.slurm.job import DEFAULT_LOGS_DIR
+from avlm.launch.slurm.job import DEFAULT_LOGS_DIR, new_logs_dir
 from avlm.workflow.folder import pipelines_in
-from avlm.workflow.plan import Pipeline, new_log_dir, plan_pipeline
+from avlm.workflow.plan import Pipeline, plan_pipeline
 from avlm.workflow.suite_file import Suite
 
 
@@ -30,7 +30,7 @@ def plan_suite(suite: Suite) -> list[SuiteRun]:
         logs = logs_of(suite) / name
         try:
             with about(name, said), replaced(variables):
-                pipeline = plan_pipeline(new_log_dir(logs, "run"))
+                pipeline = plan_pipeline(new_logs_dir("run", logs))
             if (owner := owners.setdefault(pipeline.inference_dir.resolve(), name)) != name:
                 raise RefusedError(f"it would share {pipeline.inference_dir} with {owner}")
             if not any(folder.live_record() for folder in pipelines_in(logs)):

@@ -70,8 +70,10 @@ def results_file(tally: dict[str, Any], metadata: dict[str, Any], caveats: list[
     return tally | {key: metadata.get(key) for key in about} | {"warnings": caveats}
 
 
-def detail(predictions: Predictions, judged: list[Judged], config: JudgeConfig, prompt: JudgePrompt) -> dict[str, Any]:
-    tally = summarise(judged)  # whole, since `results` may list too little to count it again
+def detail(
+    predictions: Predictions, judged: list[Judged], summary: dict[str, Any], config: JudgeConfig, prompt: JudgePrompt
+) -> dict[str, Any]:
+    tally = dict(summary)  # whole, since `results` may list too little to count it again
     scores = [result.score for _, result in judged if isinstance(result, Verdict)]
     failures = [(row, result) for row, result in judged if isinstance(result, Failure)]
     causes = Counter(failure.cause for _, failure in failures)

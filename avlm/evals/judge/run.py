@@ -79,8 +79,9 @@ def _judge_run(
 
 
 def _publish(predictions: Predictions, judged: list[Judged], config: JudgeConfig, prompt: JudgePrompt) -> None:
-    details = detail(predictions, judged, config, prompt)
-    results = results_file(summarise(judged), details["metadata"], details["metadata"]["warnings"])
+    summary = summarise(judged)
+    details = detail(predictions, judged, summary, config, prompt)
+    results = results_file(summary, details["metadata"], details["metadata"]["warnings"])
     moved_to = _keep_the_earlier_tools_verdicts(predictions.folder)
     details_path = write_json(predictions, DETAILS, details)
     retire_outdated_page(predictions.folder, json_path(predictions, PAGE), digest_of(details_path))

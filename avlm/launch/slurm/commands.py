@@ -70,9 +70,14 @@ def has_pyxis() -> bool:
     return "--container-image" in _ask("srun", "--help").stdout  # stock Slurm has an unrelated --container
 
 
+def kinds_of_node() -> str:
+    """A line for each: its partition (with * if that is the default), CPUs, megabytes and GRES, between bars."""
+    return _ask("sinfo", "--noheader", "--exact", "--all", "--format=%P|%c|%m|%G").stdout
+
+
 def _ask(*command: str) -> subprocess.CompletedProcess[str]:
-    # A user's SQUEUE_PARTITION or SCANCEL_ACCOUNT would hide jobs.
-    environment = {name: value for name, value in variables.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+    filters = ("SQUEUE_", "SCANCEL_", "SINFO_")  # a user's SQUEUE_PARTITION and the like would hide jobs or nodes
+    environment = {name: value for name, value in variables.items() if not name.startswith(filters)}
     try:
         return subprocess.run(command, env=environment, capture_output=True, errors="replace", timeout=QUERY_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -38,8 +38,7 @@ class BatchJob:
         self.spec, self.launch, self.score = spec, launch, score
         self.accounts: tuple[str | None, ...] = launch.accounts or (None,)
         self._label = re.sub(r"[/\\\x00-\x1f]", "_", spec.name)
-        stamp = datetime.now().strftime("%Y%m%d_%H%M%S")
-        self.logs_dir = launch.logs_dir or base_folder() / DEFAULT_LOGS_DIR / f"{self._label}_{stamp}"
+        self.logs_dir = launch.logs_dir or new_logs_dir(self._label)
         if "\\" in str(self.logs_dir):
             raise RefusedError(f"Slurm can't write a log to {self.logs_dir}, as it holds a backslash; set LOGS_DIR")
         require_writable(self.logs_dir, "LOGS_DIR")
@@ -146,6 +145,10 @@ class BatchJob:
         done = subprocess.run(command, env=child_environment(), cwd=self.nodes.workdir, capture_output=True, text=True)
         if done.returncode:
             raise RefusedError(f"{sys.executable} fails in the job's environment:\n{done.stderr.strip()}")
+
+
+def new_logs_dir(name: str, parent: Path | None = None) -> Path:
+    return (parent or base_folder() / DEFAULT_LOGS_DIR) / f"{name}_{datetime.now():%Y%m%d_%H%M%S}"
 
 
 def _warn_of_defaults_on_a_shared_node(launch: Launch) -> None:

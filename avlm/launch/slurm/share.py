@@ -1,12 +1,11 @@
 """The CPUs and memory that go with some of a node's GPUs. Unasked, Slurm gives a shell one CPU and little memory."""
 
 import re
-import subprocess
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from avlm.config.environment import variables
-from avlm.launch.slurm.commands import QUERY_SECONDS
+from avlm.launch.slurm import commands
 
 _USABLE = 0.9  # sinfo also counts the cores and memory that a site keeps for the system
 _MODEST_CPUS, _MODEST_MEGABYTES = 4, 32 << 10  # for each GPU, where sinfo doesn't tell
@@ -40,12 +39,10 @@ def megabytes_in(amount: str) -> int:
 def _kinds_of_node(partitions: Sequence[str]) -> Iterator[tuple[Share, int]]:
     """Each with its number of GPUs. With no partition named, those of the one that srun would take."""
     named = partitions or variables.get("SLURM_PARTITION", "").replace(",", " ").split()
-    command = ["sinfo", "--noheader", "--exact", "--all", "--format=%P|%c|%m|%G"]
-    environment = {name: value for name, value in variables.items() if not name.startswith("SINFO_")}
     try:
-        done = subprocess.run(command, env=environment, capture_output=True, errors="replace", timeout=QUERY_SECONDS)
-    except (OSError, subprocess.TimeoutExpired):  # a dry run needs no Slurm
+        listing = commands.kinds_of_node()
+    except commands.SlurmUnreachableError:  # a dry run needs no Slurm
         return
-    for partition, default, cpus, megabytes, gres in re.findall(r"(?m)^(.+?)(\*?)\|(\d+)\|(\d+)\|(.*)$", done.stdout):
+    for partition, default, cpus, megabytes, gres in re.findall(r"(?m)^(.+?)(\*?)\|(\d+)\|(\d+)\|(.*)$", listing):
         if partition in named or (default and not named):
             yield Share(int(cpus), int(megabytes)), sum(map(int, _GPU_COUNT.findall(gres)))

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from avlm.errors import ExitStatus
+from avlm.errors import FINISHED, ExitStatus
 from avlm.launch.slurm import commands
 from avlm.launch.slurm.job_folder import JobFolder
 from avlm.runs.heartbeat import read_heartbeats
 from avlm.runs.info import Attempt
 from avlm.runs.status import EarlierRun, JobStatus, RunStatus, SubmittedJob, read_attempts, read_status, read_submitted
 
-_FINISHED = (ExitStatus.DONE, ExitStatus.FAILED_ROWS)
 _STATES: dict[int, str] = {ExitStatus.REFUSED: "refused", ExitStatus.STOPPED: "stopped"}
 
 
@@ -81,13 +80,13 @@ def _is_superseded(job: SubmittedJob, attempts: list[Attempt]) -> bool:
         return False
     last, folder = attempts[-1], JobFolder(job.folder)
     if ended := folder.ended():
-        return last.started > ended or folder.exit_status() in _FINISHED
+        return last.started > ended or folder.exit_status() in FINISHED
     return (last.ended or last.started) > job.submitted
 
 
 def _state_after(job: SubmittedJob, status: JobStatus, attempts: list[Attempt]) -> str | None:
     """What became of a job that isn't seen in the queue. None if the run's own record tells it."""
-    if ran_last(job, attempts) or status.exit_status in _FINISHED:
+    if ran_last(job, attempts) or status.exit_status in FINISHED:
         return "refused" if status.exit_status == ExitStatus.REFUSED else None
     if status.exit_status is not None:
         return _STATES.get(status.exit_status, "crashed")
