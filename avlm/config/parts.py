@@ -43,6 +43,7 @@ class View(Part):
 
     video_fps: float = fixed(2.0, "Frames sampled a second. Training's beats the default", ge=0)
     max_video_frames: int = fixed(128, "Cap on a clip's frames; 0 is none. Training's beats the default")
+    video_pruning_rate: float = fixed(0.0, "The share of a clip's video tokens that is dropped", ge=0, lt=1)
     resize: bool = fixed(False, "Squash frames to 512 x 512. Training's beats the default")
     include_audio: bool = fixed(True, "Give the model the sound track")
     audio_sampling_rate: PositiveInt = fixed(16000, "The rate that the audio encoder takes")
@@ -76,6 +77,7 @@ class Execution(Part):
     max_restarts: int = free(8, "How often the ranks start again after a crash", ge=0)
     batch_size: PositiveInt | None = rounding(None, "Rows that a replica answers at once. Unset, free memory decides")
     decode_workers: PositiveInt | None = free(None, "Decoding processes a replica. Unset, cores and memory decide")
+    gpu_decoding: bool = free(True, "The GPU's video decoders help when all decoding processes are busy")
     decode_timeout_seconds: float = free(300, "A clip that takes longer to decode fails", gt=0, le=86400)
     fsdp_sharding_strategy: Literal["no_shard", "optim_grads_params"] = rounding(
         "no_shard", "optim_grads_params makes each node one replica"

@@ -14,7 +14,7 @@ Varied = dict[str, list[Override]]
 _OF_THE_JOB = (
     "base_output_dir", "inference_name", "resume", "device", "ranks", "max_restarts", "decode_workers",
     "decode_timeout_seconds", "fsdp_sharding_strategy", "tensor_model_parallel_size", "expert_model_parallel_size",
-    "expert_tensor_parallel_size", "allow_adapter_on_sft", "is_fsdp",
+    "expert_tensor_parallel_size", "allow_adapter_on_sft", "is_fsdp", "gpu_decoding",
 )  # fmt: skip
 
 
