@@ -16,7 +16,7 @@ import torch
 import transformers
 from floor import rows_per_second_floor
 from stand_in import TOY_CONFIG, RandomWeights, experts_hit, write_checkpoint
-from workloads import HEIGHT, WIDTH, WORKLOADS, write_eval, write_sources
+from workloads import WORKLOADS, write_eval, write_sources
 
 from avlm.config.layers import Override
 from avlm.console import silence
@@ -34,13 +34,15 @@ BASELINES = ("short", "tennis", "sparse")  # the workloads that plain and stock 
 class Bench:
     def __init__(self, folder, arguments):
         self.folder, self.arguments = folder, arguments
-        self.sources = write_sources(folder, seconds=1) if arguments.toy else write_sources(folder)
         self.loader = RandomWeights()
+
+    def sources(self, workload):
+        return write_sources(self.folder, 1 if self.arguments.toy else 12, workload.footage)
 
     def settings(self, workload, clips, questions=None, **changes):
         sizes = workload.checkpoint | ({"config": TOY_CONFIG, "patches": 16} if self.arguments.toy else {})
         checkpoint = write_checkpoint(self.folder / "model", layers=self.arguments.layers, **sizes)
-        data = write_eval(self.folder / "eval", workload, self.sources, clips, questions)
+        data = write_eval(self.folder / "eval", workload, self.sources(workload), clips, questions)
         values = {"model_path": checkpoint, "data_path": data, "base_output_dir": self.folder, **workload.settings}
         values |= dict(assignment.split("=", 1) for assignment in self.arguments.set) | changes
         return resolve_job(None, [Override(key, value, "benchmark") for key, value in values.items()])
@@ -84,7 +86,7 @@ class Bench:
 
     def floors(self, name, workload, records):
         processor = self.loader.processor
-        frames = torch.zeros(len(records[0]["frame_indices"]), 3, HEIGHT // 10, WIDTH // 10)
+        frames = torch.zeros(len(records[0]["frame_indices"]), 3, workload.footage.height // 10, workload.footage.width // 10)
         _, tubelets, _, height, width = processor.video_processor(
             videos=[frames], return_tensors="pt"
         ).pixel_values_videos.shape
@@ -129,7 +131,7 @@ class Bench:
         self.loader.drop_engine()
         model, settings = self.loader.model, self.settings(workload, clips=1, questions=16).common
         prompter = OmniPrompter(settings, model, self.loader.processor, raw_frames=False)
-        prompts = prompter.for_clip(read_clip(str(self.sources[0]), prompter.media_options))
+        prompts = prompter.for_clip(read_clip(str(self.sources(workload)[0]), prompter.media_options))
         dataset = Dataset(settings.data, settings.view.preset)
         rates = {}
         for size in (2, 2, 4, 8, 16):  # the first also warms up

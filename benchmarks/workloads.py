@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import reduce
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -15,8 +16,18 @@ from stand_in import WORDS
 
 from tests.support.inputs import SAMPLING_RATE, write_video
 
-WIDTH, HEIGHT, FPS = 1280, 720, 30
 SOURCE_CLIPS = 2
+
+
+class Footage(NamedTuple):
+    width: int
+    height: int
+    fps: int
+    bit_rate: str
+
+
+HD = Footage(1280, 720, 30, "5M")
+BROADCAST = Footage(1920, 1080, 50, "12M")
 
 
 def between(low, high, mean=None):
@@ -32,16 +43,19 @@ class Workload:
     question_tokens: Callable
     answer_tokens: Callable
     clips: int  # enough for 20 s of work
+    footage: Footage = HD
     cut_to: tuple | None = None  # each clip to a random length between these seconds
     settings: dict = field(default_factory=dict)
     checkpoint: dict = field(default_factory=dict)
 
 
 _SHORT = (24, between(40, 79), between(16, 16))
+_TENNIS = (18, between(30, 170, mean=120), between(5, 60, mean=28))
 WORKLOADS = {
     "short": Workload(*_SHORT, clips=144),
-    "tennis": Workload(18, between(30, 170, mean=120), between(5, 60, mean=28), clips=120),
+    "tennis": Workload(*_TENNIS, clips=120),
     "sparse": Workload(1, between(120, 120), between(16, 16), clips=240),
+    "broadcast": Workload(*_TENNIS, clips=120, footage=BROADCAST),
     "mixed": Workload(*_SHORT, clips=170, cut_to=(5, 12)),
     "long": Workload(*_SHORT, clips=36, settings={"video_fps": 11}),  # reaches the cap of 128 frames
     "heavy": Workload(
@@ -53,22 +67,23 @@ WORKLOADS = {
 }
 
 
-def write_sources(folder, seconds=12):
-    """Panning, textured pictures at 5 Mbit/s with B-frames, which cost about as much to decode as broadcast footage."""
+def write_sources(folder, seconds=12, footage=HD):
+    """Panning, textured pictures with B-frames, which cost about as much to decode as real footage of that size."""
+    width, height, fps, bit_rate = footage
 
     def write(seed):
-        path = folder / f"source_{seed}.mp4"
+        path = folder / f"source_{height}p{fps}_{seed}.mp4"
         if path.exists():
             return path
         noise = np.random.default_rng(seed)
-        frames = seconds * FPS
-        size = (WIDTH + 3 * frames, HEIGHT + frames)
+        frames = seconds * fps
+        size = (width + 3 * frames, height + frames)
         layers = (noise.integers(0, 85, (size[1] // cell, size[0] // cell, 3), np.uint8) for cell in (64, 16, 4))
         scene = reduce(np.add, (np.asarray(Image.fromarray(layer).resize(size)) for layer in layers))
-        grain = noise.integers(0, 6, (7, HEIGHT, WIDTH, 3), np.uint8)
-        pictures = (scene[n : n + HEIGHT, 3 * n : 3 * n + WIDTH] + grain[n % 7] for n in range(frames))
+        grain = noise.integers(0, 6, (7, height, width, 3), np.uint8)
+        pictures = (scene[n : n + height, 3 * n : 3 * n + width] + grain[n % 7] for n in range(frames))
         sound = noise.normal(0, 0.1, seconds * SAMPLING_RATE)
-        return write_video(path, pictures, FPS, sound, options={"preset": "faster", "b": "5M"})
+        return write_video(path, pictures, fps, sound, options={"preset": "faster", "b": bit_rate})
 
     with ThreadPoolExecutor() as pool:
         return list(pool.map(write, range(SOURCE_CLIPS)))
