@@ -89,4 +89,5 @@ def _special_keys(spec: ModelSpec) -> dict[str, str | None]:
         "split": wants_split(spec.execution),
         "projector": "vision_projector_activation" if spec.weights.vision_projector_activation != "relu2" else None,
         "audio scale": "audio_scale_input" if spec.weights.audio_scale_input is not None else None,
+        "pruning": "video_pruning_rate" if spec.view.video_pruning_rate else None,
     }

@@ -16,6 +16,9 @@ class _Omni(Family):
             raise RefusedError(f"{spec.cite(key)}: only engine fast or megatron can be split")
         if spec.weights.vision_projector_activation != "relu2" and spec.weights.trust_remote_code:
             raise RefusedError(f"{spec.cite('vision_projector_activation')} can't be applied to remote code")
+        if spec.view.video_pruning_rate and (spec.execution.engine == "megatron" or spec.weights.trust_remote_code):
+            other = spec.cite("engine" if spec.execution.engine == "megatron" else "trust_remote_code")
+            raise RefusedError(f"{spec.cite('video_pruning_rate')} can't be applied with {other}; unset one of them")
 
     def inspect(self, spec: ModelSpec) -> ModelSources:
         return find_sources(spec, through_transformers=spec.weights.trust_remote_code)
@@ -36,6 +39,6 @@ OMNI = _Omni(
     names=("nemotron_omni_hf", "nemotron_omni_mbridge"),
     loader=f"{__name__}.loader",
     exporter=f"{__name__}.export",
-    abilities=("megatron", "split", "projector", "audio scale"),
+    abilities=("megatron", "split", "projector", "audio scale", "pruning"),
     model_types=("nemotron_h_omni", "NemotronH_Nano_Omni_Reasoning_V3"),  # native and published
 )

@@ -12,7 +12,9 @@ from transformers.video_utils import VideoMetadata
 from avlm.config.spec import ModelSpec
 from avlm.console import warn
 from avlm.data.rows import Row
+from avlm.engine.jobs import Request, Tokens
 from avlm.errors import RefusedError, RowError
+from avlm.families.omni import pruning
 from avlm.families.prompter import Prompt, Prompter, opens_thought
 from avlm.media.clip import Clip
 
@@ -82,6 +84,8 @@ class _OmniClip:
     def __init__(self, prompter: OmniPrompter, clip: Clip | None) -> None:
         self._prompter, self._clip = prompter, clip
         self._heads: dict[str, np.ndarray] = {}
+        self._tubelets = 0
+        self._pruning_rate = prompter.spec.view.video_pruning_rate if clip else 0
         # The media as the record shows it, as it is tokenised, and what parts it from the question.
         self._shown = self._expanded = self._after = ""
         if clip is not None:
@@ -97,6 +101,9 @@ class _OmniClip:
             return {}
         if prompter.raw_frames:
             media = {"frames": torch.from_numpy(clip.frames)}
+            if self._pruning_rate:
+                tokens = prompter.encode_head("", self._expanded)
+                media[pruning.SPAN] = torch.from_numpy(tokens[pruning.video_span(tokens, processor.image_token_id)])
         else:
             media = {"pixel_values_videos": prompter.pixels(clip.frames)}
         if clip.sound is not None:
@@ -107,8 +114,8 @@ class _OmniClip:
 
     def _add_video(self, clip: Clip) -> None:
         prompter, processor = self._prompter, self._prompter.processor
-        tubelets = -(-len(clip.frames) // processor.video_temporal_patch_dim)
-        pixels = torch.empty(1, tubelets, 1, *prompter.frame_size(*clip.frames.shape[1:3]), device="meta")
+        self._tubelets = -(-len(clip.frames) // processor.video_temporal_patch_dim)
+        pixels = torch.empty(1, self._tubelets, 1, *prompter.frame_size(*clip.frames.shape[1:3]), device="meta")
         video = {
             "pixel_values_videos": pixels,
             "num_frames": [len(clip.frames)],
@@ -133,5 +140,15 @@ class _OmniClip:
             self._heads[before] = prompter.encode_head(before, self._expanded)
         head = self._heads[before]
         tokens = np.concatenate([head, np.array(prompter.encode(after), dtype=np.int64)])
-        request = prompter.request(row, tokens, len(head))
+        request = self._request(row, tokens, len(head))
         return Prompt(request, row.messages(self._shown + self._after), opens_thought(after))
+
+    def _request(self, row: Row, tokens: Tokens, media_end: int) -> Request:
+        """On any engine, it has as many tokens as the language model gets."""
+        prompter = self._prompter
+        if not self._pruning_rate:
+            return prompter.request(row, tokens, media_end)
+        kept = pruning.shortened_prompt(tokens, prompter.processor.image_token_id, self._tubelets, self._pruning_rate)
+        whole = torch.from_numpy(tokens)[None]  # transformers takes this in its place, and prunes it itself
+        inputs = {} if prompter.raw_frames else {"input_ids": whole, "attention_mask": torch.ones_like(whole)}
+        return prompter.request(row, kept, media_end - len(tokens) + len(kept), **inputs)

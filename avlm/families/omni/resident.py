@@ -69,6 +69,7 @@ class Resident:
         fit_conv_biases(model, settings.has_conv_biases, self._switch)
         self._switch.apply(run.adapter, run.base.values)
         model.generation_config = run.description.twin.generation_config
+        model.video_pruning_rate = run.spec.view.video_pruning_rate  # for the plain engine
         if self._split.rank > 0:  # it has no towers
             return
         use_video_embedder(model, run.description.video.temporal_size)

@@ -109,7 +109,7 @@ def build_config(folder: Path) -> Any:
         if values.get(name):
             values[name] = without_remote_code(values[name])
     values["video_temporal_patch_size"] = values["vision_config"]["video_temporal_patch_size"] = DEFAULT_TEMPORAL_SIZE
-    values["video_pruning_rate"] = 0.0  # the published config would drop 70% of the video's tokens
+    values["video_pruning_rate"] = 0.0  # each run sets its own. The published config would drop 70% of the tokens
     try:
         return omni.NemotronH_Omni_Reasoning_V3_Config(**values)
     except Exception as error:  # the config's validators raise several kinds

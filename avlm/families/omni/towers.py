@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from avlm.engine.devices import upload
 from avlm.engine.jobs import Tokens
+from avlm.families.omni import pruning
 from avlm.families.omni.prompts import OmniPrompter
 
 # cuDNN plans anew for each shape, but the tower sees few, and there it takes a third less time than the others.
@@ -29,9 +30,10 @@ class OmniEncoder:
         self._model = model
 
     def see_as(self, prompter: OmniPrompter) -> None:
-        """Takes the frame size and normalisation of a run. It comes before any `encode`."""
+        """Takes the frame size, normalisation and pruning rate of a run. It comes before any `encode`."""
         video_processor = prompter.processor.video_processor
         self._frame_size = prompter.frame_size
+        self._pruning_rate = prompter.spec.view.video_pruning_rate
         self._temporal_size = video_processor.temporal_patch_size
         self._patch_size = video_processor.patch_size
         statistics = torch.tensor([video_processor.norm_mean, video_processor.norm_std], device=self._model.device)
@@ -45,11 +47,18 @@ class OmniEncoder:
                     scale.forward = lambda hidden: hidden
 
     def is_placeholder(self, tokens: Tokens) -> npt.NDArray[np.bool_]:
-        return (tokens == self._model.image_token_id) | (tokens == self._model.audio_token_id)
+        marked = (tokens == self._model.image_token_id) | (tokens == self._model.audio_token_id)
+        if self._pruning_rate:
+            marked[pruning.video_span(tokens, self._model.image_token_id)] = True
+        return marked
 
     def encode(self, media: Mapping[str, torch.Tensor], patch_budget: int) -> torch.Tensor:
         """One embedding for each placeholder of a prompt, where video comes before audio."""
-        parts = self._video(media["frames"], patch_budget)
+        video = self._video(media["frames"], patch_budget)
+        if self._pruning_rate:
+            embed, placeholder = self._model.get_input_embeddings(), self._model.image_token_id
+            video = pruning.pruned_span(video, media[pruning.SPAN], embed, placeholder, self._pruning_rate)
+        parts = [video.flatten(0, -2)]
         if "input_features" in media:
             mel, mask = (upload(media[name], self._model.device) for name in ("input_features", "input_features_mask"))
             # `get_audio_features` would wait for the GPU to learn a length that the prompt already tells.
@@ -58,7 +67,8 @@ class OmniEncoder:
             parts.append(self._model.embed_audio(heard.last_hidden_state[0]))
         return torch.cat(parts)
 
-    def _video(self, frames: torch.Tensor, patch_budget: int) -> list[torch.Tensor]:
+    def _video(self, frames: torch.Tensor, patch_budget: int) -> torch.Tensor:
+        """Of (tubelets, tokens, width)."""
         height, width = self._frame_size(frames.shape[1], frames.shape[2])
         tubelets_at_once = max(1, patch_budget * self._patch_size**2 // (height * width))
         grid = (height // self._patch_size, width // self._patch_size)
@@ -66,8 +76,8 @@ class OmniEncoder:
         for chunk in frames.split(tubelets_at_once * self._temporal_size):
             with sdpa_kernel(_VISION_ATTENTION, set_priority=True):
                 seen = self._model.vision_model(self._tubelets(chunk, height, width))
-            parts.append(self._model.project_vision_features(seen.features, *grid).flatten(0, 1))
-        return parts
+            parts.append(self._model.project_vision_features(seen.features, *grid))
+        return torch.cat(parts)
 
     def _tubelets(self, frames: torch.Tensor, height: int, width: int) -> torch.Tensor:
         """The video processor's pixels. It can't run on a GPU itself, and takes 0.9 s a clip on a CPU core."""

@@ -41,7 +41,9 @@ class Variant(NamedTuple):
     def towers(self) -> Hashable:
         processor = self.description.processor
         parts = (processor.video_processor, processor.feature_extractor)
-        return self.settings, self.tower_edits, *(part.to_json_string() for part in parts)
+        view = self.spec.view  # pruned features hold the frame labels too
+        pruning = view.video_pruning_rate and (view.video_pruning_rate, view.include_video_metadata)
+        return self.settings, self.tower_edits, pruning, *(part.to_json_string() for part in parts)
 
 
 def plan_variant(blueprint: Blueprint, spec: ModelSpec, sources: ModelSources) -> Variant:
@@ -55,13 +57,17 @@ def plan_variant(blueprint: Blueprint, spec: ModelSpec, sources: ModelSources) -
     settings = TowerSettings(scales_audio, run.has_conv_biases, activation, bool(stretches))
     details = run.video.details | audio_details(spec, sources) | position_details(stretches)
     details |= base.details | adapter_details
-    return Variant(spec, run, base, adapter, settings, _digest_of_tower_edits(edits, base), details)
+    digest = _digest_of_tower_edits(edits, base, embeds_labels=spec.view.video_pruning_rate > 0)
+    return Variant(spec, run, base, adapter, settings, digest, details)
 
 
-def _digest_of_tower_edits(edits: Edits, base: BaseWeights) -> str:
+def _digest_of_tower_edits(edits: Edits, base: BaseWeights, embeds_labels: bool) -> str:
     """By content: each step of a training may save the same frozen tower again."""
     digest = hashlib.sha256()
-    for name in sorted(name for name in edits.targets if not name.startswith("language_model.")):
+    names = {name for name in edits.targets if not name.startswith("language_model.")}
+    if embeds_labels:
+        names |= {name for name in edits.targets if name.startswith("language_model.model.embeddings.")}
+    for name in sorted(names):
         for role, tensor in _changes(name, edits, base.values.get(name)):
             digest.update(f"{name} {role} {tensor.dtype} {tensor.shape}".encode())
             digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
