@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from avlm.checkpoints.quantisation_config import OTHER_METHOD
 from avlm.checkpoints.safetensors_header import read_header
 from avlm.checkpoints.stored import Block, Piece, StoredTensor, dense_strides, from_shards, in_memory
 from avlm.errors import RefusedError
@@ -14,6 +15,7 @@ from avlm.errors import RefusedError
 _DTYPES = {
     "BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32, "F64": torch.float64, "BOOL": torch.bool,
     "U8": torch.uint8, "I8": torch.int8, "I16": torch.int16, "I32": torch.int32, "I64": torch.int64,
+    "F8_E4M3": torch.float8_e4m3fn,
 }  # fmt: skip
 
 
@@ -26,7 +28,7 @@ def open_tensors(files: Iterable[Path], only: re.Pattern[str] | None = None) -> 
             if only and not only.search(name):
                 continue
             if entry.dtype not in _DTYPES:
-                raise RefusedError(f"{name} in {path} is {entry.dtype}; quantised weights can't be loaded")
+                raise RefusedError(f"{name} in {path} is {entry.dtype}, {OTHER_METHOD}")
             if name in shards and entry.offsets is None:
                 raise RefusedError(f"{name} is stored twice, the second time in {path}")
             dtypes[name], corner = _DTYPES[entry.dtype], (0,) * len(entry.shape)

@@ -12,7 +12,7 @@ from avlm.checkpoints.hf_tensors import open_pickled_tensors, open_tensors
 from avlm.checkpoints.locate import ADAPTER_CONFIG, adapter_weights, read_json
 from avlm.checkpoints.stored import StoredTensor
 from avlm.checkpoints.vocabulary import MERGE_FIRST
-from avlm.checkpoints.weight_map import WeightMap
+from avlm.checkpoints.weight_map import WeightMap, require_plain_numbers
 from avlm.errors import RefusedError, list_names
 
 _PART = re.compile(r"(.+)\.lora_(?:(A|B)\.weight|(embedding_[AB])|(magnitude)(?:_vector)?(?:\.weight)?)")
@@ -41,8 +41,10 @@ def read_adapter(folder: Path, weights: WeightMap, unused: re.Pattern[str] | Non
     modules: dict[str, dict[str, Values]] = {}
     for name, stored in _tensors_in(own := adapter_weights(folder), unused):
         if match := _PART.fullmatch(name):
+            require_plain_numbers(stored)
             modules.setdefault(match[1], {})[match[2] or match[3] or match[4]] = stored
         elif (match := _STACKED_EXPERTS.fullmatch(name)) and len(stored.shape) == 3:
+            require_plain_numbers(stored)
             for expert, factor in enumerate(stored.read()):
                 modules.setdefault(f"{match[1]}.{expert}.{_PROJECTIONS[match[2]]}", {})[match[3]] = factor.T
         elif whole := _replacements(own, name, stored, weights):  # modules_to_save, and biases

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -30,6 +30,12 @@ class _Scratch(threading.local):
 
 
 _scratch = _Scratch()
+
+
+class Reader(Protocol):
+    """An array, of which any box can be read."""
+
+    def read(self, origin: Shape, shape: Shape) -> torch.Tensor: ...
 
 
 class Block(NamedTuple):
@@ -74,7 +80,7 @@ class Piece(NamedTuple):
 
     offsets: Shape  # where it lies in its tensor
     shape: Shape
-    block: Callable[[], Block | _Held]  # finding it may take a read
+    block: Callable[[], Reader]  # finding it may take a read
     origin: Shape  # where it lies in its block, which may have more leading axes
 
     @property

@@ -1,5 +1,6 @@
 """Where in a model each stored tensor belongs."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,10 +10,17 @@ from avlm.checkpoints.stored import StoredTensor
 from avlm.errors import RefusedError
 
 Rename = Callable[[str], list[str]]  # from a stored tensor's name to the model's names for its parts
+_STACK_OF_SCALES = re.compile(r"(.+_proj)_(weight_scale|weight_scale_2|input_scale)")
 
 
 def same_name(name: str) -> list[str]:
     return [name]
+
+
+def require_plain_numbers(tensor: StoredTensor) -> None:
+    """torch would convert FP8 or integer codes without a word, and without their scales."""
+    if not tensor.dtype.is_floating_point or tensor.dtype.itemsize == 1:
+        raise RefusedError(f"{tensor.name} is {tensor.dtype}; this tensor can't be loaded quantised")
 
 
 class Place(NamedTuple):
@@ -32,8 +40,10 @@ class WeightMap:
         self.stacks: dict[str, list[str]] = {}
         for name, tensor in model.state_dict().items():
             module, _, leaf = name.rpartition(".")
-            if module.endswith("experts") and tensor.ndim == 3:
-                self.stacks[name] = [f"{module}.{expert}.{leaf}.weight" for expert in range(len(tensor))]
+            scales = _STACK_OF_SCALES.fullmatch(leaf)
+            if module.endswith("experts") and (scales or tensor.ndim == 3):
+                matrix, part = scales.groups() if scales else (leaf, "weight")
+                self.stacks[name] = [f"{module}.{expert}.{matrix}.{part}" for expert in range(len(tensor))]
                 self.targets.update(zip(self.stacks[name], tensor, strict=True))
             else:
                 self.targets[name] = tensor
@@ -63,8 +73,8 @@ class WeightMap:
         """The stored tensor's part for each of its places, by target."""
         if not places:
             return {}
-        if self.targets[places[0].target].is_floating_point() and not tensor.dtype.is_floating_point:
-            raise RefusedError(f"{tensor.name} is {tensor.dtype}; quantised weights can't be loaded")
+        if self.targets[places[0].target].is_floating_point():
+            require_plain_numbers(tensor)
         if places[0].expert is not None:
             return {place.target: part for place, part in zip(places, tensor.unbind(), strict=True)}
         return {place.target: tensor[place.rows or ()] for place in places}

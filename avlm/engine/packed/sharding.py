@@ -42,7 +42,9 @@ def shards_of(name: str, shape: tuple[int, ...], config: Any, split: Split) -> I
         name, share = f"{match['mixer']}experts.{number}.{leaf}", split.expert_width
     module = leaf.removeprefix("shared_experts.").split(".")[0]
 
-    if module in ("out_proj", "o_proj", "down_proj") and leaf.endswith("weight"):
+    if not shape:  # the scale of a whole matrix serves each part of it
+        yield Shard(name)
+    elif module in ("out_proj", "o_proj", "down_proj") and len(shape) == 2:
         yield Shard(name, (slice(None), share.of(shape[1] * share.parts)))
     elif module in ("k_proj", "v_proj"):
         copies = max(1, share.parts // config.num_key_value_heads)

@@ -12,6 +12,7 @@ from avlm.engine.packed.sharding import local_config
 from avlm.errors import RefusedError
 from avlm.families.loaded import Placement
 from avlm.families.omni import setup
+from avlm.families.omni.quantised_layers import Formats, outline
 
 ROUTER_WEIGHTS = ("mixer.gate.weight", "e_score_correction_bias")  # float32 in any dtype, as in transformers
 
@@ -40,19 +41,26 @@ def _empty_share(config: Any, temporal_size: int, dtype: torch.dtype, split: Spl
     return model
 
 
-def allocate_model(config: Any, temporal_size: int, placement: Placement, split: Split = WHOLE) -> Any:
-    """The model on the device. Only the weights that a checkpoint may lack have values."""
-    model = _empty_share(config, temporal_size, placement.dtype, split)
+def allocate_model(
+    config: Any, temporal_size: int, placement: Placement, split: Split = WHOLE, formats: Formats | None = None
+) -> Any:
+    """The model on the device, with those modules quantised. Only weights that a checkpoint may lack have values."""
+    model = _empty_share(config, temporal_size, placement.dtype, split).requires_grad_(False)
+    quantised = outline(model, formats or {})
+
+    def dtype_of(name: str, tensor: torch.Tensor) -> torch.dtype:
+        if name in quantised or not tensor.is_floating_point():
+            return tensor.dtype
+        return torch.float32 if name.endswith(ROUTER_WEIGHTS) else placement.dtype
 
     def placed(name: str, tensor: torch.Tensor) -> torch.Tensor:
-        wanted = torch.float32 if name.endswith(ROUTER_WEIGHTS) else placement.dtype
-        device, dtype = placement.device, wanted if tensor.is_floating_point() else tensor.dtype
+        device, dtype = placement.device, dtype_of(name, tensor)
         return torch.empty_like(tensor, device=device, dtype=dtype) if tensor.is_meta else tensor.to(device, dtype)
 
     try:
         tensors = {name: placed(name, tensor) for name, tensor in model.state_dict().items()}
     except torch.OutOfMemoryError:
-        needed = sum(tensor.numel() for tensor in model.parameters()) * placement.dtype.itemsize / 2**30
+        needed = sum(part.numel() * dtype_of(name, part).itemsize for name, part in model.named_parameters()) / 2**30
         raise RefusedError(
             f"this rank's weights take {needed:.1f} GiB, more than is free on {placement.device}; "
             "raise expert_model_parallel_size to split them over more GPUs"
@@ -61,7 +69,7 @@ def allocate_model(config: Any, temporal_size: int, placement: Placement, split:
         if name.endswith("lambda1"):
             tensor.fill_(config.vision_config.layerscale_value)
     model.load_state_dict(tensors, assign=True)
-    return model.to(placement.device).requires_grad_(False).eval()
+    return model.to(placement.device).eval()
 
 
 def use_video_embedder(model: Any, temporal_size: int) -> None:

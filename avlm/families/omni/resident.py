@@ -15,11 +15,13 @@ from avlm.engine.packed.sharding import shards_of
 from avlm.engine.packed.sizing import Sizing
 from avlm.engine.packed.stack import LayerStack, state_bytes, why_unsupported, wrap_layers
 from avlm.families.loaded import LoadedModel, Placement, bytes_of, on_plain_engine, runs_plain
+from avlm.families.omni.arithmetic import arithmetic_details, why_dequantised
 from avlm.families.omni.blueprint import Blueprint
 from avlm.families.omni.conv_biases import fit_conv_biases
 from avlm.families.omni.model import allocate_model, use_video_embedder
 from avlm.families.omni.positions import stretch_positions
 from avlm.families.omni.prompts import OmniPrompter
+from avlm.families.omni.quantised_layers import stored_parts
 from avlm.families.omni.setup import scale_audio_input
 from avlm.families.omni.towers import OmniEncoder
 from avlm.families.omni.variant import Variant, plan_variant
@@ -37,20 +39,23 @@ class Resident:
     def __init__(self, blueprint: Blueprint, first: Variant, placement: Placement, split: Split = WHOLE) -> None:
         self._blueprint, self._placement, self._split = blueprint, placement, split
         config = first.description.twin.config
-        self.model = allocate_model(config, first.description.video.temporal_size, placement, split)
+        obstacle = why_dequantised(first.is_packed, first.spec.execution, placement)
+        self._formats = {} if obstacle else first.base.formats
+        self._arithmetic = arithmetic_details(first.base, self._formats, obstacle, placement.dtype_name)
+        self.model = allocate_model(config, first.description.video.temporal_size, placement, split, self._formats)
         self._switch = WeightSwitch(self.model, partial(shards_of, config=config.text_config, split=split))
         self._encoder = OmniEncoder(self.model)
         self._squared_relu = getattr(self.model.multi_modal_projector, "act", None)
 
     def fill(self, first: Variant) -> None:
-        self._switch.fill(first.adapter, first.base.values)
+        self._switch.fill(first.adapter, first.base.values | stored_parts(first.base.quantised, self._formats))
 
     def loaded_as(self, run: Variant) -> LoadedModel:
         spec, twin = run.spec, run.description.twin
         plain = runs_plain(spec, twin, why_unsupported(twin.config.text_config))
         raw_frames = not plain or self._placement.is_dry
         prompter = self.prompter_class(spec, twin, run.description.processor, raw_frames)
-        details = run.details | ({"split": str(self._split)} if wants_split(spec.execution) else {})
+        details = run.details | self._arithmetic | ({"split": str(self._split)} if wants_split(spec.execution) else {})
         if plain:
             loaded = on_plain_engine(self.model, prompter, details)
         else:

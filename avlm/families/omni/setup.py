@@ -11,6 +11,7 @@ from transformers.models import nemotron_h_omni as omni
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from avlm.checkpoints.locate import read_json
+from avlm.checkpoints.quantisation_config import QUANTISATION, require_known_method
 from avlm.checkpoints.recipe import checkpoint_recipe
 from avlm.checkpoints.vocabulary import as_token_ids
 from avlm.errors import RefusedError
@@ -98,11 +99,11 @@ def build_config(folder: Path) -> Any:
     language = values.get("text_config") or values.get("llm_config") or {}
     if language.get("model_type") != "nemotron_h" or not values.get("vision_config"):
         raise RefusedError(f"{path} describes a {kind} model, not Nemotron Omni; try model_name: hf_vlm")
-    if values.get("quantization_config"):
-        raise RefusedError(f"{path} describes a quantised model; use the BF16 checkpoint")
+    require_known_method(folder)
+    left_out = ("model_type", "auto_map", "architectures", QUANTISATION)  # the tensors tell what is quantised
 
     def without_remote_code(section: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in section.items() if key not in ("model_type", "auto_map", "architectures")}
+        return {key: value for key, value in section.items() if key not in left_out}
 
     values = without_remote_code(values)
     for name in ("text_config", "llm_config", "vision_config", "audio_config", "sound_config"):

@@ -9,6 +9,7 @@ import torch
 
 from avlm.checkpoints.edits import Edits, Values, as_tensor
 from avlm.config.spec import ModelSpec
+from avlm.families.omni.arithmetic import runs_packed
 from avlm.families.omni.audio_scale import audio_details
 from avlm.families.omni.blueprint import Blueprint, Description
 from avlm.families.omni.positions import position_details, stretched_by
@@ -35,6 +36,7 @@ class Variant(NamedTuple):
     adapter: Adapter
     settings: TowerSettings
     tower_edits: str  # a digest
+    is_packed: bool  # whether its engine is
     details: dict[str, str]
 
     @property
@@ -58,7 +60,7 @@ def plan_variant(blueprint: Blueprint, spec: ModelSpec, sources: ModelSources) -
     details = run.video.details | audio_details(spec, sources) | position_details(stretches)
     details |= base.details | adapter_details
     digest = _digest_of_tower_edits(edits, base, embeds_labels=spec.view.video_pruning_rate > 0)
-    return Variant(spec, run, base, adapter, settings, digest, details)
+    return Variant(spec, run, base, adapter, settings, digest, runs_packed(spec, sources, config), details)
 
 
 def _digest_of_tower_edits(edits: Edits, base: BaseWeights, embeds_labels: bool) -> str:

@@ -1,5 +1,8 @@
 """Nemotron Omni's weights from a base of any kind and an adapter of any kind."""
 
+from collections import Counter
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import torch
@@ -10,12 +13,16 @@ from avlm.checkpoints.hf_tensors import open_tensors
 from avlm.checkpoints.locate import Checkpoint
 from avlm.checkpoints.lora import read_adapter
 from avlm.checkpoints.megatron.chunks import open_chunks
+from avlm.checkpoints.quantised import Quantised, unpack
+from avlm.checkpoints.stored import StoredTensor
 from avlm.checkpoints.weight_map import WeightMap
 from avlm.config.spec import ModelSpec
+from avlm.errors import RefusedError, list_names
 from avlm.families.omni import names
 from avlm.families.omni.conv_biases import CONV_BIASES
 from avlm.families.omni.megatron_files.adapter import read_bridge_adapter, why_merging_is_inexact
 from avlm.families.omni.megatron_files.layout import open_base
+from avlm.families.omni.quantised_layers import Formats, runnable_formats
 from avlm.families.sources import ModelSources
 
 
@@ -27,9 +34,12 @@ def require_exact_merge(spec: ModelSpec, sources: ModelSources) -> None:
 class BaseWeights(NamedTuple):
     """Where each of a model's weights comes from, before any adapter."""
 
-    values: dict[str, Values]  # for every target, by its name
+    values: dict[str, Values]  # for every target, by its name. Those that are quantised read as their values
     details: dict[str, str]
     frames_as_images: bool = False  # the image embedder serves as the video embedder
+    formats: Formats = MappingProxyType({})  # of the modules that can stay quantised
+    quantised: Mapping[str, Quantised] = MappingProxyType({})  # by target
+    kv_scales: int = 0  # how many the checkpoint holds
 
 
 class WeightPlan(NamedTuple):
@@ -47,7 +57,7 @@ def plan_weights(sources: ModelSources, config: Any, model: WeightMap) -> Weight
 
 
 def match_base(checkpoint: Checkpoint, config: Any, model: WeightMap) -> BaseWeights:
-    """Checks every tensor against the whole model, which may be on the meta device. Reads none."""
+    """Checks every tensor against the whole model, which may be on the meta device. Reads only scalars."""
     details = {}
     if checkpoint.megatron:
         stored = open_base(checkpoint.megatron, config)
@@ -57,6 +67,7 @@ def match_base(checkpoint: Checkpoint, config: Any, model: WeightMap) -> BaseWei
         details["checkpoint format"] = "NeMo AutoModel torch_save"
     else:
         stored = open_tensors(checkpoint.weight_files)
+    stored, base = unpack_base(stored, config)
     if config.audio_config and (biases := list(filter(CONV_BIASES.search, stored))):
         if config.audio_config.convolution_bias:
             details["convolution biases"] = f"{len(biases)} applied in the audio tower"
@@ -74,7 +85,18 @@ def match_base(checkpoint: Checkpoint, config: Any, model: WeightMap) -> BaseWei
         if name.endswith("lambda1"):
             default = torch.full(default.shape, config.vision_config.layerscale_value)
         values[name] = matched.get(name, default)
-    return BaseWeights(values, details, frames_as_images)
+    return base._replace(values=values, details=details | base.details, frames_as_images=frames_as_images)
+
+
+def unpack_base(stored: Mapping[str, StoredTensor], config: Any) -> tuple[dict[str, StoredTensor], BaseWeights]:
+    """The tensors without their scales, and a base that has only what is known of its quantisation."""
+    used = {name: tensor for name, tensor in stored.items() if not names.UNUSED.search(name)}
+    tensors, matrices, kv_scales = unpack(used)
+    quantised = {target: matrix for name, matrix in matrices.items() for target in names.model_names(name)}
+    counts = sorted(Counter(matrix.format.upper() for matrix in matrices.values()).items())
+    details = {"quantised matrices": ", ".join(f"{count:,} {format}" for format, count in counts)} if counts else {}
+    formats = runnable_formats(quantised, config.text_config.n_routed_experts)
+    return tensors, BaseWeights({}, details, formats=formats, quantised=quantised, kv_scales=kv_scales)
 
 
 def read_edits(sources: ModelSources, config: Any, model: WeightMap, base: BaseWeights) -> Edits:
@@ -90,6 +112,12 @@ def read_edits(sources: ModelSources, config: Any, model: WeightMap, base: BaseW
             edits.replacements[video] = edits.replacements[image]
         if image in edits.updates:
             edits.updates[video] = edits.updates[image]
+    if rounded := sorted(edits.targets & base.quantised.keys()):
+        raise RefusedError(
+            f"the adapter in {sources.adapter} changes weights that the base stores quantised, where the change would "
+            f"be rounded away: {list_names(rounded)}. Give the BF16 base as model_path, or merge the adapter into that "
+            "with `avlm export` and quantise the result"
+        )
     return edits
 
 
