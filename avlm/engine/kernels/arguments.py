@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import torch
 
 # Attention works on tiles of this many tokens, which read their shared keys once.
 PROMPT_TILE = 8
 STEP_TILE = 4
+FP8 = torch.float8_e4m3fn
+FP8_MAX = 448.0
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,21 @@ class ScanWeights:
 
 
 @dataclass(frozen=True)
+class Matrices:
+    """One matrix for each expert: plain, in FP8, or in NVFP4."""
+
+    values: torch.Tensor  # (experts, outputs, inputs); NVFP4 has two inputs to a byte, the first in the low bits
+    scales: torch.Tensor | None = None  # of each quantised matrix
+    input_scales: torch.Tensor | None = None  # FP8: each expert's inputs are divided by its own, and rounded to FP8
+    block_scales: torch.Tensor | None = None  # NVFP4: in FP8, one for each 16 inputs
+
+
+@dataclass(frozen=True)
 class ExpertWeights:
     """Squared-ReLU experts behind a sigmoid router."""
 
-    up: torch.Tensor  # (experts, width, hidden)
-    down: torch.Tensor  # (experts, hidden, width)
+    up: Matrices
+    down: Matrices
     choice_bias: torch.Tensor  # moves which experts are chosen, not their weights
     top_k: int
     normalise: bool
@@ -77,11 +90,15 @@ def blocks_of(size: int, block: int) -> int:
 
 def pipeline_stages(wanted: int, stage_bytes: int, device: torch.device, other_bytes: int = 0) -> int:
     """As many of the wanted stages as fit in the card's shared memory."""
-    return max(1, min(wanted, (_shared_bytes(device) - other_bytes) // stage_bytes))
+    shared_bytes = getattr(_card(device), "shared_memory_per_block_optin", 1 << 30)
+    return max(1, min(wanted, (shared_bytes - other_bytes) // stage_bytes))
+
+
+def multiprocessors(device: torch.device) -> int:
+    return getattr(_card(device), "multi_processor_count", 3)
 
 
 @cache
-def _shared_bytes(device: torch.device) -> int:
-    if device.type != "cuda":  # Triton's interpreter
-        return 1 << 30
-    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin  # type: ignore[attr-defined]
+def _card(device: torch.device) -> Any:
+    """None in Triton's interpreter."""
+    return torch.cuda.get_device_properties(device) if device.type == "cuda" else None

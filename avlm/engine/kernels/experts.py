@@ -1,43 +1,26 @@
 # mypy: allow-untyped-defs
-"""The mixture of experts in four launches: route, up, down, combine.
+"""The mixture of experts in five launches: route, sort, up, down, combine.
 
-Routing lists each expert's (token, choice) pairs, and the products gather their rows through those lists, so
-activations are never sorted and the host never learns a count. The order within a list changes no result.
+Each of a token's choices gets a row in a matrix that is sorted by expert, where every expert begins a new tile. The host
+never learns a count, and the order of an expert's rows changes no result.
 """
-
-from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
-from avlm.engine.kernels.arguments import ExpertWeights, blocks_of, dot_block, pipeline_stages, power_of_two
-
-
-class ProductShape(NamedTuple):
-    """The tile sizes and launch options of one of the experts' products."""
-
-    rows: int
-    columns: int
-    depth: int
-    warps: int
-    stages: int
+from avlm.engine.kernels.arguments import FP8, ExpertWeights, blocks_of, power_of_two
+from avlm.engine.kernels.dense import as_fp8
+from avlm.engine.kernels.grouped import choose_tiling, multiply
 
 
-# By the mean number of pairs an expert: few rows are bound by reading the weights, many by arithmetic.
-PRODUCT_SHAPES = (
-    (10, ProductShape(16, 128, 128, 4, 3)),
-    (48, ProductShape(64, 128, 64, 4, 4)),
-    (float("inf"), ProductShape(128, 256, 64, 8, 4)),
-)
-FLOAT32_SHAPE = ProductShape(16, 64, 32, 4, 2)
-
-
-@triton.jit(do_not_specialize=["tokens", "first"])
+@triton.jit(do_not_specialize=["first"])
 def _route(
-    logits, choice_bias, shares, lists, counts, tokens, scale, first, HELD: tl.constexpr,
+    logits, choice_bias, shares, choices, rows, counts, scale, first, HELD: tl.constexpr,
     NORMALISE: tl.constexpr, EXPERTS: tl.constexpr, TOP_K: tl.constexpr, BLOCK_E: tl.constexpr, BLOCK_K: tl.constexpr,
 ):  # fmt: skip
+    """Gives each choice its expert, or -1 for another rank's, its share, and its row among that expert's."""
     token = tl.program_id(0)
     expert, choice = tl.arange(0, BLOCK_E), tl.arange(0, BLOCK_K)
     scores = tl.sigmoid(tl.load(logits + token * EXPERTS + expert, expert < EXPERTS, 0.0))
@@ -55,91 +38,72 @@ def _route(
     pair = token * TOP_K + choice
     chosen -= first
     held = (choice < TOP_K) & (chosen >= 0) & (chosen < HELD)
+    tl.store(choices + pair, tl.where(held, chosen, -1), choice < TOP_K)
     tl.store(shares + pair, tl.where(held, share * scale, 0.0), choice < TOP_K)
-    place = tl.atomic_add(counts + chosen, 1, held, sem="relaxed")
-    tl.store(lists + chosen * tokens + place, pair, held)
-
-
-@triton.jit(do_not_specialize=["tokens"])
-def _product(
-    x, weights, out, lists, counts, tokens,
-    PAIRS_A_ROW: tl.constexpr, ACTIVATE: tl.constexpr, EXPERTS: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
-    BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
-):  # fmt: skip
-    """out[pair] = x[pair // PAIRS_A_ROW] @ weights[its expert].T. An expert's tiles are neighbours, to share L2."""
-    experts = tl.arange(0, BLOCK_E)
-    sizes = tl.load(counts + experts, experts < EXPERTS, 0)
-    tiles = tl.cdiv(sizes, BLOCK_M) * tl.cdiv(N, BLOCK_N)
-    passed = tl.cumsum(tiles, 0) <= tl.program_id(0)
-    expert = tl.sum(passed.to(tl.int32))
-    if expert >= EXPERTS:
-        return
-    tile = tl.program_id(0) - tl.sum(tl.where(passed, tiles, 0))
-    size = tl.load(counts + expert)
-    m = tile % tl.cdiv(size, BLOCK_M) * BLOCK_M + tl.arange(0, BLOCK_M)
-    n = tile // tl.cdiv(size, BLOCK_M) * BLOCK_N + tl.arange(0, BLOCK_N)
-    k = tl.arange(0, BLOCK_K)
-    # Places past the end repeat the last row or column, which spares the loop its masks.
-    pair = tl.load(lists + expert * tokens + tl.minimum(m, size - 1)).to(tl.int64)
-    x_at = x + (pair // PAIRS_A_ROW)[:, None] * K + k[None, :]
-    weight_at = weights + expert.to(tl.int64) * N * K + tl.minimum(n, N - 1)[None, :] * K + k[:, None]
-
-    total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
-    for start in range(0, K, BLOCK_K):
-        if K % BLOCK_K == 0:
-            rows, columns = tl.load(x_at), tl.load(weight_at)
-        else:
-            rows = tl.load(x_at, (start + k < K)[None, :], 0.0)
-            columns = tl.load(weight_at, (start + k < K)[:, None], 0.0)
-        total = tl.dot(rows, columns, total, input_precision="ieee")
-        x_at += BLOCK_K
-        weight_at += BLOCK_K
-    if ACTIVATE:
-        total = tl.where(total < 0, 0.0, total * total)
-    tl.store(out + pair[:, None] * N + n[None, :], total, (m < size)[:, None] & (n < N)[None, :])
+    tl.store(rows + pair, tl.atomic_add(counts + chosen, 1, held, sem="relaxed"), held)
 
 
 @triton.jit
-def _combine(outputs, shares, mixed, TOP_K: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+def _sort(
+    x, input_scales, choices, ranks, counts, out, rows, owners, tile_count, TILE: tl.constexpr,
+    HELD: tl.constexpr, TOP_K: tl.constexpr, WIDTH: tl.constexpr, BLOCK_E: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    """Copies a token to the row of each of its choices, and notes which expert owns each tile."""
+    token = tl.program_id(0).to(tl.int64)
+    experts, column = tl.arange(0, BLOCK_E), tl.arange(0, BLOCK)
+    tiles = tl.cdiv(tl.load(counts + experts, experts < HELD, 0), TILE)
+    if token == 0:
+        tl.store(tile_count, tl.sum(tiles))
+    values = tl.load(x + token * WIDTH + column, column < WIDTH)
+    for k in tl.static_range(TOP_K):
+        expert = tl.load(choices + token * TOP_K + k)
+        if expert >= 0:
+            row = tl.sum(tl.where(experts < expert, tiles, 0)) * TILE + tl.load(ranks + token * TOP_K + k)
+            tl.store(rows + token * TOP_K + k, row)
+            tl.store(owners + row // TILE, expert, row % TILE == 0)
+            copy = values if input_scales is None else as_fp8(values, tl.load(input_scales + expert))
+            tl.store(out + row.to(tl.int64) * WIDTH + column, copy, column < WIDTH)
+
+
+@triton.jit
+def _combine(outputs, rows, shares, onto, mixed, TOP_K: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
     token = tl.program_id(0).to(tl.int64)
     column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     total = tl.zeros((BLOCK,), tl.float32)
     for k in tl.static_range(TOP_K):
-        pair = token * TOP_K + k
-        share = tl.where(column < WIDTH, tl.load(shares + pair), 0.0)  # also zero for another rank's expert
-        total += share * tl.load(outputs + pair * WIDTH + column, share != 0, 0.0).to(tl.float32)
+        share, row = tl.load(shares + token * TOP_K + k), tl.load(rows + token * TOP_K + k).to(tl.int64)
+        total += share * tl.load(outputs + row * WIDTH + column, (column < WIDTH) & (share != 0), 0.0).to(tl.float32)
+    if onto is not None:
+        total += tl.load(onto + token * WIDTH + column, column < WIDTH).to(tl.float32)
     tl.store(mixed + token * WIDTH + column, total, column < WIDTH)
 
 
-def mix_experts(x: torch.Tensor, router_logits: torch.Tensor, weights: ExpertWeights) -> torch.Tensor:
-    tokens, hidden = x.shape
-    experts, routes, top_k = len(weights.up), len(weights.choice_bias), weights.top_k
+def mix_experts(x: Tensor, router_logits: Tensor, weights: ExpertWeights, onto: Tensor | None = None) -> Tensor:
+    (tokens, hidden), up, down = x.shape, weights.up, weights.down
+    held, routes, top_k = len(up.values), len(weights.choice_bias), weights.top_k
     pairs = tokens * top_k
-    shares = torch.empty(pairs, dtype=torch.float32, device=x.device)
-    lists = torch.empty(experts, tokens, dtype=torch.int32, device=x.device)
-    counts = torch.zeros(experts, dtype=torch.int32, device=x.device)
+    shares = x.new_empty(pairs, dtype=torch.float32)
+    choices, ranks, rows = (x.new_empty(pairs, dtype=torch.int32) for _ in range(3))
+    counts = x.new_zeros(held, dtype=torch.int32)
     _route[(tokens,)](
-        router_logits, weights.choice_bias, shares, lists, counts, tokens, weights.scale, weights.first, experts,
+        router_logits, weights.choice_bias, shares, choices, ranks, counts, weights.scale, weights.first, held,
         weights.normalise, routes, top_k, power_of_two(routes), power_of_two(top_k), num_warps=1,
     )  # fmt: skip
 
-    shape = (
-        FLOAT32_SHAPE if x.dtype == torch.float32 else next(s for most, s in PRODUCT_SHAPES if pairs <= most * routes)
-    )
+    tiling = choose_tiling(up.values.dtype, pairs / routes)
+    most_tiles = pairs // tiling.rows + min(held, pairs)
+    owners, tile_count = counts.new_empty(most_tiles), counts.new_empty(1)
+    operand = x.dtype if up.input_scales is None else FP8
+    inputs = x.new_empty(most_tiles * tiling.rows, hidden, dtype=operand)
+    _sort[(tokens,)](
+        x, up.input_scales, choices, ranks, counts, inputs, rows, owners, tile_count, tiling.rows,
+        held, top_k, hidden, power_of_two(held), power_of_two(hidden),
+    )  # fmt: skip
 
-    def multiply(rows: torch.Tensor, matrices: torch.Tensor, pairs_a_row: int, activate: bool) -> torch.Tensor:
-        _, width, depth = matrices.shape
-        block_n, block_k = dot_block(width, shape.columns), dot_block(depth, shape.depth)
-        most_tiles = (pairs // shape.rows + min(experts, pairs)) * blocks_of(width, block_n)
-        out = rows.new_empty(pairs, width)
-        _product[(most_tiles,)](
-            rows, matrices, out, lists, counts, tokens, pairs_a_row, activate, experts, width, depth,
-            power_of_two(experts), shape.rows, block_n, block_k, num_warps=shape.warps,
-            num_stages=pipeline_stages(shape.stages, (shape.rows + block_n) * block_k * x.element_size(), x.device),
-        )  # fmt: skip
-        return out
-
-    outputs = multiply(multiply(x, weights.up, top_k, activate=True), weights.down, 1, activate=False)
+    inner = inputs.new_empty(len(inputs), up.values.shape[1])
+    multiply(inputs, up, inner, owners, tile_count, tiling, feeds=down)
+    outputs = inputs if operand == x.dtype else torch.empty_like(inputs, dtype=x.dtype)
+    multiply(inner, down, outputs, owners, tile_count, tiling)
     mixed = torch.empty_like(x)
-    _combine[(tokens, blocks_of(hidden, 1024))](outputs, shares, mixed, top_k, hidden, 1024)
+    _combine[(tokens, blocks_of(hidden, 1024))](outputs, rows, shares, onto, mixed, top_k, hidden, 1024)
     return mixed

@@ -4,15 +4,42 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from avlm.engine.kernels.arguments import ExpertWeights, ScanWeights, Segments, Tiles
+from avlm.engine.kernels.arguments import FP8, FP8_MAX, ExpertWeights, Matrices, ScanWeights, Segments, Tiles
 
 SCAN_CHUNK = 64
+FP4_MAGNITUDES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 
 
 def add_norm(update: Tensor, residual: Tensor, weight: Tensor, eps: float) -> Tensor:
     """Adds `update` to `residual` in place, and returns the sum's RMS norm."""
     residual += update
     return F.rms_norm(residual.float(), weight.shape, weight.float(), eps).to(residual.dtype)
+
+
+def add_layer_norm(update: Tensor, scale: Tensor, residual: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    """Adds `update` times `scale` to `residual` in place, and returns the sum's layer norm."""
+    residual.addcmul_(update, scale)
+    return F.layer_norm(residual, weight.shape, weight, bias, eps)
+
+
+def gelu_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.gelu(F.linear(x, weight, bias))
+
+
+def fp8_linear(x: Tensor, weight: Tensor, weight_scale: Tensor, input_scale: Tensor) -> Tensor:
+    return F.linear(_rounded_to_fp8(x, input_scale), weight.float() * weight_scale).to(x.dtype)
+
+
+def _rounded_to_fp8(x: Tensor, scale: Tensor) -> Tensor:
+    return (x.float() / scale).clamp(-FP8_MAX, FP8_MAX).to(FP8).float() * scale
+
+
+def resize(frames: Tensor, height: int, width: int) -> Tensor:
+    """From bytes with the channels last to float32 with the channels first, as the video processor does it."""
+    pixels = frames.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+    if pixels.shape[2:] == (height, width):
+        return pixels
+    return F.interpolate(pixels, (height, width), mode="bicubic", align_corners=False, antialias=True)
 
 
 def gated_norm(x: Tensor, gate: Tensor, weight: Tensor, groups: int, eps: float) -> Tensor:
@@ -84,8 +111,8 @@ def attend(queries: Tensor, out: Tensor, cache: Tensor, tiles: Tiles) -> None:
             out[start:stop] = mixed[0].transpose(0, 1).flatten(1)
 
 
-def mix_experts(x: Tensor, router_logits: Tensor, weights: ExpertWeights) -> Tensor:
-    """The weighted sum of each token's chosen experts."""
+def mix_experts(x: Tensor, router_logits: Tensor, weights: ExpertWeights, onto: Tensor | None = None) -> Tensor:
+    """The weighted sum of each token's chosen experts, plus `onto`."""
     scores = router_logits.sigmoid()
     chosen = (scores + weights.choice_bias).topk(weights.top_k, dim=1).indices
     shares = scores.gather(1, chosen)
@@ -93,8 +120,21 @@ def mix_experts(x: Tensor, router_logits: Tensor, weights: ExpertWeights) -> Ten
         shares /= shares.sum(dim=1, keepdim=True) + 1e-20
     mixed = torch.zeros_like(x, dtype=torch.float32)
     chosen -= weights.first
-    for expert in chosen[(chosen >= 0) & (chosen < len(weights.up))].unique().tolist():
+    for expert in chosen[(chosen >= 0) & (chosen < len(weights.up.values))].unique().tolist():
         tokens, choice = torch.where(chosen == expert)
-        output = F.linear(squared_relu(F.linear(x[tokens], weights.up[expert])), weights.down[expert])
+        output = _product(squared_relu(_product(x[tokens], weights.up, expert)), weights.down, expert).to(x.dtype)
         mixed.index_add_(0, tokens, output * shares[tokens, choice, None])
-    return (mixed * weights.scale).to(x.dtype)
+    return (mixed * weights.scale + (0 if onto is None else onto)).to(x.dtype)
+
+
+def _product(x: Tensor, matrices: Matrices, expert: int) -> Tensor:
+    values = matrices.values[expert]
+    if matrices.scales is None:
+        return F.linear(x, values)
+    if matrices.block_scales is not None:
+        codes = torch.stack([values & 15, values >> 4], dim=-1).flatten(1).long()
+        numbers = torch.tensor(FP4_MAGNITUDES, device=x.device)[codes & 7] * torch.where(codes < 8, 1, -1)
+        values = numbers * matrices.block_scales[expert].float().repeat_interleave(16, dim=1)
+    if matrices.input_scales is not None:
+        x = _rounded_to_fp8(x, matrices.input_scales[expert])
+    return F.linear(x.float(), values.float()) * matrices.scales[expert]

@@ -21,6 +21,7 @@ class Batch:
     tile_sets: Sequence[Tiles]
     position: torch.Tensor  # where each token's keys go, as int64
     step_slots: torch.Tensor
+    last_tokens: torch.Tensor  # of each segment
 
 
 class Layout:
@@ -32,8 +33,8 @@ class Layout:
         segments = [*steps, *prefixes, *suffixes]
         fields = np.array([(s.length, s.source_slot, s.slot, s.kv_start, s.offset) for s in segments], dtype=np.int32)
         lengths, sources, slots, kv_starts, offsets = fields.T
-        self.ends = np.cumsum(lengths)  # one past each segment's last token
-        firsts = self.ends - lengths
+        ends = np.cumsum(lengths)
+        firsts = ends - lengths
         groups = np.split(np.stack([firsts, lengths, sources, slots], axis=1), [len(steps), len(steps) + len(prefixes)])
         self._extents = [(int(group[:, 1].sum()), int(group[:, 1].max(initial=0))) for group in groups]
         self._tables = [
@@ -41,7 +42,8 @@ class Layout:
             _step_tiles(steps),
             _prompt_tiles(segments[len(steps) :], len(steps)),
             np.repeat(kv_starts, lengths),
-            np.repeat(kv_starts + offsets - firsts, lengths) + np.arange(self.ends[-1]),
+            np.repeat(kv_starts + offsets - firsts, lengths) + np.arange(ends[-1]),
+            ends - 1,
         ]
         # Each table starts on 16 bytes, or Triton would compile its kernels again for the other alignment.
         self._starts = np.cumsum([0] + [-(-table.size // 4) * 4 for table in self._tables]).tolist()
@@ -54,7 +56,7 @@ class Layout:
 
     def view(self, packed: torch.Tensor) -> Batch:
         """The batch whose tables are views of `packed`, now on the device."""
-        *groups, step_tiles, prompt_tiles, own_start, position = (
+        *groups, step_tiles, prompt_tiles, own_start, position, last_tokens = (
             packed[start : start + table.size].view(table.shape)
             for start, table in zip(self._starts, self._tables, strict=False)
         )
@@ -67,6 +69,7 @@ class Layout:
             ],
             position=position.long(),
             step_slots=groups[0][:, 3].long(),
+            last_tokens=last_tokens,
         )
 
 

@@ -8,6 +8,9 @@ import torch
 from avlm.engine.packed.batch import Batch, Layout
 from avlm.engine.packed.planner import Segment
 
+# A larger step takes the GPU longer than the host needs to launch it.
+SIZES = (1, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 320, 384)
+
 
 class Captured(NamedTuple):
     """A graph, with the tensors that it reads and writes."""
@@ -25,7 +28,8 @@ class StepGraphs:
     ) -> None:
         self._padding = padding
         self._captured: dict[int, Captured] = {}
-        sizes = {size for size in (1, 4, 8, 16, *range(32, max_rows, 32)) if size < max_rows} | {max_rows}
+        sizes = {min(size, max_rows) for size in SIZES}
+        self.rows = max(sizes)
         pool = torch.cuda.graph_pool_handle()
         for size in sorted(sizes, reverse=True):  # the smaller ones then fit in the memory of the largest
             layout = Layout([padding] * size)

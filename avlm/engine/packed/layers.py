@@ -6,8 +6,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from avlm.engine.kernels.arguments import ExpertWeights, ScanWeights
+from avlm.engine.joined import JoinedLinear
+from avlm.engine.kernels.arguments import FP8, ExpertWeights, ScanWeights
 from avlm.engine.packed.batch import Batch
+from avlm.engine.packed.quantised import linear, matrices_of
 from avlm.engine.replica import Replica
 
 
@@ -17,23 +19,27 @@ class Layer:
     slot_bytes = 0  # of state, for each sequence
     token_bytes = 0  # of cache, for each token
 
-    def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica) -> None:
+    def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica, dtype: torch.dtype) -> None:
         self.mixer = mixer
         self.kernels = kernels
         self.replica = replica
+        self.dtype = dtype  # of activations
 
     def allocate(self, slots: int, kv_tokens: int) -> None:
         """Makes room for state. No place is read before it is written, so none needs clearing."""
 
-    def read_weights(self) -> object:
-        """Renews its converted copies in place, as CUDA graphs hold addresses. Returns what decides its kernels."""
+    def read_weights(self) -> None:
+        """Renews its converted copies in place, as CUDA graphs hold addresses."""
 
     def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
         raise NotImplementedError
 
+    def linear(self, module: Any, x: torch.Tensor) -> torch.Tensor:
+        return linear(self.kernels, module, x)
+
     def partial_output(self, projection: Any, x: torch.Tensor) -> torch.Tensor:
         """This rank's term of a projection whose inputs are split. One rank adds the bias."""
-        return F.linear(x, projection.weight, projection.bias if self.replica.split.dense.part == 0 else None)
+        return linear(self.kernels, projection, x, with_bias=self.replica.split.dense.part == 0)
 
     def output(self, projection: Any, x: torch.Tensor) -> torch.Tensor:
         return self.replica.summed(self.partial_output(projection, x), self.replica.split.tp)
@@ -42,8 +48,8 @@ class Layer:
 class Mamba(Layer):
     """A Mamba-2 layer."""
 
-    def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica) -> None:
-        super().__init__(mixer, kernels, replica)
+    def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica, dtype: torch.dtype) -> None:
+        super().__init__(mixer, kernels, replica, dtype)
         self._conv_weight, self._conv_bias, decay_rate, skip, step_bias = self._copies = self._converted()
         low, high = mixer.time_step_limit
         self._scan_weights = ScanWeights(decay_rate, skip, step_bias, (float(low), float(high)), mixer.n_groups)
@@ -69,7 +75,7 @@ class Mamba(Layer):
     def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
         mixer = self.mixer
         widths = [mixer.intermediate_size, mixer.conv_dim, mixer.num_heads]
-        gate, xbc, step = _linear(mixer.in_proj, x).split(widths, dim=1)
+        gate, xbc, step = self.linear(mixer.in_proj, x).split(widths, dim=1)
         convolved, y = x.new_empty(xbc.shape), x.new_empty(gate.shape)
         for group in batch.groups:
             self.kernels.convolve(xbc, convolved, self._conv_weight, self._conv_bias, self._conv_states, group)
@@ -81,27 +87,28 @@ class Mamba(Layer):
 class Attention(Layer):
     """An attention layer. NemotronH encodes no positions, so a prefix's keys serve all its rows as they are."""
 
-    def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica) -> None:
-        super().__init__(mixer, kernels, replica)
+    def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica, dtype: torch.dtype) -> None:
+        super().__init__(mixer, kernels, replica, dtype)
         self._projections = (mixer.q_proj, mixer.k_proj, mixer.v_proj)
-        self._qkv = torch.cat([projection.weight for projection in self._projections])
-        self.read_weights()
+        is_plain = all(projection.weight.dtype != FP8 for projection in self._projections)
+        self._qkv = JoinedLinear(*self._projections) if is_plain else None  # in FP8, each has scales of its own
         self.allocate(slots=0, kv_tokens=1)
         self.token_bytes = self._cache.nbytes
 
     def read_weights(self) -> None:
-        """Makes the three weights views of the joined one, also if another wrapper has taken them since."""
-        views = self._qkv.split([projection.out_features for projection in self._projections])
-        for projection, view in zip(self._projections, views, strict=True):
-            if not projection.weight.is_meta and not projection.weight.is_set_to(view):
-                projection.weight.data = view.copy_(projection.weight.data)  # frees the separate copy
+        if self._qkv:
+            self._qkv.read_weights()
 
     def allocate(self, slots: int, kv_tokens: int) -> None:
-        head_size = self.mixer.head_dim
-        self._cache = self._qkv.new_empty(kv_tokens, 2, self.mixer.k_proj.out_features // head_size, head_size)
+        keys, head_size = self.mixer.k_proj, self.mixer.head_dim
+        self._cache = keys.weight.new_empty(kv_tokens, 2, keys.out_features // head_size, head_size, dtype=self.dtype)
 
     def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
-        queries, keys_and_values = F.linear(x, self._qkv).tensor_split([self.mixer.q_proj.out_features], dim=1)
+        if self._qkv:
+            queries, keys_and_values = self._qkv(x).tensor_split([self.mixer.q_proj.out_features], dim=1)
+        else:
+            queries, keys, values = (self.linear(projection, x) for projection in self._projections)
+            keys_and_values = torch.cat([keys, values], dim=1)
         self._cache.flatten(1).index_copy_(0, batch.position, keys_and_values)
         mixed = x.new_empty(queries.shape)
         for tiles in batch.tile_sets:
@@ -113,19 +120,21 @@ class Mlp(Layer):
     """A dense squared-ReLU layer."""
 
     def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
-        return self.output(self.mixer.down_proj, self.kernels.squared_relu(_linear(self.mixer.up_proj, x)))
+        return self.output(self.mixer.down_proj, self.kernels.squared_relu(self.linear(self.mixer.up_proj, x)))
 
 
 class Experts(Layer):
     """A mixture of routed experts, beside a shared one."""
 
-    def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica) -> None:
-        super().__init__(mixer, kernels, replica)
+    def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica, dtype: torch.dtype) -> None:
+        super().__init__(mixer, kernels, replica, dtype)
         router = mixer.gate
-        self._narrow_router = router.weight.to(mixer.experts.up_proj.dtype)
+        self._router_terms = None
+        if router.weight.is_cuda and dtype != torch.float32:
+            self._router_terms = router.weight.new_empty(2, *router.weight.shape, dtype=dtype)
         self._weights = ExpertWeights(
-            mixer.experts.up_proj,
-            mixer.experts.down_proj,
+            matrices_of(mixer.experts, "up_proj"),
+            matrices_of(mixer.experts, "down_proj"),
             router.e_score_correction_bias.float(),
             router.top_k,
             router.norm_topk_prob,
@@ -134,32 +143,29 @@ class Experts(Layer):
         )
         self.read_weights()
 
-    def read_weights(self) -> bool:
-        """Routing is in float32. Weights that are exact in the model's dtype get there on the tensor cores."""
+    def read_weights(self) -> None:
         router = self.mixer.gate
         self._weights.choice_bias.copy_(router.e_score_correction_bias)
-        narrow = self._narrow_router.copy_(router.weight)
-        self._is_exact = narrow.is_cuda and narrow.dtype != torch.float32 and torch.equal(narrow.float(), router.weight)
-        return self._is_exact
+        if self._router_terms is not None:
+            rounded, rest = self._router_terms
+            rest.copy_(router.weight - rounded.copy_(router.weight))
+
+    def _router_logits(self, x: torch.Tensor) -> torch.Tensor:
+        """In float32. Tensor cores take 16-bit numbers, so each weight goes in as the sum of two."""
+        if self._router_terms is None:
+            return F.linear(x.float(), self.mixer.gate.weight.float())
+        return torch.add(*torch.mm(x, self._router_terms.flatten(0, 1).T, out_dtype=torch.float32).chunk(2, dim=1))
 
     def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
-        if self._is_exact:
-            router_logits = torch.mm(x, self._narrow_router.T, out_dtype=torch.float32)
-        else:
-            router_logits = F.linear(x.float(), self.mixer.gate.weight.float())
         mixer, split = self.mixer, self.replica.split
-        # The latent projections are identities unless the model has latent experts.
-        routed = self.kernels.mix_experts(mixer.fc1_latent_proj(x), router_logits, self._weights)
-        inner = self.kernels.squared_relu(_linear(mixer.shared_experts.up_proj, x))
+        inner = self.kernels.squared_relu(self.linear(mixer.shared_experts.up_proj, x))
         shared = self.partial_output(mixer.shared_experts.down_proj, inner)
+        # The latent projections are identities unless the model has latent experts.
+        routing = (mixer.fc1_latent_proj(x), self._router_logits(x), self._weights)
         if split.tp == split.ep * split.etp and isinstance(mixer.fc2_latent_proj, torch.nn.Identity):
-            return self.replica.summed(routed.add_(shared), split.tp)  # one exchange serves both
-        routed = mixer.fc2_latent_proj(self.replica.summed(routed, split.ep * split.etp))
+            return self.replica.summed(self.kernels.mix_experts(*routing, shared), split.tp)  # one exchange for both
+        routed = mixer.fc2_latent_proj(self.replica.summed(self.kernels.mix_experts(*routing), split.ep * split.etp))
         return routed.add_(self.replica.summed(shared, split.tp))
-
-
-def _linear(module: Any, x: torch.Tensor) -> torch.Tensor:
-    return F.linear(x, module.weight, module.bias)
 
 
 LAYER_KINDS: dict[str, type[Layer]] = {

@@ -1,5 +1,6 @@
 """Admission and memory: decides which tokens go into each forward pass, and where their state lives."""
 
+import math
 from bisect import bisect
 from collections import deque
 from collections.abc import Callable
@@ -8,6 +9,9 @@ from dataclasses import dataclass, field
 from avlm.engine.jobs import ClipJob, Request, Tokens, share_prefixes
 
 EMPTY_STATE = -1  # as a source slot: start from zeros
+# Any pass reads all the experts, which hides the arithmetic of a few thousand tokens. So when rows are what runs out, even
+# passes beat bursts of full ones with bare steps between. The budget settles where about one pass in six is short.
+BUDGET_GROWTH, BUDGET_DECAY, LEAST_BUDGET_SHARE = 1.05, 0.8, 0.25
 
 
 class RangePool:
@@ -118,6 +122,7 @@ class Planner:
 
     def __init__(self, capacity: Capacity) -> None:
         self._capacity = capacity
+        self._budget_share = 1.0  # of `pass_tokens`
         self._slots = list(range(capacity.slots))
         self._kv = RangePool(capacity.kv_tokens)
         self._queue: deque[Prefix] = deque()
@@ -143,7 +148,7 @@ class Planner:
     def plan(self, admit: Callable[[], bool]) -> Pass:
         """The next pass. `admit` is called when there is room for another clip, and says whether it added one."""
         plan = Pass()
-        budget = self._capacity.pass_tokens
+        budget = math.ceil(self._budget_share * self._capacity.pass_tokens)
         for row in self._rows:
             if row.sampled == 0:
                 budget -= self._extend(plan, row, budget)
@@ -164,6 +169,10 @@ class Planner:
                     forked.append(self._queue.popleft().slot)
             else:
                 break
+        if budget == 0:
+            self._budget_share = min(1.0, self._budget_share * BUDGET_GROWTH)
+        elif len(self._rows) == self._capacity.rows or not self._slots:
+            self._budget_share = max(LEAST_BUDGET_SHARE, self._budget_share * BUDGET_DECAY)
         self._slots += forked
         plan.sampled = [row for row, _ in plan.steps] + [row for row, _ in plan.suffixes if row.sampled]
         return plan

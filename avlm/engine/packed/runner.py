@@ -17,7 +17,6 @@ from avlm.engine.packed.stack import LayerStack
 from avlm.engine.sampler import Sampler
 
 PATCHES_A_TOKEN = 2  # the vision tower takes this many patches at once for each token of a full pass
-MAX_GRAPH_SETS = 3
 
 
 class Encoder(Protocol):
@@ -41,28 +40,18 @@ class PackedRunner:
         self._observer = observer
         self._features: WeakKeyDictionary[ClipJob, torch.Tensor] = WeakKeyDictionary()
         self._sampler = Sampler(self.capacity.slots + 1, self._device)
-        self._graphs: StepGraphs | None = None
-        self._captured: dict[tuple[object, ...], StepGraphs] = {}
         self.read_weights()
+        self._graphs = None
+        if self._device.type == "cuda" and stack.is_whole:
+            padding = Segment(1, EMPTY_STATE, self.capacity.slots, range(0), self.capacity.kv_tokens, 0)
+            self._graphs = StepGraphs(self._step, self.capacity.rows, padding, self._device)
 
     @inference()
     def read_weights(self) -> None:
         """Takes up whatever values the model's tensors have now."""
         self._encoder.read_weights()
         self._features.clear()
-        kernels = self._stack.read_weights()
-        if self._device.type == "cuda" and self._stack.is_whole:
-            self._graphs = self._graphs_for(tuple(kernels))
-
-    def _graphs_for(self, kernels: tuple[object, ...]) -> StepGraphs:
-        """An adapter that edits the routers changes their kernels, and a sweep goes back and forth."""
-        if kernels not in self._captured:
-            if len(self._captured) == MAX_GRAPH_SETS:
-                torch.cuda.synchronize(self._device)  # its last replay may still be running
-                self._captured.popitem()
-            padding = Segment(1, EMPTY_STATE, self.capacity.slots, range(0), self.capacity.kv_tokens, 0)
-            self._captured[kernels] = StepGraphs(self._step, self.capacity.rows, padding, self._device)
-        return self._captured[kernels]
+        self._stack.read_weights()
 
     @inference()
     def launch(self, plan: Pass) -> Download:
@@ -70,7 +59,7 @@ class PackedRunner:
         for row, segment in plan.suffixes:
             if segment.offset == 0:
                 self._sampler.begin(row.slot, row.request)
-        if self._graphs and not plan.prefixes and not plan.suffixes:
+        if self._graphs and not plan.prefixes and not plan.suffixes and len(plan.steps) <= self._graphs.rows:
             hidden = self._graphs.run([segment for _, segment in plan.steps])
         else:
             hidden = self._forward(plan)
@@ -100,9 +89,8 @@ class PackedRunner:
         batch = layout.view(upload(layout.packed(), self._device))
         hidden = self._stack.lead(torch.cat([self._embed_steps(batch), *prompts]), layout, batch)
 
-        owners = [owner for owner, _ in (*plan.steps, *plan.prefixes, *plan.suffixes)]
-        last_token = dict(zip(owners, layout.ends - 1, strict=True))
-        return hidden[self._upload([last_token[row] for row in plan.sampled])]
+        places = {owner: place for place, (owner, _) in enumerate((*plan.steps, *plan.prefixes, *plan.suffixes))}
+        return hidden[self._upload([places[row] for row in plan.sampled])]
 
     def _embed_prefix(self, prefix: Prefix, segment: Segment) -> torch.Tensor:
         stop = segment.offset + segment.length

@@ -7,11 +7,11 @@ from avlm.engine.packed.planner import Capacity
 from avlm.errors import RefusedError
 
 GIB = 1 << 30
-PASS_TOKENS = 8192
+PASS_TOKENS = 16384
 ACTIVATION_BYTES = 4 * GIB  # a full pass, the encoders, and the frames and features of a long clip
 KV_SHARE = 0.15  # of what is left; on an 80 GB card that is more than the model's whole context
 MAX_KV_TOKENS = 1 << 20
-MAX_ROWS = {"cuda": 256, "cpu": 32}
+MAX_ROWS = {"cuda": 1024, "cpu": 32}
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,8 @@ def why_unsupported(config: Any) -> str | None:
 
 
 def wrap_layers(backbone: Any, replica: Replica) -> list[Layer]:
-    kernels = kernels_for(backbone.norm_f.weight.device)
-    return [LAYER_KINDS[block.block_type](block.mixer, kernels, replica) for block in backbone.layers]
+    kernels, dtype = kernels_for(backbone.norm_f.weight.device), backbone.norm_f.weight.dtype
+    return [LAYER_KINDS[block.block_type](block.mixer, kernels, replica, dtype) for block in backbone.layers]
 
 
 def state_bytes(layers: list[Layer]) -> tuple[int, int]:
@@ -42,13 +42,16 @@ class LayerStack:
         self.device = backbone.norm_f.weight.device
         self._kernels = kernels_for(self.device)
         self._layers = wrap_layers(backbone, replica)
+        with_state = [depth for depth, layer in enumerate(self._layers, 1) if layer.slot_bytes or layer.token_bytes]
+        self._depth_with_state = max(with_state, default=0)
         free = replica.least(free_bytes(self.device))
         self.capacity = sizing.choose(free, *state_bytes(self._layers), self.device.type)
         for layer in self._layers:  # one more slot and one more key than the planner knows of, for padding to write to
             layer.allocate(self.capacity.slots + 1, self.capacity.kv_tokens + 1)
 
-    def read_weights(self) -> list[object]:
-        return [layer.read_weights() for layer in self._layers]
+    def read_weights(self) -> None:
+        for layer in self._layers:
+            layer.read_weights()
 
     def lead(self, embeddings: torch.Tensor, layout: Layout, batch: Batch) -> torch.Tensor:
         with self._replica.leading(layout, embeddings):
@@ -63,8 +66,12 @@ class LayerStack:
                 self(embeddings, layout.view(upload(layout.packed(), self.device)))
 
     def __call__(self, embeddings: torch.Tensor, batch: Batch) -> torch.Tensor:
-        residual = torch.zeros_like(embeddings)
-        update = embeddings
-        for layer, norm in zip(self._layers, self._norms, strict=False):
-            update = layer(self._kernels.add_norm(update, residual, norm.weight, norm.variance_epsilon), batch)
-        return self._kernels.add_norm(update, residual, self._norms[-1].weight, self._norms[-1].variance_epsilon)
+        """The hidden state of each segment's last token."""
+        update, residual = embeddings, torch.zeros_like(embeddings)
+        for depth, norm in enumerate(self._norms):
+            if depth == self._depth_with_state:  # the other tokens have left all that they will
+                update, residual = update[batch.last_tokens], residual[batch.last_tokens]
+            update = self._kernels.add_norm(update, residual, norm.weight, norm.variance_epsilon)
+            if depth < len(self._layers):
+                update = self._layers[depth](update, batch)
+        return update
