@@ -26,10 +26,11 @@ def held_bytes_budget(replicas_on_node: int) -> int:
 
 
 class Readers:
-    """The decode workers, and a thread for each. The threads last as long as the workers, which may end with them."""
+    """The decoders, and a thread for each. The threads last as long as the workers, which may end with them."""
 
-    def __init__(self, workers: int, timeout: float) -> None:
-        self.size, self.pool, self.threads = workers, DecodePool(workers, timeout), ThreadPoolExecutor(workers, "feed")
+    def __init__(self, workers: int, timeout: float, gpu: int | None, lanes: int) -> None:
+        self.workers, self.pool = workers, DecodePool(workers, timeout, gpu, lanes)
+        self.threads = ThreadPoolExecutor(workers + lanes, "feed")
 
     def close(self) -> None:
         self.threads.shutdown(wait=False, cancel_futures=True)

@@ -26,6 +26,7 @@ class _Prepared:
     shown: list[tuple[Row, Shown]] = field(default_factory=list)
     failures: list[Record] = field(default_factory=list)
     decode_seconds: float = 0
+    is_from_gpu: bool = False
 
 
 class ClipFeed:
@@ -82,7 +83,7 @@ class ClipFeed:
 
     def _top_up(self, needed_now: bool) -> bool:
         # Clips that were in a crash are claimed first, so nothing else is in this process while one is.
-        while len(self._ahead) < self._turn.readers.size and not self._holds_a_retry:
+        while len(self._ahead) < self._turn.readers.pool.size and not self._holds_a_retry:
             claim = self._turn.take(len(self._ahead), needed_now and not self._ahead)
             if claim is None:
                 break
@@ -93,7 +94,9 @@ class ClipFeed:
 
     def _hand_over(self, prepared: _Prepared) -> ClipJob | None:
         claim = prepared.claim
-        self._phases.add("decode_in_workers", prepared.decode_seconds)
+        self._phases.add("decode_in_workers", 0 if prepared.is_from_gpu else prepared.decode_seconds)
+        if prepared.is_from_gpu:
+            self._phases.add("decode_on_gpu", prepared.decode_seconds)
         for record in prepared.failures:
             self._save(record)
         if prepared.job:
@@ -120,6 +123,7 @@ class ClipFeed:
             started = time.monotonic()
             clip, features = self._turn.read(claim.path) if rows and claim.path else (None, None)
             prepared.decode_seconds = time.monotonic() - started
+            prepared.is_from_gpu = clip is not None and clip.is_from_gpu
             with self._prompter.lock:
                 self._prompt(rows, clip, features, prepared)
         except Exception as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,7 +22,8 @@ from avlm.driver.placement import choose_placement
 from avlm.driver.plan import Bundle, Run
 from avlm.driver.team import Team
 from avlm.families.loaded import LoadedModel, Loader
-from avlm.media.pool import default_worker_count
+from avlm.media.nvdec.lanes import Lanes
+from avlm.media.pool import default_worker_count, lane_count
 from avlm.progress import Progress
 from avlm.runs import lock
 from avlm.runs.claims import Tickets
@@ -45,6 +47,7 @@ class Session:
         self._phases, self._failures, self._log = Phases(), Failures(job, team), display.RowLog()
         self._leader: JobLeader | None = None
         self._in_turn: Run | None = None
+        self._lanes: Lanes | None = None
         with self._phases.measure("plan"):
             self._placement = placement = choose_placement(job.common.execution, team.place, team.meet)
             self._keep(closing(placement.replica))
@@ -95,13 +98,16 @@ class Session:
             team.monitor.on_progress = None
         self._heartbeat.announce("merging")
         leader.merge_answered()
-        return leader.summary()
+        return replace(leader.summary(), clips_decoded_on_gpu=self._lanes.clips if self._lanes else 0)
 
     def _start(self, first: Run) -> None:
         """The decode workers start first, so that they get ready while the model loads."""
         execution, on_gpu = first.spec.execution, self._placement.device.type == "cuda"
         workers = execution.decode_workers or default_worker_count(on_gpu, self._replicas_here)
-        self._readers = self._keep(closing(Readers(workers, execution.decode_timeout_seconds)))
+        gpu = self._placement.device.index if on_gpu and execution.gpu_decoding else None
+        lanes = lane_count(workers, self._replicas_here)
+        self._readers = self._keep(closing(Readers(workers, execution.decode_timeout_seconds, gpu, lanes)))
+        self._lanes = self._readers.pool.lanes
         if model := self._prepare(first):
             details = self._details(first, model)
             display.show_details({key: details[key] for key in ("engine", "each rank")} if self._job.sweep else details)
@@ -116,7 +122,10 @@ class Session:
 
     def _details(self, run: Run, model: LoadedModel) -> dict[str, str]:
         device = self._placement.device.type
-        each_rank = f"{device}, {run.spec.execution.dtype_on(device == 'cuda')}, decode_workers {self._readers.size}"
+        dtype = run.spec.execution.dtype_on(device == "cuda")
+        each_rank = f"{device}, {dtype}, decode_workers {self._readers.workers}"
+        if lanes := self._lanes:
+            each_rank += f", no NVDEC ({lanes.problem})" if lanes.problem else " and NVDEC"
         return model.details | {"engine": self._holder.engine_description, "each rank": each_rank}
 
     def _cell_progress(self, leader: JobLeader) -> str:

@@ -45,6 +45,7 @@ class Clip:
     fps: float  # of the source
     sound: Sound | None = None
     ticks: list[int] | None = None  # if the rate varies: each frame's time, in steps of 1 / fps
+    is_from_gpu: bool = False  # which changes nothing else
 
     @property
     def steady_indices(self) -> list[int]:

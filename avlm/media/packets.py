@@ -3,7 +3,6 @@
 from array import array
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import av
 import numpy as np
@@ -23,22 +22,21 @@ _NO_TIME = np.iinfo(np.int64).min
 HEAD_FRAMES = 64  # a decoder holds back, or reorders, fewer than these
 
 
-class _FirstPicture(NamedTuple):
-    """The first picture that the decoder gave."""
-
-    time: int | None
-    size: tuple[int, int]  # height and width, upright
-
-
 @dataclass(frozen=True)
 class Packets:
     """A packet's number is its place in decoding order."""
 
-    size: tuple[int, int]
+    first_picture: av.VideoFrame  # that the decoder gave
     timeline: Timeline
     times: Integers | None  # each packet's time of display, if the file stores them and each is unique
     shown: Integers  # the packets that are frames, in order of display if there are times
     keys: Integers
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Height and width, upright."""
+        first = self.first_picture
+        return (first.width, first.height) if Orientation.of(first).transposed else (first.height, first.width)
 
     def runs_for(self, frames: list[int]) -> list[range]:
         """The packets from each frame's key frame up to its own, joined where they touch."""
@@ -81,14 +79,14 @@ def list_packets(container: av.container.InputContainer) -> Packets:
     if has_clock and is_timed:
         frames = frames[times[frames].argsort(kind="stable")]
         # Frames that are shown before the first key frame may depend on what was cut away.
-        if times[frames[0]] < times[keys[0]] and (first := _decode_first(stream, head)) and first.time is not None:
-            frames = frames[times[frames] >= min(first.time, times[keys[0]])]
+        if times[frames[0]] < times[keys[0]] and (first := _decode_first(stream, head)) and first.pts is not None:
+            frames = frames[times[frames] >= min(first.pts, times[keys[0]])]
     average_rate = None if form == "dv" else stream.average_rate  # for raw DV, FFmpeg gives its clock's rate
     fps = float(average_rate or stream.guessed_rate or UNKNOWN_FPS)
     seconds = times[frames] * float(stream.time_base or 0) if has_clock else None
     can_seek = has_clock and is_timed and len(np.unique(times)) == len(times)
     timeline = Timeline.of(len(frames), fps, seconds, form)
-    return Packets(picture.size, timeline, times if can_seek else None, frames, key_numbers)
+    return Packets(picture, timeline, times if can_seek else None, frames, key_numbers)
 
 
 def _is_one_clock(times: Integers, keys: Integers) -> bool:
@@ -110,14 +108,13 @@ def video_stream(container: av.container.InputContainer) -> av.VideoStream:
     return stream
 
 
-def _decode_first(stream: av.VideoStream, packets: list[av.Packet]) -> _FirstPicture | None:
+def _decode_first(stream: av.VideoStream, packets: list[av.Packet]) -> av.VideoFrame | None:
     stream.codec_context.flush_buffers()
     for packet in (*packets, None):
         with suppress(av.InvalidDataError):
             for frame in stream.codec_context.decode(packet):
                 as_rgb(frame, (16, 16), VideoReformatter())  # so that a check meets unsupported colours too
-                size = (frame.width, frame.height) if Orientation.of(frame).transposed else (frame.height, frame.width)
-                return _FirstPicture(frame.pts, size)
+                return frame
     return None
 
 

@@ -1,22 +1,21 @@
 """Decode workers. They are processes because only a kill ends a decoder that hangs in native code."""
 
-import os
-import queue
-import selectors
-import socket
-import subprocess
-import sys
+import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from avlm.config import memory
 from avlm.errors import RowError
+from avlm.media.children import ask, start_child
 from avlm.media.clip import Clip, MediaOptions
+from avlm.media.nvdec import MAX_LANES
+from avlm.media.nvdec.lanes import Lanes
 from avlm.media.reader import read_clip
-from avlm.media.worker import receive, send
-from avlm.processes import child_environment, usable_cores
+from avlm.media.stills import is_still
+from avlm.processes import usable_cores
 from avlm.progress import Progress
 
 Item = TypeVar("Item")
@@ -34,25 +33,14 @@ def default_worker_count(on_gpu: bool, ranks_on_node: int = 1) -> int:
     return max(1, min(by_cores, by_memory, MAX_WORKERS))
 
 
+def lane_count(workers: int, ranks_on_node: int = 1) -> int:
+    """A clip that the GPU decodes takes as much host memory as any other."""
+    return max(0, min(MAX_LANES, memory.total_bytes() // ranks_on_node // BYTES_A_WORKER - workers))
+
+
 class _Worker:
     def __init__(self) -> None:
-        self.connection, theirs = socket.socketpair()
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "avlm.media.worker", str(theirs.fileno()), str(os.getpid())],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                env=child_environment(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1"),
-                start_new_session=True,  # Ctrl-C is the parent's to handle
-            )
-
-    def ask(self, request: object, timeout: float) -> Any:
-        send(self.connection, request)
-        with selectors.PollSelector() as selector:  # epoll would sleep on when another thread closes the socket
-            selector.register(self.connection, selectors.EVENT_READ)
-            if not selector.select(timeout):
-                raise TimeoutError
-        return receive(self.connection)
+        self.process, (self.connection,) = start_child("avlm.media.worker")
 
     def end(self) -> int:
         self.process.kill()
@@ -63,25 +51,44 @@ class _Worker:
 class DecodePool:
     """A set of workers. Linux ends each with the thread that started it, so threads that `read` must outlast it."""
 
-    def __init__(self, workers: int, timeout: float) -> None:
-        self.size = workers
+    def __init__(self, workers: int, timeout: float, gpu: int | None = None, lanes: int = MAX_LANES) -> None:
+        """With the number of a `gpu`, up to `lanes` more clips are decoded there."""
         self.timeout = timeout
-        self._closed = False
+        self._closed, self._changed = False, threading.Condition()
+        self.lanes = Lanes(gpu, lanes, self._changed) if gpu is not None and lanes else None
         self._workers = {_Worker() for _ in range(workers)}
-        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-        for worker in self._workers:
-            self._idle.put(worker)
+        self._worker_count, self._idle = workers, deque(self._workers)
+
+    @property
+    def size(self) -> int:
+        """How many clips it can read at once."""
+        return self._worker_count + (self.lanes.size if self.lanes else 0)
 
     def read(self, path: str, options: MediaOptions) -> Clip:
-        return self.call(read_clip, path, options)
+        """The GPU takes a clip only if no worker is free, since the model must make way for each frame's copy."""
+        if not (lanes := self.lanes) or options.decoder != "pyav" or is_still(path):
+            return self.call(read_clip, path, options)
+        with self._changed:
+            self._changed.wait_for(lambda: self._idle or lanes.idle)
+            reader = self._idle.popleft() if self._idle else lanes.idle.pop()
+        if isinstance(reader, _Worker):
+            return self._call_in(reader, read_clip, path, options)
+        return lanes.read(reader, path, options, self.timeout) or self.call(read_clip, path, options)
 
     def call(self, read: Callable[[str, MediaOptions], Result], path: str, options: MediaOptions) -> Result:
-        """Blocks until a worker has run `read` on the clip. Up to `size` threads may call this at once."""
-        worker = self._idle.get()
+        """Blocks until a worker has run `read` on the clip."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._idle)
+            worker = self._idle.popleft()
+        return self._call_in(worker, read, path, options)
+
+    def _call_in(
+        self, worker: _Worker, read: Callable[[str, MediaOptions], Result], path: str, options: MediaOptions
+    ) -> Result:
         try:
             if worker.process.poll() is not None:  # it died while idle, which is not this clip's fault
                 worker = self._replace(worker)
-            result = worker.ask((read, path, options), self.timeout)
+            result = ask(worker.connection, (read, path, options), self.timeout)
         except TimeoutError:
             worker = self._replace(worker)
             raise RowError(f"{path}: decoding took longer than decode_timeout_seconds ({self.timeout:g})") from None
@@ -90,7 +97,9 @@ class DecodePool:
             worker = self._replace(worker)
             raise RowError(f"{path}: the decoder crashed (status {status})") from None
         finally:
-            self._idle.put(worker)
+            with self._changed:
+                self._idle.append(worker)
+                self._changed.notify_all()
         if isinstance(result, RowError):
             raise result
         return result
@@ -110,6 +119,8 @@ class DecodePool:
         workers = list(self._workers)
         for worker in workers:
             worker.process.kill()
+        if self.lanes:
+            self.lanes.close()
         for worker in workers:
             worker.end()
 

@@ -17,14 +17,15 @@ from avlm.media.containers import is_unsupported, open_container
 from avlm.media.packets import list_packets
 from avlm.media.paths import as_spelt_on_disk, require_clip_file
 from avlm.media.stills import is_still, read_still
-from avlm.media.video import DECODERS
+from avlm.media.video import DECODERS, VideoDecoder
 
 SQUARE_SIZE = (512, 512)
 
 
-def read_clip(path: str, options: MediaOptions) -> Clip:
+def read_clip(path: str, options: MediaOptions, decode: VideoDecoder | None = None) -> Clip:
+    """`decode` stands in for the decoder that the options name."""
     with usable_file(path) as path:
-        clip = read_still(path) if is_still(path) else _read_video(path, options)
+        clip = read_still(path) if is_still(path) else _read_video(path, options, decode or DECODERS[options.decoder])
         if options.square:
             require_frames_fit(len(clip.frames), *SQUARE_SIZE)
         if options.jpeg_round_trip or options.square:
@@ -69,13 +70,13 @@ def usable_file(path: str) -> Iterator[str]:
         raise RowError(f"{path}: {describe(error)}") from None
 
 
-def _read_video(path: str, options: MediaOptions) -> Clip:
+def _read_video(path: str, options: MediaOptions, decode: VideoDecoder) -> Clip:
     """The sound comes first, so that a clip with too much of it fails at once."""
     sound = read_sound(path, options.sampling_rate, options.seconds_in_context) if options.sampling_rate else None
     # For decord too: it would open a playlist, and its own errors name no cause.
     with open_container(path, for_frames=False) as container:
         packets = list_packets(container)
-    return replace(DECODERS[options.decoder](path, packets, options.rule), sound=sound)
+    return replace(decode(path, packets, options.rule), sound=sound)
 
 
 def _adjust(frame: Frames, options: MediaOptions) -> Frames:

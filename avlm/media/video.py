@@ -1,6 +1,6 @@
 """The two video decoders. Each returns the frames that the frame rule picks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import dropwhile, islice
 from typing import Any
 
@@ -15,6 +15,8 @@ from avlm.media.frame_rule import FrameRule
 from avlm.media.packets import Integers, Packets, video_stream
 from avlm.media.pictures import Orientation, as_rgb
 from avlm.media.timeline import Choice, Timeline
+
+VideoDecoder = Callable[[str, Packets, FrameRule], Clip]
 
 SEEK_PAST_PACKETS = 300  # fewer are quicker read than sought past
 SEEK_MARGIN_SECONDS = 1  # some formats seek by the time of decoding, and none may land after the key frame
@@ -54,20 +56,29 @@ def _by_time(path: str, packets: Packets, wanted: list[int]) -> Iterator[av.Vide
 def _decode_some(path: str, times: Integers, runs: list[range], wanted: set[int]) -> Iterator[av.VideoFrame]:
     with open_container(path) as container:
         stream = video_stream(container)
-        decoder, source, position = stream.codec_context, container.demux(stream), 0
-        for run in runs:
-            start = int(times[run.start])
-            if run.start - position > SEEK_PAST_PACKETS and stream.time_base:
-                container.seek(max(start - int(SEEK_MARGIN_SECONDS / stream.time_base), int(times[0])), stream=stream)
-                source = container.demux(stream)
-            for packet in islice(_packets_from(start, source), len(run)):
+        decoder = stream.codec_context
+        for run in demux_runs(container, stream, times, runs):
+            for packet in run:
                 # In HEVC, a picture marked as no reference may still serve a higher temporal layer.
                 if decoder.name == "h264":
                     decoder.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
                 yield from decoder.decode(packet)
             yield from decoder.decode(None)
             decoder.flush_buffers()
-            position = run.stop
+
+
+def demux_runs(
+    container: av.container.InputContainer, stream: av.VideoStream, times: Integers, runs: list[range]
+) -> Iterator[Iterator[av.Packet]]:
+    """Each run's packets, which must be read before the next run is asked for."""
+    source, position = container.demux(stream), 0
+    for run in runs:
+        start = int(times[run.start])
+        if run.start - position > SEEK_PAST_PACKETS and stream.time_base:
+            container.seek(max(start - int(SEEK_MARGIN_SECONDS / stream.time_base), int(times[0])), stream=stream)
+            source = container.demux(stream)
+        yield islice(_packets_from(start, source), len(run))
+        position = run.stop
 
 
 def _packets_from(time: int, source: Iterator[av.Packet]) -> Iterator[av.Packet]:

@@ -41,6 +41,7 @@ class Summary:
     truncated: int  # answers cut at max_new_tokens
     rows_per_second: float  # of this attempt, from the first clip to the merged files
     seconds: dict[str, float]  # by phase, on rank 0
+    clips_decoded_on_gpu: int = 0  # in this attempt, on rank 0; not told for a sweep's cells
     cells: dict[str, "Summary"] = field(default_factory=dict)  # a sweep's finished ones, by name
     failed_cells: dict[str, str] = field(default_factory=dict)  # its others, each with the cause
 

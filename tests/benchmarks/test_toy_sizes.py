@@ -12,6 +12,7 @@ from tests.support.inputs import write_clip
 
 TOYS = {
     "check_speed.py --clips 2 --seconds 1": r"2 clips took",
+    "decoding.py --toy": r"both: .* clips/s.* equal frames",
     "driver_speed.py scale --clips 4": r"(?m)^100 ",
     "driver_speed.py balance --clips 4": r"4 clips took",
     "load_speed.py --toy --repeats 1": r"safetensors",

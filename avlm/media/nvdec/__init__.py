@@ -1,0 +1,18 @@
+"""Decodes clips on a GPU's video engines, to the very frames that the CPU gives. Start at `lanes.py`."""
+
+from avlm.errors import RowError
+
+MAX_LANES = 7  # clips at a time; an H100 has as many engines
+MAX_CODED_PIXELS = 1920 * 1088
+MAX_SURFACES = 24  # pictures that a lane's decoder holds
+# A CUDA context takes about 600 MiB, and a lane at both limits about 130.
+MAX_GPU_BYTES = 1792 << 20
+
+
+class DeclinedError(RowError):
+    """NVDEC's frames might not be the CPU's, so the CPU must decide about this clip."""
+
+
+def require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise DeclinedError(otherwise)
