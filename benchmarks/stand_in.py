@@ -16,11 +16,13 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import TokenizersBackend
 
 from avlm.engine.devices import inference
+from avlm.engine.kernels.arguments import FP8, FP8_MAX
 from avlm.engine.sampler import Sampler
 from avlm.families.omni.blueprint import Blueprint
 from avlm.families.omni.model import empty_model
 from avlm.families.omni.names import hub_name
 from avlm.families.omni.prompts import OmniPrompter
+from avlm.families.omni.quantised_layers import module_of
 from avlm.families.omni.resident import Resident
 from avlm.families.omni.setup import build_config
 from avlm.families.omni.variant import plan_variant
@@ -95,12 +97,28 @@ def write_adapter(folder, checkpoint, seed, rank=64, alpha=128):
     return folder
 
 
+def fill_normally(name, tensors, deviation):
+    """A quantised matrix gets scales that leave its inputs, of about unit variance, some room."""
+    tensor, prefix = tensors[name], name.removesuffix("weight") if name.endswith("weight") else f"{name}_"
+    if tensor.dtype == FP8:
+        tensor.copy_(torch.empty_like(tensor, dtype=torch.bfloat16).normal_(std=64))
+        tensors[f"{prefix}weight_scale"].fill_(deviation / 64)
+        tensors[f"{prefix}input_scale"].fill_(32 / FP8_MAX)
+    elif tensor.dtype == torch.uint8:
+        tensor.random_()  # the codes' deviation is 2.9, and a row has two for each byte
+        tensors[f"{prefix}weight_scale"].fill_(1)
+        tensors[f"{prefix}weight_scale_2"].fill_(deviation / 2.9 / 2**0.5)
+    else:
+        tensor.normal_(std=deviation)
+
+
 @torch.no_grad()
 def randomise(model):
     """With embeddings of unit variance and layers that add little to them, routing spreads over all experts."""
     torch.manual_seed(0)
-    for name, tensor in model.state_dict().items():
-        if not tensor.is_floating_point() or name.endswith("lambda1"):
+    tensors = model.state_dict()
+    for name, tensor in tensors.items():
+        if name.endswith(("lambda1", "_scale", "_scale_2")) or tensor.dtype == torch.int64:
             continue
         if name.endswith(("bias", "running_mean")):
             tensor.fill_(-4 if name.endswith("dt_bias") else 0)
@@ -111,7 +129,7 @@ def randomise(model):
         else:
             inputs = tensor[0].numel() if "conv" in name or "subsampling" in name else tensor.shape[-1]
             is_output = any(part in name for part in ("out_proj", "o_proj", "down_proj", "fc2"))
-            tensor.normal_(std=inputs**-0.5 * (0.05 if is_output else 1))
+            fill_normally(name, tensors, inputs**-0.5 * (0.05 if is_output else 1))
     # Squared ReLU has a mean, which would make all media tokens alike and send them to the same experts.
     for projector in (model.multi_modal_projector, model.embed_audio):
         projector.linear_2.weight -= projector.linear_2.weight.mean(dim=1, keepdim=True)
@@ -165,8 +183,18 @@ class ForcedLengths(OmniPrompter):
 class _Unstored(Blueprint):
     """With no stored values, a change of adapter starts from those that the model was made with."""
 
+    def __init__(self, dtype, weights):
+        super().__init__(dtype)
+        self._weights = weights
+
     def base(self, sources, run):
-        return BaseWeights({}, {})
+        """Quantised as the releases are."""
+        modules = set() if self._weights == "bf16" else set(filter(None, map(module_of, run.weights.targets)))
+        formats = dict.fromkeys(modules, "fp8")
+        if self._weights == "nvfp4":
+            formats = {name: "fp8" for name in modules if not name.endswith((".q_proj", ".k_proj", ".v_proj"))}
+            formats |= {name: "nvfp4" for name in modules if name.endswith(".experts")}
+        return BaseWeights({}, {}, formats=formats)
 
 
 class _RandomResident(Resident):
@@ -202,7 +230,8 @@ def _once_the_gpu_is_idle():
 class RandomWeights:
     """A loader for the driver. It makes the weights once, and keeps the engine from one job to the next."""
 
-    def __init__(self):
+    def __init__(self, weights="bf16"):
+        self.weights = weights
         self._blueprint: Any = None
         self._resident: Any = None
         self.processor: Any = None
@@ -221,7 +250,7 @@ class RandomWeights:
         return self._resident.seconds_to_apply
 
     def __call__(self, spec, sources, placement):
-        self._blueprint = self._blueprint or _Unstored(placement.dtype)
+        self._blueprint = self._blueprint or _Unstored(placement.dtype, self.weights)
         run = plan_variant(self._blueprint, spec, sources)
         if self._resident is None:
             self._resident = _RandomResident(self._blueprint, run, placement)

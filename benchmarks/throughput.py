@@ -12,6 +12,7 @@ from pathlib import Path
 
 sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 
+import gpu_time
 import torch
 import transformers
 from floor import rows_per_second_floor
@@ -32,16 +33,17 @@ BASELINES = ("short", "tennis", "sparse")  # the workloads that plain and stock 
 
 
 class Bench:
-    def __init__(self, folder, arguments):
+    def __init__(self, folder, arguments, weights="bf16"):
         self.folder, self.arguments = folder, arguments
-        self.loader = RandomWeights()
+        self.loader = RandomWeights(weights)
 
     def sources(self, workload):
         return write_sources(self.folder, 1 if self.arguments.toy else 12, workload.footage)
 
     def settings(self, workload, clips, questions=None, **changes):
         sizes = workload.checkpoint | ({"config": TOY_CONFIG, "patches": 16} if self.arguments.toy else {})
-        checkpoint = write_checkpoint(self.folder / "model", layers=self.arguments.layers, **sizes)
+        if not (checkpoint := self.folder / "model").exists():
+            write_checkpoint(checkpoint, layers=self.arguments.layers, **sizes)
         data = write_eval(self.folder / "eval", workload, self.sources(workload), clips, questions)
         values = {"model_path": checkpoint, "data_path": data, "base_output_dir": self.folder, **workload.settings}
         values |= dict(assignment.split("=", 1) for assignment in self.arguments.set) | changes
@@ -71,7 +73,7 @@ class Bench:
             torch.cuda.reset_peak_memory_stats()
         summary, records = self.run(workload, self.arguments.clips or workload.clips)
         phases = ", ".join(f"{phase} {summary.seconds[phase]:.1f} s" for phase in ("answer", "wait_for_clips", "merge"))
-        clips = summary.rows / workload.questions
+        clips, on_gpu = summary.rows // workload.questions, summary.clips_decoded_on_gpu
         prompt_tokens = sum(record["prompt_tokens"] for record in records) / len(records)
         print(
             f"{name}: fast {summary.rows_per_second:.1f} rows/s "
@@ -79,10 +81,12 @@ class Bench:
         )
         print(
             f"{name}: peak GPU memory {torch.cuda.max_memory_reserved() / GIB:.1f} GiB; "
-            f"{summary.seconds['decode_in_workers'] / clips:.2f} s to decode a clip"
+            f"{summary.seconds['decode_in_workers'] / max(1, clips - on_gpu):.2f} s to decode a clip on a core; "
+            f"{on_gpu} of {clips} clips on NVDEC"
         )
-        if not workload.cut_to:
+        if not workload.cut_to and self.loader.weights == "bf16":
             self.floors(name, workload, records)
+        return summary.rows_per_second
 
     def floors(self, name, workload, records):
         processor = self.loader.processor
@@ -99,15 +103,11 @@ class Bench:
         )
 
     def profile(self, name, workload):
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-            clips = max(2, (self.arguments.clips or workload.clips) // 4)
-            seconds = self.run(workload, clips)[0].seconds
-        kernels = sorted(profiler.key_averages(), key=lambda kernel: -kernel.self_device_time_total)
-        busy = sum(kernel.self_device_time_total for kernel in kernels) / 1000 / clips
-        print(f"{name}: a clip keeps the GPU busy for {busy:.1f} of {1000 * seconds['answer'] / clips:.1f} ms")
-        for kernel in kernels[:28]:
-            milliseconds, calls = kernel.self_device_time_total / 1000 / clips, kernel.count / clips
-            print(f"  {milliseconds:6.2f} ms {calls:6.1f} calls  {kernel.key[:110]}")
+        clips = max(2, (self.arguments.clips or workload.clips) // 2)
+        job = self.settings(workload, clips)
+        with gpu_time.recorder() as recording:
+            run_inference(job, self.loader)
+        gpu_time.show(name, recording, clips)
 
     def routing(self):
         self.loader.drop_engine()

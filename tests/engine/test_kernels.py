@@ -12,7 +12,7 @@ import torch
 from packaging.version import Version
 
 from avlm.engine.kernels import twins
-from avlm.engine.kernels.arguments import ExpertWeights, ScanWeights
+from avlm.engine.kernels.arguments import FP8, ExpertWeights, Matrices, ScanWeights
 from avlm.engine.packed.batch import Layout
 from avlm.engine.packed.planner import EMPTY_STATE, Segment
 
@@ -37,9 +37,18 @@ def random(request, is_real):
 
 
 @pytest.fixture
-def kernels(random):
+def kernels(random, monkeypatch):
+    from triton.runtime import interpreter
+
     from avlm.engine.kernels import gpu
 
+    def convert(bits, source, target, rounding, convert=interpreter._convert_float):
+        """The interpreter's own drops the carry when it rounds to FP8."""
+        if target.primitive_bitwidth > 8:
+            return convert(bits, source, target, rounding)
+        return torch.tensor(bits).to(FP8).view(torch.uint8).numpy()
+
+    monkeypatch.setattr(interpreter, "_convert_float", convert)
     return gpu
 
 
@@ -74,6 +83,44 @@ def test_norms_and_activation(kernels, random, is_real):
         kernels.gated_norm(update, gate, weight, groups, 0.1), twins.gated_norm(update, gate, weight, groups, 0.1)
     )
     assert_near(kernels.squared_relu(update.clone()), twins.squared_relu(update.clone()))
+    scale, bias = random(width), random(width)
+    assert_near(
+        kernels.add_layer_norm(update + 3, scale, residual, weight, bias, 0.1),
+        twins.add_layer_norm(update + 3, scale, twin_residual, weight, bias, 0.1),
+    )
+    assert_near(residual, twin_residual)
+
+
+def test_fused_gelu_is_nearer_to_float32_than_the_unfused(gpu):
+    from avlm.engine.kernels.gpu import gelu_linear
+
+    torch.manual_seed(0)
+    for spread in (0.3, 1, 3):
+        inputs = [torch.randn(shape, device=gpu) for shape in ((1018, 1280), (5120, 1280), 5120)]
+        x, weight, bias = (part.bfloat16() for part in (inputs[0], inputs[1] * spread / 36, inputs[2] - 1))
+        exact = twins.gelu_linear(x.float(), weight.float(), bias.float())
+        assert (gelu_linear(x, weight, bias) - exact).norm() < (twins.gelu_linear(x, weight, bias) - exact).norm()
+
+
+def test_fp8_linear(gpu):
+    from avlm.engine.kernels.gpu import fp8_linear
+
+    torch.manual_seed(0)
+    x, weight = torch.randn(77, 2688, device=gpu).bfloat16(), (90 * torch.randn(10304, 2688, device=gpu)).clamp(-448, 448)
+    # The inputs' scale is too small for a few of them, which must saturate.
+    operands = weight.to(FP8), torch.tensor(0.003, device=gpu), torch.tensor(2.3 / 448, device=gpu)
+    assert_near(fp8_linear(x, *operands), twins.fp8_linear(x, *operands))
+    x[5, 9] = torch.nan
+    assert fp8_linear(x, *operands).isnan().any(dim=1).nonzero().flatten().tolist() == [5]
+
+
+def test_resizing(kernels, random, is_real):
+    real = [((720, 1280), (384, 672)), ((1080, 1920), (384, 672)), ((240, 427), (384, 672)), ((512, 512), (512, 512))]
+    for size, new_size in real if is_real else [((23, 37), (8, 12)), ((5, 9), (12, 9)), ((1, 30), (4, 2))]:
+        frames = (128 + 60 * random(2, *size, 3, dtype=torch.float32)).clamp(0, 255).to(torch.uint8)
+        # Either finds a position to about 1e-7 of the frame's width, and neighbours may differ by 255.
+        slack = 255 * max(*size, 100) * 2e-7
+        torch.testing.assert_close(kernels.resize(frames, *new_size), twins.resize(frames, *new_size), rtol=0, atol=slack)
 
 
 def test_convolution(kernels, random, batch, is_real):
@@ -126,19 +173,44 @@ def test_attention(kernels, random, batch, is_real):
     assert results[0].isnan().any(dim=1).nonzero().flatten().tolist() == [1]
 
 
-@pytest.mark.parametrize("pairs_an_expert", [0.1, 5, 30, 150])
-def test_experts(kernels, random, is_real, pairs_an_expert):
-    experts, top_k, hidden, width = (128, 6, 2688, 1856) if is_real else (5, 3, 40, 70)
-    tokens = max(1, int(min(pairs_an_expert, 150 if is_real else 20) * experts / top_k))
-    up, down = random(experts, width, hidden) * hidden**-0.5, random(experts, hidden, width) * width**-0.5
-    weights = ExpertWeights(up, down, 0.1 * random(experts, dtype=torch.float32), top_k, normalise=True, scale=2.5)
-    x, logits = random(tokens, hidden), random(tokens, experts, dtype=torch.float32)
+def random_matrices(random, kind, experts, outputs, inputs, largest_input):
+    if kind == "plain":
+        return Matrices(random(experts, outputs, inputs) * inputs**-0.5)
+    scales, input_scales = (0.2 * random(experts, dtype=torch.float32)).exp(), (0.2 * random(experts).float()).exp()
+    if kind == "fp8":
+        values = (64 * random(experts, outputs, inputs)).clamp(-448, 448).to(FP8)
+        return Matrices(values, scales * inputs**-0.5 / 64, input_scales * largest_input / 448)
+    codes = random(experts, outputs, inputs // 2, dtype=torch.float32).view(torch.int32).to(torch.uint8)
+    block_scales = (100 * random(experts, outputs, inputs // 16).abs()).clamp(max=448).to(FP8)
+    return Matrices(codes, scales * inputs**-0.5 / 300, block_scales=block_scales)
 
-    assert_near(kernels.mix_experts(x, logits, weights), twins.mix_experts(x, logits, weights))
-    halves = [
-        replace(weights, up=up[part], down=down[part], first=part.start) for part in (slice(0, 2), slice(2, None))
-    ]
-    assert_near(sum(kernels.mix_experts(x, logits, half) for half in halves), twins.mix_experts(x, logits, weights))
+
+def only(weights, experts):
+    up, down = (
+        Matrices(*(None if part is None else part[experts].clone() for part in vars(matrices).values()))
+        for matrices in (weights.up, weights.down)
+    )
+    return replace(weights, up=up, down=down, first=experts.start)
+
+
+@pytest.mark.parametrize("pairs_an_expert", [0.1, 5, 30, 150, 600])
+@pytest.mark.parametrize("kind", ["plain", "fp8", "nvfp4"])
+def test_experts(kernels, random, is_real, kind, pairs_an_expert):
+    experts, top_k, hidden, width = (128, 6, 2688, 1856) if is_real else (5, 3, 40, 72)
+    if not is_real and pairs_an_expert > 30:
+        pytest.skip("only the real widths have tiles for so many")
+    if kind != "plain" and not is_real:
+        hidden, width = 48, 80
+    tokens = max(1, int(pairs_an_expert * experts / top_k))
+    up = random_matrices(random, kind, experts, width, hidden, largest_input=3)
+    down = random_matrices(random, kind, experts, hidden, width, largest_input=12)
+    weights = ExpertWeights(up, down, 0.1 * random(experts, dtype=torch.float32), top_k, normalise=True, scale=2.5)
+    x, logits, onto = random(tokens, hidden), random(tokens, experts, dtype=torch.float32), random(tokens, hidden)
+    expected = twins.mix_experts(x, logits, weights, onto)
+
+    assert_near(kernels.mix_experts(x, logits, weights, onto), expected)
+    halves = [only(weights, part) for part in (slice(0, 2), slice(2, None))]
+    assert_near(sum(kernels.mix_experts(x, logits, half) for half in halves) + onto, expected)
     logits[0] = torch.nan
     assert kernels.mix_experts(x, logits, weights).isnan().any(dim=1).tolist() == [True] + [False] * (tokens - 1)
 
@@ -151,4 +223,4 @@ def test_kernels_in_tritons_interpreter():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
     result = subprocess.run(command, env={**os.environ, "TRITON_INTERPRET": "1"}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
-    assert "8 passed" in result.stdout
+    assert "14 passed" in result.stdout

@@ -71,8 +71,9 @@ def _combine(outputs, rows, shares, onto, mixed, TOP_K: tl.constexpr, WIDTH: tl.
     column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     total = tl.zeros((BLOCK,), tl.float32)
     for k in tl.static_range(TOP_K):
-        share, row = tl.load(shares + token * TOP_K + k), tl.load(rows + token * TOP_K + k).to(tl.int64)
-        total += share * tl.load(outputs + row * WIDTH + column, (column < WIDTH) & (share != 0), 0.0).to(tl.float32)
+        row = tl.load(rows + token * TOP_K + k).to(tl.int64)
+        share = tl.where(column < WIDTH, tl.load(shares + token * TOP_K + k), 0.0)  # zero for another rank's expert
+        total += share * tl.load(outputs + row * WIDTH + column, share != 0, 0.0).to(tl.float32)
     if onto is not None:
         total += tl.load(onto + token * WIDTH + column, column < WIDTH).to(tl.float32)
     tl.store(mixed + token * WIDTH + column, total, column < WIDTH)

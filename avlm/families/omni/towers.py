@@ -6,21 +6,17 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import torch
-import torch.nn.functional as F
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from avlm.engine.devices import upload
 from avlm.engine.jobs import Tokens
+from avlm.engine.kernels import kernels_for
+from avlm.engine.side_stream import SideStream
 from avlm.families.omni import pruning
+from avlm.families.omni.hearing import Hearing
 from avlm.families.omni.prompts import OmniPrompter
+from avlm.families.omni.vision import patch_features
 
-# cuDNN plans anew for each shape, but the tower sees few, and there it takes a third less time than the others.
-_VISION_ATTENTION = [
-    SDPBackend.CUDNN_ATTENTION,
-    SDPBackend.FLASH_ATTENTION,
-    SDPBackend.EFFICIENT_ATTENTION,
-    SDPBackend.MATH,
-]
+FRAMES_AT_ONCE = 8  # full-size frames are large in float32
 
 
 class OmniEncoder:
@@ -28,6 +24,7 @@ class OmniEncoder:
 
     def __init__(self, model: Any) -> None:
         self._model = model
+        self._side, self._hearing = SideStream(model.device), Hearing(model)
 
     def see_as(self, prompter: OmniPrompter) -> None:
         """Takes the frame size, normalisation and pruning rate of a run. It comes before any `encode`."""
@@ -40,11 +37,8 @@ class OmniEncoder:
         self._mean, self._std = statistics.view(2, 1, 3, 1, 1)
 
     def read_weights(self) -> None:
-        for layer in self._model.vision_model.encoder.layer:  # multiplying by ones takes 7% of the tower's time
-            for scale in (layer.layer_scale1, layer.layer_scale2):
-                vars(scale).pop("forward", None)
-                if all((values == 1).all() for values in scale.parameters()):
-                    scale.forward = lambda hidden: hidden
+        self._hearing.read_weights()
+        self._side.catch_up()
 
     def is_placeholder(self, tokens: Tokens) -> npt.NDArray[np.bool_]:
         marked = (tokens == self._model.image_token_id) | (tokens == self._model.audio_token_id)
@@ -60,11 +54,7 @@ class OmniEncoder:
             video = pruning.pruned_span(video, media[pruning.SPAN], embed, placeholder, self._pruning_rate)
         parts = [video.flatten(0, -2)]
         if "input_features" in media:
-            mel, mask = (upload(media[name], self._model.device) for name in ("input_features", "input_features_mask"))
-            # `get_audio_features` would wait for the GPU to learn a length that the prompt already tells.
-            with torch.backends.cudnn.flags(enabled=False):  # it would plan its convolutions anew for every length
-                heard = self._model.audio_tower(input_features=mel.to(self._model.dtype), attention_mask=mask)
-            parts.append(self._model.embed_audio(heard.last_hidden_state[0]))
+            parts.append(self._side.run(self._hearing.embed, media["input_features"], media["input_features_mask"]))
         return torch.cat(parts)
 
     def _video(self, frames: torch.Tensor, patch_budget: int) -> torch.Tensor:
@@ -74,18 +64,16 @@ class OmniEncoder:
         grid = (height // self._patch_size, width // self._patch_size)
         parts = []
         for chunk in frames.split(tubelets_at_once * self._temporal_size):
-            with sdpa_kernel(_VISION_ATTENTION, set_priority=True):
-                seen = self._model.vision_model(self._tubelets(chunk, height, width))
-            parts.append(self._model.project_vision_features(seen.features, *grid))
+            tubelets = self._side.run(self._tubelets, chunk, height, width)
+            seen = patch_features(self._model.vision_model, kernels_for(tubelets.device), tubelets)
+            parts.append(self._model.project_vision_features(seen, *grid))
         return torch.cat(parts)
 
     def _tubelets(self, frames: torch.Tensor, height: int, width: int) -> torch.Tensor:
         """The video processor's pixels. It can't run on a GPU itself, and takes 0.9 s a clip on a CPU core."""
-        resized = []
-        for few in upload(frames, self._model.device).split(8):  # full-size frames are large in float32
-            pixels = few.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
-            if pixels.shape[2:] != (height, width):
-                pixels = F.interpolate(pixels, (height, width), mode="bicubic", align_corners=False, antialias=True)
-            resized.append(((pixels / 255 - self._mean) / self._std).to(self._model.dtype))
+        resized, device = [], self._model.device
+        for few in frames.split(FRAMES_AT_ONCE):
+            pixels = kernels_for(device).resize(upload(few, device), height, width)
+            resized.append(((pixels / 255 - self._mean) / self._std).to(self._model.dtype).contiguous())
         resized += [resized[-1][-1:]] * (-len(frames) % self._temporal_size)
         return torch.cat(resized).view(-1, self._temporal_size * 3, height, width)
