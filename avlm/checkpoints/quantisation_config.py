@@ -1,10 +1,9 @@
 """What a checkpoint's configs and headers say of its quantisation. Needs no torch."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from avlm.checkpoints.locate import read_json
+from avlm.checkpoints.locate import Checkpoint, read_json
 from avlm.checkpoints.safetensors_header import read_header
 from avlm.errors import RefusedError
 
@@ -36,10 +35,11 @@ def _as_dict(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def first_quantised(files: Iterable[Path]) -> str | None:
-    """The name of a tensor that these safetensors files store in 8 bits or fewer."""
-    for path in files:
+def first_quantised(checkpoint: Checkpoint) -> str | None:
+    """The name of a tensor that its safetensors files store in 8 bits or fewer."""
+    for path in () if checkpoint.torch_save else checkpoint.weight_files:
         for name, entry in read_header(path).items():
-            if entry.dtype.startswith(("F8", "F6", "F4")) or (entry.dtype in ("U8", "I8") and name.endswith("weight")):
+            holds_codes = entry.dtype.startswith(("U", "I")) and name.endswith(("weight", "weight_packed"))
+            if holds_codes or entry.dtype.startswith(("F8", "F6", "F4")):
                 return name
     return None

@@ -105,7 +105,7 @@ def require_openable_clips(spec: RunSpec, dataset: Dataset, in_this_python: bool
 
 
 def _run_to_resume(spec: RunSpec, dataset: Dataset, sources: ModelSources, sweep: SweepInfo | None) -> RunInfo | None:
-    # Only the nodes know what the dtype `auto` means, and how many ranks share a replica.
+    # Only the nodes know what the dtype `auto` means, the arithmetic, and how many ranks share a replica.
     earlier = RunInfo.read(spec.run_dir) if (spec.run_dir / RUN_INFO).exists() else None
     dtype = earlier.dtype if earlier and spec.execution.dtype == "auto" else spec.execution.dtype
     info = RunInfo.describe(spec, dataset, sources.fingerprints(), dtype, earlier.replica_size if earlier else 1)

@@ -56,7 +56,13 @@ def compare_engines(spec: RunSpec, family: Family, reference: str) -> Agreement:
         assert dataset and sources
         spec = spec.with_values(max_new_tokens=min(spec.sampling.max_new_tokens, STEPS))
         fast = spec.with_values(engine="fast", trust_remote_code=False)
-        device = choose_placement(spec.execution, RankEnvironment(), meet=lambda *_: None).device
+        placement = choose_placement(spec.execution, RankEnvironment(), meet=lambda *_: None)
+        if (arithmetic := family.arithmetic(fast, sources, placement)) not in (None, "dequantised"):
+            raise RefusedError(
+                f"engine fast would compute in {arithmetic} and engine {reference} can't, so they needn't agree. Check "
+                "the BF16 checkpoint, or run with --vary engine=fast,plain and see the difference in `avlm compare`"
+            )
+        device = placement.device
         if device.type == "cuda" and uses_triton(fast, family, sources):
             require_triton(device)  # before the reference's load too
         if reference == "megatron" and sources.megatron_adapter:

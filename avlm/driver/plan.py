@@ -17,6 +17,7 @@ from avlm.data.dataset import Dataset
 from avlm.driver.failures import Failures
 from avlm.driver.inputs import Inputs
 from avlm.driver.job_leader import JobLeader
+from avlm.driver.placement import in_dtype
 from avlm.driver.team import Team
 from avlm.errors import RefusedError
 from avlm.families.family import Family
@@ -123,13 +124,18 @@ class _Describer:
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
         self._fingerprint = cache(fingerprint)
+        self._arithmetic: dict[str, str | None] = {}  # by load
 
     def __call__(self, inputs: Inputs) -> RunInfo:
-        assert inputs.dataset and inputs.sources and inputs.watch
-        dtype = inputs.spec.execution.dtype_on(is_gpu=self._placement.device.type == "cuda")
-        with inputs.watch.loading():  # the checks have read some of these files already
-            fingerprints = inputs.sources.fingerprints(self._fingerprint)
-        return RunInfo.describe(inputs.spec, inputs.dataset, fingerprints, dtype, self._placement.replica.size)
+        spec, family, dataset, sources, watch, _ = inputs
+        assert dataset and sources and watch
+        placement = in_dtype(self._placement, spec.execution)
+        with watch.loading():  # the checks have read some of these files already
+            fingerprints = sources.fingerprints(self._fingerprint)
+            if (load := family.load_key(spec, sources)) not in self._arithmetic:
+                self._arithmetic[load] = family.arithmetic(spec, sources, placement)
+        dtype, arithmetic = placement.dtype_name, self._arithmetic[load]
+        return RunInfo.describe(spec, dataset, fingerprints, dtype, placement.replica.size, arithmetic)
 
 
 def _set_suspects_apart(bundles: list[Bundle], load_crashes: Mapping[int, int]) -> tuple[list[Bundle], list[Bundle]]:

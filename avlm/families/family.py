@@ -62,6 +62,10 @@ class Family:
             "engine": spec.execution.engine == "fast" and needs_generate(sources),
         }
 
+    def arithmetic(self, spec: ModelSpec, sources: ModelSources, placement: "Placement") -> str | None:
+        """How a load would compute with a quantised checkpoint, which a resume must keep. None for any other."""
+        return None
+
     def load(self, spec: ModelSpec, sources: ModelSources, placement: "Placement") -> "LoadedModel":
         return self._guarded(import_module(self.loader).load(spec, sources, placement), self.build(spec, sources))
 

@@ -13,7 +13,7 @@ from transformers.utils import logging
 
 from avlm.checkpoints.fill import require_exact_fit
 from avlm.checkpoints.locate import read_json
-from avlm.checkpoints.safetensors_header import read_header
+from avlm.checkpoints.quantisation_config import first_quantised
 from avlm.config.environment import variables
 from avlm.config.spec import ModelSpec
 from avlm.console import console
@@ -33,8 +33,12 @@ def load_pretrained(
     """`harmless` matches tensors that may be absent or left over."""
     if not sources.checkpoint.is_consolidated:
         raise RefusedError(f"{spec.cite('model_path')} is not consolidated; run its model/consolidate.sh first")
-    for file in sources.checkpoint.weight_files:  # transformers' error would name no file
-        read_header(file)
+    # This also refuses a damaged file, which transformers' error wouldn't name.
+    if name := first_quantised(sources.checkpoint):  # transformers may take the codes for plain numbers
+        raise RefusedError(
+            f"{spec.cite('model_path')} stores {name} quantised. Give the BF16 checkpoint: only Nemotron Omni is "
+            "loaded quantised, and only without trust_remote_code"
+        )
     if console.quiet or not console.is_terminal:
         logging.disable_progress_bar()
     model, report = model_class.from_pretrained(

@@ -73,6 +73,7 @@ class RunInfo(BaseModel):
     rows_in_file: int | None = None  # more than `rows` in a sample; format 1 didn't record it
     clips: int
     dtype: str
+    arithmetic: str | None = None  # of a quantised checkpoint: the formats that stay on the device, or dequantised
     replica_size: int = 1
     settings: dict[str, Any]
     sources: dict[str, str]
@@ -81,7 +82,15 @@ class RunInfo(BaseModel):
     attempts: list[Attempt] = []
 
     @classmethod
-    def describe(cls, spec: RunSpec, dataset: Dataset, of_model: Fingerprints, dtype: str, replica_size: int) -> Self:
+    def describe(
+        cls,
+        spec: RunSpec,
+        dataset: Dataset,
+        of_model: Fingerprints,
+        dtype: str,
+        replica_size: int,
+        arithmetic: str | None = None,
+    ) -> Self:
         """`of_model` are the fingerprints of the weights and the adapter."""
         values = spec.by_key()
         return cls(
@@ -90,6 +99,7 @@ class RunInfo(BaseModel):
             rows_in_file=dataset.rows_in_file,
             clips=len(dataset.clips),
             dtype=dtype,
+            arithmetic=arithmetic,
             settings=values,
             sources={key: spec.source(key) for key in values},
             fingerprints=dataset.fingerprints | of_model,
@@ -120,6 +130,8 @@ class RunInfo(BaseModel):
             changes.append("another run took the folder")
         if self.dtype != earlier.dtype:
             changes.append(f"dtype was {earlier.dtype} and is {self.dtype}")
+        if self.arithmetic and earlier.arithmetic and self.arithmetic != earlier.arithmetic:  # else the weights changed
+            changes.append(f"the arithmetic, which the GPU decides, was {earlier.arithmetic} and is {self.arithmetic}")
         if self.settings["reproducible"] and self.replica_size != earlier.replica_size:
             changes.append(f"ranks a replica was {earlier.replica_size} and is {self.replica_size}")
         return changes + changed_settings(earlier.settings, self.settings)

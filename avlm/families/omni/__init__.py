@@ -1,5 +1,7 @@
 """Nemotron Omni. This module needs no torch."""
 
+from typing import TYPE_CHECKING
+
 from avlm.config.parallelism import wants_split
 from avlm.config.spec import AnySpec, ModelSpec
 from avlm.errors import RefusedError
@@ -7,6 +9,9 @@ from avlm.families.family import Family
 from avlm.families.omni.audio_scale import with_trained_audio_scale
 from avlm.families.omni.projector import with_trained_projector
 from avlm.families.sources import ModelSources, find_sources
+
+if TYPE_CHECKING:
+    from avlm.families.loaded import Placement
 
 
 class _Omni(Family):
@@ -32,6 +37,11 @@ class _Omni(Family):
             build["adapter"] = (sources.adapter, sources.extras.weights)
             build["vision projector"] = spec.weights.vision_projector_activation
         return build
+
+    def arithmetic(self, spec: ModelSpec, sources: ModelSources, placement: "Placement") -> str | None:
+        from avlm.families.omni.arithmetic import foresee
+
+        return foresee(spec, sources, placement)
 
 
 # The two names are the earlier tool's. Either loads the files of either training stack.

@@ -40,8 +40,7 @@ def runs_packed(spec: ModelSpec, sources: ModelSources, config: Any) -> bool:
 
 def foresee(spec: ModelSpec, sources: ModelSources, placement: Placement) -> str | None:
     """What `Family.arithmetic` gives."""
-    checkpoint = sources.checkpoint
-    if checkpoint.megatron or checkpoint.torch_save or not first_quantised(checkpoint.weight_files):
+    if not first_quantised(checkpoint := sources.checkpoint):
         return None
     config = setup.build_config(sources.config_folder)
     if why_dequantised(runs_packed(spec, sources, config), spec.execution, placement):

@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 from avlm.checkpoints.edits import Weight
 from avlm.checkpoints.fill import Copy, fill
 from avlm.checkpoints.locate import INDEX
+from avlm.checkpoints.quantisation_config import first_quantised
 from avlm.config.spec import ModelSpec
 from avlm.errors import RefusedError
 from avlm.families.omni import names, positions, setup
@@ -29,6 +30,8 @@ def write(spec: ModelSpec, sources: ModelSources, dtype: torch.dtype | None, fol
         raise RefusedError(f"{spec.cite('vision_projector_activation')} can't be exported: transformers squares it")
     if recipe := positions.stretched_by(spec, sources):
         raise RefusedError(f"{recipe} sets {positions.KEY}, which can't be exported: transformers has no such setting")
+    if first_quantised(sources.checkpoint):
+        raise RefusedError(f"{spec.cite('model_path')} is quantised, and an export can't be; give the BF16 checkpoint")
     require_exact_merge(spec, sources)
     model, targets, processor, video = Blueprint(torch.float32).describe(spec, sources)
     config = model.config

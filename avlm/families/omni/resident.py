@@ -8,6 +8,7 @@ import torch
 
 from avlm.config.parallelism import WHOLE, Split, wants_split
 from avlm.config.spec import ModelSpec
+from avlm.console import warn
 from avlm.engine.jobs import Engine, LogitsObserver
 from avlm.engine.packed.runner import PackedRunner
 from avlm.engine.packed.scheduler import Scheduler
@@ -56,6 +57,8 @@ class Resident:
         raw_frames = not plain or self._placement.is_dry
         prompter = self.prompter_class(spec, twin, run.description.processor, raw_frames)
         details = run.details | self._arithmetic | ({"split": str(self._split)} if wants_split(spec.execution) else {})
+        if run.base.quantised and not self._formats:
+            warn("the weights are dequantised, so unlike a server this run rounds no activations", affects_scores=True)
         if plain:
             loaded = on_plain_engine(self.model, prompter, details)
         else:
