@@ -15,6 +15,7 @@ TOYS = {
     "decoding.py --toy": r"both: .* clips/s.* equal frames",
     "driver_speed.py scale --clips 4": r"(?m)^100 ",
     "driver_speed.py balance --clips 4": r"4 clips took",
+    "experts.py --toy 8 33": r"avlm +torch\n +8 .*\n +33 ",
     "load_speed.py --toy --repeats 1": r"safetensors",
     "read_replies.py": r"carefully .*read rightly",
     "score_speed.py --rows 24": r"report on both",
@@ -41,4 +42,5 @@ def test_a_benchmark_runs_and_prints_its_figures(command, folder):
 
 def test_no_benchmark_is_left_out():
     programs = {path.name for path in CHECKOUT_ROOT.glob("benchmarks/*.py") if "__main__" in path.read_text()}
+    programs.remove("vllm_omni.py")  # it needs vLLM and a GPU
     assert programs == {command.split()[0] for command in TOYS}
