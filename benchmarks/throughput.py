@@ -90,7 +90,9 @@ class Bench:
 
     def floors(self, name, workload, records):
         processor = self.loader.processor
-        frames = torch.zeros(len(records[0]["frame_indices"]), 3, workload.footage.height // 10, workload.footage.width // 10)
+        frames = torch.zeros(
+            len(records[0]["frame_indices"]), 3, workload.footage.height // 10, workload.footage.width // 10
+        )
         _, tubelets, _, height, width = processor.video_processor(
             videos=[frames], return_tensors="pt"
         ).pixel_values_videos.shape

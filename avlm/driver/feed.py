@@ -6,6 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future
 from concurrent.futures import wait as wait_for
 from dataclasses import dataclass, field
 
+from avlm.config import memory
 from avlm.data.dataset import Dataset
 from avlm.data.rows import Row
 from avlm.driver.blocks import Turn
@@ -17,6 +18,13 @@ from avlm.runs.claims import Claim
 from avlm.runs.crash_log import MAX_CRASHES, CrashLog
 from avlm.runs.records import Answer, Record, Shown, make_record
 from avlm.runs.summary import Phases
+
+MAX_MEDIA_BYTES = 24 << 30
+
+
+def media_bytes_budget(replicas_on_node: int) -> int:
+    """Of host memory. An engine keeps a clip's frames until its last row ends, in case it must start again."""
+    return min(MAX_MEDIA_BYTES, memory.total_bytes() // replicas_on_node // 5)
 
 
 @dataclass
@@ -40,16 +48,19 @@ class ClipFeed:
         dataset: Dataset,
         prompter: Prompter,
         phases: Phases,
+        media_budget: int,
     ) -> None:
         self._turn, self._save, self._crash_log = turn, save, crash_log
         self._dataset, self._prompter, self._phases = dataset, prompter, phases
         self._ahead: list[Future[_Prepared]] = []
         self._rows_in_engine: dict[Key, tuple[Row, Shown, Claim]] = {}
         self._clips_in_engine: dict[int, int] = {}  # rows left, by clip number
+        self._media_bytes: dict[int, int] = {}  # of those clips
+        self._spare_bytes, self._largest_bytes = media_budget, 0
         self._engine_is_reserved = self._holds_a_retry = False
 
     def take(self, wait: bool) -> ClipJob | None:
-        if self._engine_is_reserved and not wait:
+        if (self._engine_is_reserved or self._spare_bytes <= 0) and not wait:
             return None
         while self._top_up(needed_now=True):
             if wait:
@@ -75,15 +86,22 @@ class ClipFeed:
         self._clips_in_engine[claim.number] -= 1
         if not self._clips_in_engine[claim.number]:
             del self._clips_in_engine[claim.number]
+            self._spare_bytes += self._media_bytes.pop(claim.number)
             self._release(claim)
 
     def _runs_alone(self, claim: Claim) -> bool:
         """So that no other clip affects its rounding, or shares the blame if it crashes the rank again."""
         return self._prompter.spec.execution.reproducible or claim.crashes > 0
 
+    def _most_ahead(self) -> int:
+        """With a second clip waiting for each decoder, none idles while the engine launches a long pass."""
+        decoders = self._turn.readers.pool.size
+        fitting = max(0, self._spare_bytes) // self._largest_bytes if self._largest_bytes else 0
+        return decoders + min(decoders, fitting)
+
     def _top_up(self, needed_now: bool) -> bool:
         # Clips that were in a crash are claimed first, so nothing else is in this process while one is.
-        while len(self._ahead) < self._turn.readers.pool.size and not self._holds_a_retry:
+        while len(self._ahead) < self._most_ahead() and not self._holds_a_retry:
             claim = self._turn.take(len(self._ahead), needed_now and not self._ahead)
             if claim is None:
                 break
@@ -102,6 +120,8 @@ class ClipFeed:
         if prepared.job:
             self._rows_in_engine.update((row.index, (row, shown, claim)) for row, shown in prepared.shown)
             self._clips_in_engine[claim.number] = len(prepared.shown)
+            size = self._media_bytes[claim.number] = sum(tensor.nbytes for tensor in prepared.job.media.values())
+            self._spare_bytes, self._largest_bytes = self._spare_bytes - size, max(self._largest_bytes, size)
             self._engine_is_reserved = self._runs_alone(claim)
         else:
             self._release(claim)

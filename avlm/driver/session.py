@@ -12,7 +12,7 @@ from avlm.driver import display, plan
 from avlm.driver.blocks import Block, Readers, Turn, Viewer, held_bytes_budget
 from avlm.driver.failures import Failures
 from avlm.driver.false_start import FalseStart
-from avlm.driver.feed import ClipFeed
+from avlm.driver.feed import ClipFeed, media_bytes_budget
 from avlm.driver.fitness import require_fit_nodes
 from avlm.driver.holder import ModelHolder
 from avlm.driver.inputs import Inputs
@@ -21,6 +21,7 @@ from avlm.driver.leader import with_recorded_settings
 from avlm.driver.placement import choose_placement
 from avlm.driver.plan import Bundle, Run
 from avlm.driver.team import Team
+from avlm.engine.devices import host_kept_free
 from avlm.families.loaded import LoadedModel, Loader
 from avlm.media.nvdec.lanes import Lanes
 from avlm.media.pool import default_worker_count, lane_count
@@ -104,8 +105,8 @@ class Session:
         """The decode workers start first, so that they get ready while the model loads."""
         execution, on_gpu = first.spec.execution, self._placement.device.type == "cuda"
         workers = execution.decode_workers or default_worker_count(on_gpu, self._replicas_here)
-        gpu = self._placement.device.index if on_gpu and execution.gpu_decoding else None
-        lanes = lane_count(workers, self._replicas_here)
+        gpu = self._placement.device.index if on_gpu else None
+        lanes = lane_count(workers, self._replicas_here) if execution.gpu_decoding else 0
         self._readers = self._keep(closing(Readers(workers, execution.decode_timeout_seconds, gpu, lanes)))
         self._lanes = self._readers.pool.lanes
         if model := self._prepare(first):
@@ -170,8 +171,10 @@ class Session:
             with failures.guard(number):
                 journal = held.enter_context(closing(Journal(run.folder, team.rank)))
                 crash_log = held.enter_context(CrashLog(run.folder, team.rank))
-                feed = ClipFeed(turn, self._saver(run, journal), crash_log, run.dataset, model.prompter, self._phases)
+                save, budget = self._saver(run, journal), media_bytes_budget(self._replicas_here)
+                feed = ClipFeed(turn, save, crash_log, run.dataset, model.prompter, self._phases, budget)
             if feed and (engine := held.enter_context(self._holder.turn(run))):
+                held.enter_context(host_kept_free(self._placement.device))
                 team.monitor.is_answering = True
                 # Any other error that an engine lets out may have spoilt the device, so the rank starts again.
                 with failures.guard(number, run.warnings, only=torch.OutOfMemoryError):

@@ -1,5 +1,6 @@
 """Small helpers for running on a GPU without making the host wait."""
 
+import gc
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -61,12 +62,33 @@ def _whole_float32() -> Iterator[None]:
         choose(*before)
 
 
+@contextmanager
+def host_kept_free(device: torch.device) -> Iterator[None]:
+    """While a GPU answers, the cores decode, and the one thread that launches kernels must not pause.
+
+    torch's threads would spin and wait for each other, and a full collection walks all that transformers has imported.
+    """
+    if device.type != "cuda":
+        yield
+        return
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        torch.set_num_threads(threads)
+
+
 class Download:
     """Token ids on their way to the host."""
 
     def __init__(self, tokens: torch.Tensor) -> None:
         self._tokens = tokens.to("cpu", non_blocking=True)
-        self._arrived = torch.cuda.current_stream(tokens.device).record_event() if tokens.is_cuda else None
+        self._arrived = torch.cuda.Event(blocking=True) if tokens.is_cuda else None  # by default, waiting spins
+        if self._arrived is not None:
+            self._arrived.record(torch.cuda.current_stream(tokens.device))
 
     def wait(self) -> list[int]:
         if self._arrived is not None:

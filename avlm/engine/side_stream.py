@@ -1,4 +1,4 @@
-"""A second CUDA stream, on which copies and small kernels run in the gaps of the pass before the one that needs them."""
+"""A second CUDA stream, on which a pass's copies and small kernels run beside the pass before it."""
 
 from collections.abc import Callable
 

@@ -24,7 +24,7 @@ def start_child(
             pass_fds=theirs,
             stdin=subprocess.DEVNULL,
             env=child_environment(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1"),
-            start_new_session=True,  # Ctrl-C is the parent's to handle
+            process_group=0,  # Ctrl-C is the parent's to handle. A session would get a share of the cores to itself
         )
     return process, [ours for ours, _ in pairs]
 

@@ -1,10 +1,11 @@
 """Decode workers. They are processes because only a kill ends a decoder that hangs in native code."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TypeVar
 
 from avlm.config import memory
@@ -23,6 +24,8 @@ Result = TypeVar("Result")
 
 MAX_WORKERS = 14
 BYTES_A_WORKER = 3 << 30  # 128 frames of 1080p in the worker, on their way, and waiting for the model
+# Beside a GPU, its launches and NVDEC's lanes come first: they make far more of a core than a worker does.
+NICENESS_BESIDE_GPU = 10
 
 
 def default_worker_count(on_gpu: bool, ranks_on_node: int = 1) -> int:
@@ -39,8 +42,10 @@ def lane_count(workers: int, ranks_on_node: int = 1) -> int:
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, niceness: int) -> None:
         self.process, (self.connection,) = start_child("avlm.media.worker")
+        with suppress(OSError):  # it has ended already
+            os.setpriority(os.PRIO_PROCESS, self.process.pid, niceness)
 
     def end(self) -> int:
         self.process.kill()
@@ -56,7 +61,8 @@ class DecodePool:
         self.timeout = timeout
         self._closed, self._changed = False, threading.Condition()
         self.lanes = Lanes(gpu, lanes, self._changed) if gpu is not None and lanes else None
-        self._workers = {_Worker() for _ in range(workers)}
+        self._niceness = os.nice(0) + (0 if gpu is None else NICENESS_BESIDE_GPU)
+        self._workers = {_Worker(self._niceness) for _ in range(workers)}
         self._worker_count, self._idle = workers, deque(self._workers)
 
     @property
@@ -108,7 +114,7 @@ class DecodePool:
         worker.end()
         if self._closed:
             return worker
-        fresh = _Worker()
+        fresh = _Worker(self._niceness)
         self._workers.discard(worker)
         self._workers.add(fresh)
         return fresh

@@ -1,5 +1,6 @@
 import re
 import weakref
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -54,10 +55,8 @@ def test_a_fault_in_only_the_first_token_is_found(check, dtype, monkeypatch):
     lead = LayerStack.lead
 
     def end_each_prompt_a_token_early(stack, x, layout, batch):
-        hidden = lead(stack, x, layout, batch).clone()
-        for start, end in pairwise([0, *layout.ends]):
-            hidden[end - 1] = hidden[max(start, end - 2)]
-        return hidden
+        early = [min(last, max(before + 1, last - 1)) for before, last in pairwise([-1, *batch.last_tokens.tolist()])]
+        return lead(stack, x, layout, replace(batch, last_tokens=batch.last_tokens.new_tensor(early)))
 
     monkeypatch.setattr(LayerStack, "lead", end_each_prompt_a_token_early)
     result = check("--against=plain", dtype=dtype)

@@ -4,9 +4,7 @@ import pytest
 import torch
 
 from avlm.engine.jobs import NON_FINITE
-from avlm.engine.packed import scheduler
 from avlm.engine.packed.planner import Capacity
-from avlm.engine.packed.runner import PackedRunner
 from avlm.engine.packed.sizing import GIB, Sizing
 from avlm.engine.packed.stack import LayerStack
 from avlm.engine.plain import PlainEngine
@@ -100,17 +98,3 @@ def test_a_clip_that_never_fits_leaves_the_passes_of_later_ones_as_large(process
     model.audio_tower.register_forward_pre_hook(run_out_of_memory)
     assert [index for index, outcome in answer_all(engine, jobs).items() if outcome.error] == [0]
     assert engine._runner.capacity == CAPACITY
-
-
-def test_clips_stop_joining_when_their_frames_fill_the_hosts_share(answer, monkeypatch):
-    model, clips_in_a_pass, launch = make_model(), [], PackedRunner.launch
-    undisturbed = answer(model)
-    monkeypatch.setattr(scheduler, "MAX_MEDIA_BYTES", 1)
-
-    def count_clips(runner, plan):
-        clips_in_a_pass.append(len({row.prefix.job for row in plan.sampled}))
-        return launch(runner, plan)
-
-    monkeypatch.setattr(PackedRunner, "launch", count_clips)
-    assert answer(model) == undisturbed
-    assert max(clips_in_a_pass) == 1

@@ -65,11 +65,14 @@ def batch(random, is_real):
     return layout.view(layout.packed().to(random(1).device))
 
 
-def assert_near(actual, expected, dtype=None):
+def distances(actual, expected):
     """Row by row, so that one wrong token can't hide among hundreds of right ones."""
-    tolerance = TOLERANCE[dtype or actual.dtype]
     actual, expected = actual.flatten(1).float(), expected.flatten(1).float()
-    assert ((actual - expected).norm(dim=1) / expected.norm(dim=1)).max() < tolerance
+    return (actual - expected).norm(dim=1) / expected.norm(dim=1)
+
+
+def assert_near(actual, expected, dtype=None):
+    assert distances(actual, expected).max() < TOLERANCE[dtype or actual.dtype]
 
 
 def test_norms_and_activation(kernels, random, is_real):
@@ -106,7 +109,10 @@ def test_fp8_linear(gpu):
     from avlm.engine.kernels.gpu import fp8_linear
 
     torch.manual_seed(0)
-    x, weight = torch.randn(77, 2688, device=gpu).bfloat16(), (90 * torch.randn(10304, 2688, device=gpu)).clamp(-448, 448)
+    x, weight = (
+        torch.randn(77, 2688, device=gpu).bfloat16(),
+        (90 * torch.randn(10304, 2688, device=gpu)).clamp(-448, 448),
+    )
     # The inputs' scale is too small for a few of them, which must saturate.
     operands = weight.to(FP8), torch.tensor(0.003, device=gpu), torch.tensor(2.3 / 448, device=gpu)
     assert_near(fp8_linear(x, *operands), twins.fp8_linear(x, *operands))
@@ -120,7 +126,9 @@ def test_resizing(kernels, random, is_real):
         frames = (128 + 60 * random(2, *size, 3, dtype=torch.float32)).clamp(0, 255).to(torch.uint8)
         # Either finds a position to about 1e-7 of the frame's width, and neighbours may differ by 255.
         slack = 255 * max(*size, 100) * 2e-7
-        torch.testing.assert_close(kernels.resize(frames, *new_size), twins.resize(frames, *new_size), rtol=0, atol=slack)
+        torch.testing.assert_close(
+            kernels.resize(frames, *new_size), twins.resize(frames, *new_size), rtol=0, atol=slack
+        )
 
 
 def test_convolution(kernels, random, batch, is_real):
@@ -202,15 +210,21 @@ def test_experts(kernels, random, is_real, kind, pairs_an_expert):
     if kind != "plain" and not is_real:
         hidden, width = 48, 80
     tokens = max(1, int(pairs_an_expert * experts / top_k))
-    up = random_matrices(random, kind, experts, width, hidden, largest_input=3)
-    down = random_matrices(random, kind, experts, hidden, width, largest_input=12)
+    up = random_matrices(random, kind, experts, width, hidden, largest_input=4)
+    down = random_matrices(random, kind, experts, hidden, width, largest_input=20)
     weights = ExpertWeights(up, down, 0.1 * random(experts, dtype=torch.float32), top_k, normalise=True, scale=2.5)
     x, logits, onto = random(tokens, hidden), random(tokens, experts, dtype=torch.float32), random(tokens, hidden)
     expected = twins.mix_experts(x, logits, weights, onto)
 
-    assert_near(kernels.mix_experts(x, logits, weights, onto), expected)
-    halves = [only(weights, part) for part in (slice(0, 2), slice(2, None))]
-    assert_near(sum(kernels.mix_experts(x, logits, half) for half in halves) + onto, expected)
+    tolerance = TOLERANCE[x.dtype]
+    if kind == "fp8" and not INTERPRETED:
+        # Tensor cores sum FP8 with fewer bits, which tips a few of the next roundings. Other scales would tip them all.
+        unrounded = replace(weights, up=replace(up, input_scales=None), down=replace(down, input_scales=None))
+        tolerance = distances(twins.mix_experts(x, logits, unrounded, onto), expected).median() / 2
+
+    assert distances(kernels.mix_experts(x, logits, weights, onto), expected).max() < tolerance
+    halves = [kernels.mix_experts(x, logits, only(weights, part)) for part in (slice(0, 2), slice(2, None))]
+    assert distances(sum(halves) + onto, expected).max() < tolerance
     logits[0] = torch.nan
     assert kernels.mix_experts(x, logits, weights).isnan().any(dim=1).tolist() == [True] + [False] * (tokens - 1)
 

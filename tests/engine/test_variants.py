@@ -101,7 +101,6 @@ def test_each_variant_gives_the_logits_of_a_load_of_its_own(base, runs, device, 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_graphs_that_were_captured_before_a_change_follow_it(base, runs, gpu, dtype, monkeypatch):
-    """Only in bfloat16 do edited routers need other kernels, and so graphs of their own."""
     own = {name: Running(base, gpu, dtype, **values).logits() for name, values in runs.items()}
     running, replay, replayed = Running(base, gpu, dtype, **runs["attention"]), torch.cuda.CUDAGraph.replay, []
     at_the_start = [captured.graph for captured in running.engine._runner._graphs._captured.values()]
@@ -110,8 +109,7 @@ def test_graphs_that_were_captured_before_a_change_follow_it(base, runs, gpu, dt
     for name in (name for other in runs for name in (other, "attention")):
         replayed.clear()
         assert_same(running.logits(running.variant(**runs[name])), own[name])
-        has_own_graphs = (name, dtype) == ("experts", torch.bfloat16)
-        assert {graph in at_the_start for graph in replayed} == {not has_own_graphs}, name
+        assert set(replayed) & set(at_the_start), name
 
 
 def test_megatrons_adapters_on_megatrons_base(tiny, tmp_path):

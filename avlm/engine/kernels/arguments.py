@@ -94,8 +94,9 @@ def pipeline_stages(wanted: int, stage_bytes: int, device: torch.device, other_b
     return max(1, min(wanted, (shared_bytes - other_bytes) // stage_bytes))
 
 
-def multiprocessors(device: torch.device) -> int:
-    return getattr(_card(device), "multi_processor_count", 3)
+def has_bulk_copies(device: torch.device) -> bool:
+    """From Hopper on, a copy engine moves whole blocks to and from shared memory."""
+    return getattr(_card(device), "major", 9) >= 9
 
 
 @cache

@@ -7,8 +7,6 @@ from torch import Tensor
 
 from avlm.engine.kernels.arguments import Segments, blocks_of, power_of_two
 
-SHAPE = (16, 256, 4)
-
 
 @triton.jit
 def _inputs_at(x, history, has_history, x_stride, time, wanted, channel, TAPS: tl.constexpr, CHANNELS: tl.constexpr):
@@ -57,8 +55,8 @@ def _convolve(
 
 def convolve(x: Tensor, out: Tensor, weight: Tensor, bias: Tensor, states: Tensor, segments: Segments) -> None:
     taps, channels = weight.shape
-    block_t, block_c = (1, 1024) if segments.are_steps else SHAPE[:2]
+    block_t, block_c = (1, 1024) if segments.are_steps else (max(16, power_of_two(taps)), 256)
     grid = (blocks_of(channels, block_c), blocks_of(segments.longest, block_t), len(segments.table))
     _convolve[grid](
-        x, out, weight, bias, states, segments.table, x.stride(0), taps, channels, power_of_two(taps), block_t, block_c, num_warps=SHAPE[2]
+        x, out, weight, bias, states, segments.table, x.stride(0), taps, channels, power_of_two(taps), block_t, block_c
     )

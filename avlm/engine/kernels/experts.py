@@ -1,8 +1,8 @@
 # mypy: allow-untyped-defs
 """The mixture of experts in five launches: route, sort, up, down, combine.
 
-Each of a token's choices gets a row in a matrix that is sorted by expert, where every expert begins a new tile. The host
-never learns a count, and the order of an expert's rows changes no result.
+Each of a token's choices gets a row in a matrix that is sorted by expert, where every expert begins a new tile. The
+host never learns a count, and the order of an expert's rows changes no result.
 """
 
 import torch

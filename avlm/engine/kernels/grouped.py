@@ -1,7 +1,7 @@
 # mypy: allow-untyped-defs
 """The experts' matrix products, on rows that are sorted into tiles of one expert each."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from avlm.engine.kernels.arguments import FP8, Matrices, blocks_of, dot_block, multiprocessors, pipeline_stages
+from avlm.engine.kernels.arguments import FP8, Matrices, blocks_of, dot_block, has_bulk_copies, pipeline_stages
 from avlm.engine.kernels.dense import as_fp8
 
 
@@ -21,22 +21,18 @@ class Tiling(NamedTuple):
     depth: int
     warps: int
     stages: int
-    extra: int = 0
-    resident: int = 0
-    tma: bool = False
-    store: int = 0
-    swap: bool = False
+    narrow: bool = True
 
 
 # By the mean number of rows an expert: few are bound by reading the weights, many by arithmetic.
 _ANY = float("inf")
-_HALF = {10: Tiling(16, 128, 128, 4, 3), 48: Tiling(64, 128, 64, 4, 4), _ANY: Tiling(128, 256, 64, 8, 4)}
+_16_BITS = {12: Tiling(16, 128, 128, 4, 3), 52: Tiling(64, 128, 64, 4, 4), _ANY: Tiling(128, 256, 64, 8, 4)}
 TILINGS = {
-    torch.bfloat16: _HALF,
-    torch.float16: _HALF,
+    torch.bfloat16: _16_BITS,
+    torch.float16: _16_BITS,
     torch.float32: {_ANY: Tiling(16, 64, 32, 4, 2)},
-    FP8: {48: Tiling(64, 128, 128, 4, 4), _ANY: Tiling(128, 256, 128, 8, 4)},
-    torch.uint8: {10: Tiling(16, 128, 64, 4, 3), _ANY: Tiling(128, 128, 64, 8, 3)},
+    FP8: {64: Tiling(64, 128, 128, 4, 4), _ANY: Tiling(128, 256, 128, 8, 4)},
+    torch.uint8: {12: Tiling(16, 128, 64, 4, 3), 80: Tiling(64, 128, 64, 4, 3), _ANY: Tiling(128, 128, 64, 8, 3)},
 }
 
 
@@ -45,93 +41,78 @@ def choose_tiling(dtype: torch.dtype, rows_an_expert: float) -> Tiling:
 
 
 @triton.jit
-def _block(at, first, start, limit, K: tl.constexpr, ROWS: tl.constexpr, BLOCK_K: tl.constexpr):
-    k = start + tl.arange(0, BLOCK_K)[None, :]
-    at += tl.minimum(first + tl.arange(0, ROWS), limit - 1)[:, None] * K + k
-    return tl.load(at) if K % BLOCK_K == 0 else tl.load(at, k < K, 0.0)
+def _block(matrix, first, start, height, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """Rows past the end repeat the last, which spares most loads their masks."""
+    column = start + tl.arange(0, COLUMNS)[None, :]
+    at = matrix + tl.minimum(first + tl.arange(0, ROWS), height - 1)[:, None] * WIDTH + column
+    return tl.load(at) if WIDTH % COLUMNS == 0 else tl.load(at, column < WIDTH, 0.0)
 
 
 @triton.jit
-def _unpacked(at, block_scales, first, start, N: tl.constexpr, K: tl.constexpr, ROWS: tl.constexpr, BLOCK_K: tl.constexpr):
-    """An FP4 code's bits, moved into a float16, give its number times 2**-14."""
-    n = tl.minimum(first + tl.arange(0, ROWS), N - 1)[:, None]
-    pair, block = start // 2 + tl.arange(0, BLOCK_K // 2)[None, :], start // 16 + tl.arange(0, BLOCK_K // 16)[None, :]
-    packed = tl.load(at + n * (K // 2) + pair, pair < K // 2, 0).to(tl.uint16)
-    codes = tl.interleave(packed, packed >> 4)
-    numbers = ((codes & 7) << 9 | (codes & 8) << 12).to(tl.uint16).to(tl.float16, bitcast=True) * 16384
-    scales = tl.load(block_scales + n * (K // 16) + block, block < K // 16, 0.0).to(tl.float16)
-    return (numbers.reshape(ROWS, BLOCK_K // 16, 16) * scales[:, :, None]).reshape(ROWS, BLOCK_K)
+def _unpacked(packed, block_scales):
+    """An FP4 code's bits, moved into a float16, give its number over 2**14. Times its scale, it is exact in bf16."""
+    codes = tl.interleave(packed, packed >> 4).to(tl.uint16)
+    numbers = ((codes & 7) << 9 | (codes & 8) << 12).to(tl.float16, bitcast=True) * 16384
+    blocks = numbers.reshape(block_scales.shape[0], block_scales.shape[1], 16)
+    return (blocks * block_scales.to(tl.float16)[:, :, None]).reshape(numbers.shape)
 
 
 @triton.jit
-def _finish(total, out, row, column, expert, scales, input_scales, output_scales,
-    ACTIVATE: tl.constexpr, N: tl.constexpr, STORE: tl.constexpr):
+def _tile(
+    x, weights, out, block_scales, scales, input_scales, output_scales, expert, row, column,
+    ACTIVATE: tl.constexpr, BULK: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
+):  # fmt: skip
+    before = expert.to(tl.int64) * (N * K)
+    total = tl.zeros((BLOCK_M, BLOCK_N) if block_scales is None else (BLOCK_N, BLOCK_M), tl.float32)
+    for k in range(0, K, BLOCK_K):
+        if BULK:
+            total = tl.dot(x.load([row, k]), weights.load([expert, column, k]).reshape(BLOCK_N, BLOCK_K).T, total)
+        else:
+            rows = _block(x + row.to(tl.int64) * K, 0, k, BLOCK_M, K, BLOCK_M, BLOCK_K)
+            if block_scales is None:
+                columns = _block(weights + before, column, k, N, K, BLOCK_N, BLOCK_K)
+                total = tl.dot(rows, columns.T, total, input_precision="ieee")
+            else:  # only the left operand can stay in registers
+                packed = _block(weights + before // 2, column, k // 2, N, K // 2, BLOCK_N, BLOCK_K // 2)
+                factors = _block(block_scales + before // 16, column, k // 16, N, K // 16, BLOCK_N, BLOCK_K // 16)
+                total = tl.dot(_unpacked(packed, factors).to(rows.dtype), rows.T, total, input_precision="ieee")
+    if block_scales is not None:
+        total = total.T
     if scales is not None:
         total *= tl.load(scales + expert) * (1.0 if input_scales is None else tl.load(input_scales + expert))
     if ACTIVATE:
         total = tl.where(total < 0, 0.0, total * total)
     if output_scales is not None:
         total = as_fp8(total, tl.load(output_scales + expert))
-    M: tl.constexpr = total.shape[0]
-    W: tl.constexpr = total.shape[1]
-    if STORE == 0:
-        n = column + tl.arange(0, W)[None, :]
-        tl.store(out + row.to(tl.int64) * N + tl.arange(0, M)[:, None] * N + n, total, n < N)
-    elif out.block_shape[1] == W:
+    if BULK:
         out.store([row, column], total.to(out.dtype))
     else:
-        left, right = total.to(out.dtype).reshape(M, 2, W // 2).permute(0, 2, 1).split()
-        out.store([row, column], left)
-        out.store([row, column + W // 2], right)
-
-
-@triton.jit
-def _tile(
-    tile, x, weights, weights2, out, owners, scales, input_scales, block_scales, output_scales,
-    ACTIVATE: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
-    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
-    EXTRA: tl.constexpr, TMA: tl.constexpr, STORE: tl.constexpr, SWAP: tl.constexpr,
-):  # fmt: skip
-    ACROSS: tl.constexpr = (N + BLOCK_N + EXTRA - 1) // (BLOCK_N + EXTRA)
-    row, column = tile // ACROSS * BLOCK_M, tile % ACROSS * (BLOCK_N + EXTRA)
-    expert = tl.load(owners + tile // ACROSS)
-    total = tl.zeros((BLOCK_N, BLOCK_M) if SWAP else (BLOCK_M, BLOCK_N), tl.float32)
-    more = tl.zeros((BLOCK_M, EXTRA if EXTRA else 16), tl.float32)
-    for start in range(0, K, BLOCK_K):
-        if TMA:
-            rows = x.load([row, start])
-            columns = weights.load([expert, column, start]).reshape(BLOCK_N, BLOCK_K)
-        else:
-            rows = _block(x + row.to(tl.int64) * K, 0, start, BLOCK_M, K, BLOCK_M, BLOCK_K)
-            size = expert.to(tl.int64) * (N * K)
-            if block_scales is None:
-                columns = _block(weights + size, column, start, N, K, BLOCK_N, BLOCK_K)
-            else:
-                columns = _unpacked(weights + size // 2, block_scales + size // 16, column, start, N, K, BLOCK_N, BLOCK_K).to(rows.dtype)
-        if SWAP:
-            total = tl.dot(columns, rows.T, total, input_precision="ieee")
-        else:
-            total = tl.dot(rows, columns.T, total, input_precision="ieee")
-        if EXTRA:
-            more = tl.dot(rows, weights2.load([expert, column + BLOCK_N, start]).reshape(EXTRA, BLOCK_K).T, more)
-    _finish(total.T if SWAP else total, out, row, column, expert, scales, input_scales, output_scales, ACTIVATE, N, STORE)
-    if EXTRA:
-        _finish(more, out, row, column + BLOCK_N, expert, scales, input_scales, output_scales, ACTIVATE, N, STORE)
+        n = column + tl.arange(0, BLOCK_N)[None, :]
+        tl.store(out + row.to(tl.int64) * N + tl.arange(0, BLOCK_M)[:, None] * N + n, total, n < N)
 
 
 @triton.jit
 def _product(
-    x, weights, weights2, out, owners, tile_count, scales, input_scales, block_scales, output_scales,
-    ACTIVATE: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
-    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
-    EXTRA: tl.constexpr, TMA: tl.constexpr, STORE: tl.constexpr, SWAP: tl.constexpr, PROGRAMS: tl.constexpr,
+    x, weights, out, last_weights, last_out, block_scales, scales, input_scales, output_scales, owners, tile_count,
+    ACTIVATE: tl.constexpr, BULK: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, LAST_N: tl.constexpr, BLOCK_K: tl.constexpr,
 ):  # fmt: skip
-    tiles = tl.load(tile_count) * ((N + BLOCK_N + EXTRA - 1) // (BLOCK_N + EXTRA))
-    if PROGRAMS:
-        for tile in tl.range(tl.program_id(0), tiles, PROGRAMS, flatten=True):
-            _tile(tile, x, weights, weights2, out, owners, scales, input_scales, block_scales, output_scales, ACTIVATE, N, K, BLOCK_M, BLOCK_N, BLOCK_K, EXTRA, TMA, STORE, SWAP)
-    elif tl.program_id(0) < tiles:
-        _tile(tl.program_id(0), x, weights, weights2, out, owners, scales, input_scales, block_scales, output_scales, ACTIVATE, N, K, BLOCK_M, BLOCK_N, BLOCK_K, EXTRA, TMA, STORE, SWAP)
+    """An expert's tiles are neighbours, so that they share its weights in L2. The last across may be narrower."""
+    tile, column = tl.program_id(0) // tl.cdiv(N, BLOCK_N), tl.program_id(0) % tl.cdiv(N, BLOCK_N) * BLOCK_N
+    if tile >= tl.load(tile_count):
+        return
+    expert, row = tl.load(owners + tile), tile * BLOCK_M
+    if LAST_N == BLOCK_N or column + BLOCK_N < N:
+        _tile(
+            x, weights, out, block_scales, scales, input_scales, output_scales, expert, row, column,
+            ACTIVATE, BULK, N, K, BLOCK_M, BLOCK_N, BLOCK_K,
+        )  # fmt: skip
+    else:
+        _tile(
+            x, last_weights, last_out, block_scales, scales, input_scales, output_scales, expert, row, column,
+            ACTIVATE, BULK, N, K, BLOCK_M, LAST_N, BLOCK_K,
+        )  # fmt: skip
 
 
 def multiply(
@@ -139,20 +120,20 @@ def multiply(
     feeds: Matrices | None = None,
 ) -> None:  # fmt: skip
     """out = x @ matrix.T for each tile's owner. If it `feeds` other matrices, it is activated, and rounded for them."""
-    t, depth, width = tiling, x.shape[1], out.shape[1]
-    block_n, block_k = dot_block(width, t.columns), dot_block(depth, t.depth)
-    a, w, w2, o = x, matrices.values, None, out
-    tma = t.tma and depth % 16 == 0 and width % 16 == 0
-    extra, store = (t.extra, t.store) if tma else (0, 0)
-    if tma:
-        a, w = TensorDescriptor.from_tensor(x, [t.rows, block_k]), TensorDescriptor.from_tensor(w, [1, block_n, block_k])
-        w2 = TensorDescriptor.from_tensor(matrices.values, [1, extra, block_k]) if extra else None
-    if store:
-        o = TensorDescriptor.from_tensor(out, [t.rows, block_n // store])
-    programs = t.resident * multiprocessors(x.device)
-    _product[(programs or len(owners) * blocks_of(width, block_n + extra),)](
-        a, w, w2, o, owners, tile_count, matrices.scales, matrices.input_scales, matrices.block_scales,
-        feeds.input_scales if feeds else None, feeds is not None, width, depth, t.rows, block_n, block_k,
-        extra, tma, store, t.swap, programs, num_warps=t.warps,
-        num_stages=pipeline_stages(t.stages, (t.rows + block_n + extra) * block_k * x.element_size(), x.device),
+    depth, width, weights = x.shape[1], out.shape[1], matrices.values
+    block_n, block_k = dot_block(width, tiling.columns), dot_block(depth, tiling.depth)
+    is_bulk = has_bulk_copies(x.device) and x.dtype == weights.dtype != torch.float32 and depth % 16 == width % 16 == 0
+    last_n = dot_block(width % block_n or block_n) if is_bulk and tiling.narrow else block_n
+
+    def in_blocks(tensor: Tensor, *block: int) -> Any:
+        return TensorDescriptor.from_tensor(tensor, list(block)) if is_bulk else tensor
+
+    _product[(len(owners) * blocks_of(width, block_n),)](
+        in_blocks(x, tiling.rows, block_k),
+        in_blocks(weights, 1, block_n, block_k), in_blocks(out, tiling.rows, block_n),
+        in_blocks(weights, 1, last_n, block_k), in_blocks(out, tiling.rows, last_n),
+        matrices.block_scales, matrices.scales, matrices.input_scales, feeds.input_scales if feeds else None,
+        owners, tile_count, feeds is not None, is_bulk, width, depth, tiling.rows, block_n, last_n, block_k,
+        num_warps=tiling.warps,
+        num_stages=pipeline_stages(tiling.stages, (tiling.rows + block_n) * block_k * x.element_size(), x.device),
     )  # fmt: skip

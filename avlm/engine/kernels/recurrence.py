@@ -139,52 +139,6 @@ def _outputs(
         tl.store(out + (token * HEADS + head) * P + p[None, :], y, real & (p < P)[None, :])
 
 
-FUSED = None
-
-
-@triton.jit
-def _scan(
-    xbc, decays, skip, out, states, segments,
-    HEADS: tl.constexpr, GROUPS: tl.constexpr, N: tl.constexpr, P: tl.constexpr,
-    CHUNK: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr, TURNED: tl.constexpr,
-):  # fmt: skip
-    """Takes a slice of one head's (N, P) state through a sequence."""
-    first, length, first_chunk = _sequence(segments, CHUNK)
-    head, segment = tl.program_id(1), segments + tl.program_id(2) * 4
-    source, slot = tl.load(segment + 2).to(tl.int64), tl.load(segment + 3).to(tl.int64)
-    n, p, t = tl.arange(0, BLOCK_N), tl.program_id(0) * BLOCK_P + tl.arange(0, BLOCK_P), tl.arange(0, CHUNK)
-    in_state = (n < N)[:, None] & (p < P)[None, :]
-    cell = head * N * P + n[:, None] * P + p[None, :]
-    state = tl.load(states + source * HEADS * N * P + cell, in_state & (source >= 0), 0.0)
-    if TURNED:
-        state = state.T
-    WIDTH: tl.constexpr = HEADS * P + 2 * GROUPS * N
-    xbc, out, skip = xbc + first * WIDTH, out + first * HEADS * P, tl.load(skip + head)
-    decays += (first_chunk * HEADS + head) * 3 * CHUNK
-    for chunk in range(tl.cdiv(length, CHUNK)):
-        token = chunk * CHUNK + t[:, None]
-        real = token < length
-        b_at = xbc + token * WIDTH + HEADS * P + head // (HEADS // GROUPS) * N + n[None, :]
-        b, c = tl.load(b_at, real & (n < N)[None, :], 0.0), tl.load(b_at + GROUPS * N, real & (n < N)[None, :], 0.0)
-        x = tl.load(xbc + token * WIDTH + head * P + p[None, :], real & (p < P)[None, :], 0.0)
-        at = decays + chunk * HEADS * 3 * CHUNK
-        dt, log_decay, until_end = tl.load(at + t), tl.load(at + CHUNK + t), tl.load(at + 2 * CHUNK + t)
-        whole = tl.exp(tl.load(at + 2 * CHUNK - 1))
-        overlap = tl.dot(c, b.T, input_precision="ieee")
-        decay = tl.where(t[:, None] >= t[None, :], tl.exp(log_decay[:, None] - log_decay[None, :]), 0.0)
-        mixing = (overlap * decay * dt[None, :]).to(x.dtype)
-        if TURNED:
-            y = tl.dot(state.to(x.dtype), c.T, input_precision="ieee") * tl.exp(log_decay)[None, :]
-            y = (tl.dot(x.T, mixing.T, y, input_precision="ieee") + skip * x.T.to(tl.float32)).to(x.dtype).T
-            state = tl.dot((x.T.to(tl.float32) * until_end[None, :]).to(x.dtype), b, state * whole, input_precision="ieee")
-        else:
-            y = tl.dot(c, state.to(x.dtype), input_precision="ieee") * tl.exp(log_decay)[:, None]
-            y = tl.dot(mixing, x, y, input_precision="ieee") + skip * x.to(tl.float32)
-            state = tl.dot(b.T, (x.to(tl.float32) * until_end[:, None]).to(x.dtype), state * whole, input_precision="ieee")
-        tl.store(out + (token * HEADS + head) * P + p[None, :], y, real & (p < P)[None, :])
-    tl.store(states + slot * HEADS * N * P + cell, state.T if TURNED else state, in_state)
-
-
 def scan(xbc: Tensor, step: Tensor, out: Tensor, weights: ScanWeights, states: Tensor, segments: Segments) -> None:
     _, heads, state_size, head_size = states.shape
     sizes = (heads, weights.groups, state_size, head_size)
@@ -204,14 +158,6 @@ def scan(xbc: Tensor, step: Tensor, out: Tensor, weights: ScanWeights, states: T
     _decays[(blocks_of(heads, 16), most_chunks, sequences)](
         step, weights.decay_rate, weights.step_bias, decays, *stepping, heads, 16, chunk
     )
-    if FUSED:
-        width, turned, warps, stages = FUSED
-        width = min(width, block_p)
-        _scan[(blocks_of(head_size, width), heads, sequences)](
-            xbc, decays, weights.skip, out, states, table, *sizes, chunk, dot_block(state_size), width, turned,
-            num_warps=warps, num_stages=stages,
-        )  # fmt: skip
-        return
     _carry[(blocks_of(state_size, CARRY_SHAPE["BLOCK_N"]), heads, sequences)](
         xbc, decays, entering, states, table, *sizes, block_p, chunk, **CARRY_SHAPE
     )

@@ -12,6 +12,15 @@ from avlm.engine.packed.planner import Segment
 
 Table = npt.NDArray[np.int32]
 
+# cuBLAS picks a kernel by the number of rows, and waits for the GPU to run dry whenever it loads a new one.
+ROW_COUNTS = (1, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 320, 384, 512, 640, 768, 896, 1024)
+
+
+def padded(indices: npt.ArrayLike) -> npt.NDArray[np.int64]:
+    """With zeros added, up to one of ROW_COUNTS."""
+    given = np.asarray(indices, dtype=np.int64)
+    return np.pad(given, (0, next((count - len(given) for count in ROW_COUNTS if count >= len(given)), 0)))
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -21,7 +30,7 @@ class Batch:
     tile_sets: Sequence[Tiles]
     position: torch.Tensor  # where each token's keys go, as int64
     step_slots: torch.Tensor
-    last_tokens: torch.Tensor  # of each segment
+    last_tokens: torch.Tensor  # of each segment, padded
 
 
 class Layout:
@@ -43,7 +52,7 @@ class Layout:
             _prompt_tiles(segments[len(steps) :], len(steps)),
             np.repeat(kv_starts, lengths),
             np.repeat(kv_starts + offsets - firsts, lengths) + np.arange(ends[-1]),
-            ends - 1,
+            padded(ends - 1),
         ]
         # Each table starts on 16 bytes, or Triton would compile its kernels again for the other alignment.
         self._starts = np.cumsum([0] + [-(-table.size // 4) * 4 for table in self._tables]).tolist()

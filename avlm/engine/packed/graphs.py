@@ -5,11 +5,8 @@ from typing import NamedTuple
 
 import torch
 
-from avlm.engine.packed.batch import Batch, Layout
+from avlm.engine.packed.batch import ROW_COUNTS, Batch, Layout
 from avlm.engine.packed.planner import Segment
-
-# A larger step takes the GPU longer than the host needs to launch it.
-SIZES = (1, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 320, 384)
 
 
 class Captured(NamedTuple):
@@ -28,7 +25,7 @@ class StepGraphs:
     ) -> None:
         self._padding = padding
         self._captured: dict[int, Captured] = {}
-        sizes = {min(size, max_rows) for size in SIZES}
+        sizes = {min(size, max_rows) for size in ROW_COUNTS}
         self.rows = max(sizes)
         pool = torch.cuda.graph_pool_handle()
         for size in sorted(sizes, reverse=True):  # the smaller ones then fit in the memory of the largest
@@ -41,10 +38,10 @@ class StepGraphs:
             self._captured[size] = Captured(graph, tables, hidden)
 
     def run(self, steps: Sequence[Segment]) -> torch.Tensor:
-        """The steps' final hidden states, valid until the next call."""
+        """The steps' final hidden states, padded, and valid until the next call."""
         size = min(size for size in self._captured if size >= len(steps))
         graph, tables, hidden = self._captured[size]
         layout = Layout([*steps, *[self._padding] * (size - len(steps))])
         tables.copy_(layout.packed().pin_memory(), non_blocking=True)
         graph.replay()
-        return hidden[: len(steps)]
+        return hidden

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from avlm.engine.jobs import ClipJob, Request, Tokens, share_prefixes
 
 EMPTY_STATE = -1  # as a source slot: start from zeros
-# Any pass reads all the experts, which hides the arithmetic of a few thousand tokens. So when rows are what runs out, even
-# passes beat bursts of full ones with bare steps between. The budget settles where about one pass in six is short.
+# Any pass reads all the experts, which hides the arithmetic of a few thousand tokens. So when rows run out, even passes
+# beat bursts of full ones with bare steps between. The budget settles where about one pass in six is short.
 BUDGET_GROWTH, BUDGET_DECAY, LEAST_BUDGET_SHARE = 1.05, 0.8, 0.25
+PASS_SIZES = 16
 
 
 class RangePool:
@@ -148,7 +149,7 @@ class Planner:
     def plan(self, admit: Callable[[], bool]) -> Pass:
         """The next pass. `admit` is called when there is room for another clip, and says whether it added one."""
         plan = Pass()
-        budget = math.ceil(self._budget_share * self._capacity.pass_tokens)
+        budget = self._budget()
         for row in self._rows:
             if row.sampled == 0:
                 budget -= self._extend(plan, row, budget)
@@ -176,6 +177,12 @@ class Planner:
         self._slots += forked
         plan.sampled = [row for row, _ in plan.steps] + [row for row, _ in plan.suffixes if row.sampled]
         return plan
+
+    def _budget(self) -> int:
+        """Prompt tokens for this pass. With the steps they make one of a few sizes, whose kernels are soon loaded."""
+        size = math.ceil(math.ceil(self._budget_share * PASS_SIZES) / PASS_SIZES * self._capacity.pass_tokens)
+        steps = sum(0 < row.sampled < row.request.sampling.max_new_tokens for row in self._rows)
+        return max(size - steps, -(-size // 2))
 
     def release(self, row: Branch) -> None:
         del self._rows[row]

@@ -10,7 +10,7 @@ import torch
 
 from avlm.engine.devices import Download, inference, upload
 from avlm.engine.jobs import ClipJob, LogitsObserver, Tokens
-from avlm.engine.packed.batch import Batch, Layout
+from avlm.engine.packed.batch import ROW_COUNTS, Batch, Layout, padded
 from avlm.engine.packed.graphs import StepGraphs
 from avlm.engine.packed.planner import EMPTY_STATE, Pass, Prefix, Segment
 from avlm.engine.packed.stack import LayerStack
@@ -45,6 +45,8 @@ class PackedRunner:
         if self._device.type == "cuda" and stack.is_whole:
             padding = Segment(1, EMPTY_STATE, self.capacity.slots, range(0), self.capacity.kv_tokens, 0)
             self._graphs = StepGraphs(self._step, self.capacity.rows, padding, self._device)
+            for rows in (count for count in ROW_COUNTS if count < 2 * self.capacity.rows):
+                self._head(self._head.weight.new_zeros(rows, self._head.in_features))  # loads its kernel
 
     @inference()
     def read_weights(self) -> None:
@@ -63,7 +65,7 @@ class PackedRunner:
             hidden = self._graphs.run([segment for _, segment in plan.steps])
         else:
             hidden = self._forward(plan)
-        logits = self._head(hidden)
+        logits = self._head(hidden)[: len(plan.sampled)]
         if self._observer:
             for row, row_logits in zip(plan.sampled, logits, strict=True):
                 self._observer(row.request.key, row_logits)
@@ -79,7 +81,7 @@ class PackedRunner:
         return self._embed(self._sampler.last_token[batch.step_slots])
 
     def _forward(self, plan: Pass) -> torch.Tensor:
-        """The final hidden state of each sampled row."""
+        """The final hidden state of each sampled row, padded."""
         # Encoders first: the GPU then has work while the host lays out the rest.
         prompts = [self._embed_prefix(prefix, segment) for prefix, segment in plan.prefixes]
         if plan.suffixes:
@@ -90,7 +92,7 @@ class PackedRunner:
         hidden = self._stack.lead(torch.cat([self._embed_steps(batch), *prompts]), layout, batch)
 
         places = {owner: place for place, (owner, _) in enumerate((*plan.steps, *plan.prefixes, *plan.suffixes))}
-        return hidden[self._upload([places[row] for row in plan.sampled])]
+        return hidden[self._upload(padded([places[row] for row in plan.sampled]))]
 
     def _embed_prefix(self, prefix: Prefix, segment: Segment) -> torch.Tensor:
         stop = segment.offset + segment.length

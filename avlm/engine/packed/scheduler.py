@@ -13,8 +13,6 @@ from avlm.engine.packed.planner import Capacity, Pass, Planner
 from avlm.engine.packed.runner import PackedRunner
 
 MIN_PASS_TOKENS = 512
-# Of host memory: a clip's frames are kept until its last row ends, in case it must start again.
-MAX_MEDIA_BYTES = 6 << 30
 
 
 class Scheduler:
@@ -70,8 +68,7 @@ class Scheduler:
         return job
 
     def _join_clip(self, planner: Planner, feed: Feed) -> bool:
-        held = sum(tensor.nbytes for job in set(self._unanswered.values()) for tensor in job.media.values())
-        while not self._running_alone and held < MAX_MEDIA_BYTES and self._admit(planner, feed.take(wait=False)):
+        while not self._running_alone and self._admit(planner, feed.take(wait=False)):
             if planner.has_waiting_rows:
                 return True
         return False

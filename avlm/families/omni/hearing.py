@@ -1,4 +1,4 @@
-"""The audio tower, replayed from CUDA graphs: launching its thousand small kernels takes ten times as long as they do."""
+"""The audio tower, replayed from CUDA graphs: its thousand small kernels take far longer to launch than to run."""
 
 from typing import Any, NamedTuple
 
