@@ -37,7 +37,6 @@ from tests.checkpoints.helpers import (
     trained_settings,
 )
 from tests.driver.test_split import EP, ETP, TP, report_to
-from tests.evals.test_compare import compare
 from tests.support import tiny_vlms
 from tests.support.engines import LogitsLog, answer_all
 from tests.support.forked_ranks import Launcher
@@ -308,6 +307,8 @@ def job(modelopt, tmp_path):
 
 
 def test_a_sweep_records_each_cells_arithmetic_and_a_resume_keeps_it(modelopt, native, job, monkeypatch):
+    from tests.evals.test_compare import compare  # it needs openai, which the GPU tests above must do without
+
     vary = {"model_path": [native, modelopt / "fp8", job.pop("model_path")], "engine": ["fast", "plain"]}
     sweep = partial(avlm.run, **job, vary=vary, inference_name="sweep")
     with monkeypatch.context() as patch:
