@@ -17,7 +17,7 @@ from workloads import BROADCAST, HD, Footage, write_sources
 
 from avlm.media.clip import MediaOptions
 from avlm.media.frame_rule import FrameRule
-from avlm.media.nvdec import MAX_GPU_BYTES, MAX_LANES
+from avlm.media.nvdec import MAX_LANES
 from avlm.media.pool import DecodePool, default_worker_count
 
 OPTIONS = MediaOptions(FrameRule(2, 128), sampling_rate=16000)
@@ -75,8 +75,8 @@ def measure(name, workers, lanes, path, seconds, expected):
             )
         if pool.lanes:
             print(
-                f"{name}: {pool.lanes.clips} clips on NVDEC, in {gpu_mib_used() - mib_before} of {MAX_GPU_BYTES >> 20} "
-                f"MiB; declined: {dict(pool.lanes.declined)}; problem: {pool.lanes.problem}"
+                f"{name}: {pool.lanes.clips} clips on NVDEC, in {gpu_mib_used() - mib_before} MiB; "
+                f"declined: {dict(pool.lanes.declined)}; problem: {pool.lanes.problem}"
             )
     return expected
 

@@ -30,7 +30,7 @@ class Readers:
 
     def __init__(self, workers: int, timeout: float, gpu: int | None, lanes: int) -> None:
         self.workers, self.pool = workers, DecodePool(workers, timeout, gpu, lanes)
-        self.threads = ThreadPoolExecutor(workers + lanes, "feed")
+        self.threads = ThreadPoolExecutor(self.pool.size, "feed")
 
     def close(self) -> None:
         self.threads.shutdown(wait=False, cancel_futures=True)

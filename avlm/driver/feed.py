@@ -33,6 +33,7 @@ class _Prepared:
     job: ClipJob | None = None
     shown: list[tuple[Row, Shown]] = field(default_factory=list)
     failures: list[Record] = field(default_factory=list)
+    media_bytes: int = 0
     decode_seconds: float = 0
     is_from_gpu: bool = False
 
@@ -120,7 +121,7 @@ class ClipFeed:
         if prepared.job:
             self._rows_in_engine.update((row.index, (row, shown, claim)) for row, shown in prepared.shown)
             self._clips_in_engine[claim.number] = len(prepared.shown)
-            size = self._media_bytes[claim.number] = sum(tensor.nbytes for tensor in prepared.job.media.values())
+            size = self._media_bytes[claim.number] = prepared.media_bytes
             self._spare_bytes, self._largest_bytes = self._spare_bytes - size, max(self._largest_bytes, size)
             self._engine_is_reserved = self._runs_alone(claim)
         else:
@@ -164,3 +165,6 @@ class ClipFeed:
                 shown = Shown(messages, len(request.tokens), frame_indices, used_audio, opens_thought)
                 prepared.shown.append((row, shown))
         prepared.job = ClipJob(requests, {} if features else prompts.media, features) if requests else None
+        if clip and prepared.job and (media := prepared.job.media):
+            # The block holds the frames until the last row ends, even if the model takes a smaller copy.
+            prepared.media_bytes = max(clip.frames.nbytes, sum(tensor.nbytes for tensor in media.values()))

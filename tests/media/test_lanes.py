@@ -111,6 +111,18 @@ def test_a_hang_or_crash_of_the_helper_fails_no_clip_and_it_is_replaced_only_so_
     assert (pool.size, helpers()) == (1, [])
 
 
+def test_a_helper_that_outlasts_its_kill_holds_up_no_clip(pool, threads, clip, monkeypatch):
+    (helper,) = helpers()
+    helper.suspend()
+    monkeypatch.setattr(pool.lanes._process, "kill", lambda: None)  # as if it hung in the driver
+    try:
+        bystander = threads.submit(pool.lanes.read, pool.lanes.idle.pop(), clip, OPTIONS, 60)
+        assert pool.lanes.read(pool.lanes.idle.pop(), clip, OPTIONS, 0.1) is None
+        assert bystander.result(10) is None
+    finally:
+        helper.kill()
+
+
 @pytest.mark.parametrize("helper", [lanes.HELPER, STAND_IN])
 def test_without_nvdec_the_workers_read_everything_and_nothing_is_printed(monkeypatch, capfd, clip, helper):
     monkeypatch.setattr(lanes, "HELPER", helper)
@@ -137,6 +149,23 @@ def test_a_run_keeps_the_lanes_fed_and_tells_what_they_decoded(monkeypatch, caps
     assert (summary.answered, summary.clips_decoded_on_gpu) == (3, 2)
     assert summary.seconds["decode_on_gpu"] > 0
     assert "and NVDEC" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("settings", "starts"), [({}, True), ({"gpu_decoding": False}, False), ({"reproducible": True}, False)]
+)
+def test_settings_keep_the_helper_from_starting(monkeypatch, capsys, native, clip, tmp_path, settings, starts):
+    def as_on_a_gpu(workers, timeout, gpu, count):
+        made.append(Readers(workers, timeout, ABSENT_GPU, count))
+        return made[0]
+
+    made = []
+    monkeypatch.setattr(session, "Readers", as_on_a_gpu)
+    monkeypatch.setattr(session, "lane_count", lambda *_: 1)
+    rows = write_rows(tmp_path / "rows.jsonl", [hf_row(clip, "?")])
+    small = {"device": "cpu", "decode_workers": 1, "max_new_tokens": 1, "base_output_dir": tmp_path}
+    assert avlm.run(model_path=native, data_path=rows, **small, **settings).answered == 1
+    assert (made[0].pool.lanes is not None, "NVDEC" in capsys.readouterr().err) == (starts, starts)
 
 
 def test_lanes_take_only_the_host_memory_that_the_workers_leave(monkeypatch):

@@ -4,9 +4,7 @@ from avlm.errors import RowError
 
 MAX_LANES = 7  # clips at a time; an H100 has as many engines
 MAX_CODED_PIXELS = 1920 * 1088
-MAX_SURFACES = 24  # pictures that a lane's decoder holds
-# A CUDA context takes about 600 MiB, and a lane at both limits about 130.
-MAX_GPU_BYTES = 1792 << 20
+MAX_SURFACES = 24  # pictures that a lane's decoder holds; at both limits, it takes about 130 MiB of the GPU
 
 
 class DeclinedError(RowError):

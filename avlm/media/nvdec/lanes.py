@@ -32,6 +32,7 @@ class Lanes:
         self._gpu, self._count, self._changed = gpu, count, changed
         self._process: subprocess.Popen[bytes] | None = None  # the latest
         self._serving: subprocess.Popen[bytes] | None = None  # the same, while it takes clips
+        self._connections: list[socket.socket] = []  # to the latest
         self._keeper = threading.Thread(target=self._keep_running, name="nvdec", daemon=True)
         self._keeper.start()
 
@@ -79,7 +80,7 @@ class Lanes:
             if self.problem:
                 return
             process, connections = start_child(HELPER, str(self._gpu), connections=self._count)
-            self._process = process
+            self._process, self._connections = process, connections
         try:
             problem = receive(connections[0])
         except (EOFError, OSError):
@@ -96,6 +97,9 @@ class Lanes:
 
     def _stop(self, process: subprocess.Popen[bytes]) -> None:
         process.kill()
+        for connection in self._connections if process is self._process else ():
+            with suppress(OSError):  # it is closed already
+                connection.shutdown(socket.SHUT_RDWR)  # so that nobody waits on a helper that outlasts the kill
         if process is self._serving:
             self._serving = None
             while self.idle:

@@ -1,0 +1,83 @@
+"""How the feed keeps the clips that it holds within its share of the host's memory."""
+
+from collections import deque
+from concurrent.futures import Future
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+
+import numpy as np
+import pytest
+import torch
+
+from avlm.driver import feed
+from avlm.engine.jobs import Outcome
+from avlm.media.clip import Clip
+from avlm.runs.claims import Claim
+from avlm.runs.summary import Phases
+
+CLIPS, DECODERS, CLIP_BYTES = 12, 2, 300
+
+
+class InstantTurn:
+    """Each clip has two rows, and is ready as soon as it is claimed."""
+
+    def __init__(self, frame_bytes):
+        self.claims, self._frames = 0, np.zeros((1, 1, frame_bytes // 3, 3), np.uint8)
+        self.readers = SimpleNamespace(pool=SimpleNamespace(size=DECODERS), threads=self)
+
+    def submit(self, work, claim):
+        (future := Future()).set_result(work(claim))
+        return future
+
+    def take(self, waiting, needed_now):
+        if (number := self.claims) == CLIPS:
+            return None
+        self.claims += 1
+        return Claim(number, "clip.mp4", [2 * number, 2 * number + 1], crashes=0)
+
+    def read(self, path):
+        return Clip(self._frames, [0], 1.0), None
+
+    def release(self, claim):
+        pass
+
+
+@pytest.fixture(params=[(CLIP_BYTES, 3), (3, CLIP_BYTES)], ids=["large frames", "large tensors"])
+def start(request, monkeypatch):
+    frame_bytes, tensor_bytes = request.param
+    monkeypatch.setattr(feed, "make_record", lambda row, *_, error=None: (row.index, error))
+    dataset = SimpleNamespace(row=lambda index: SimpleNamespace(index=index, problem=None))
+    prompter = MagicMock()
+    prompter.spec.execution.reproducible = False
+    prompter.for_clip.return_value = SimpleNamespace(
+        prompt=lambda row: (SimpleNamespace(key=row.index, tokens=[1]), [], False),
+        media={"pixels": torch.zeros(tensor_bytes, dtype=torch.uint8)},
+    )
+
+    def start(budget):
+        turn, saved = InstantTurn(frame_bytes), []
+        return feed.ClipFeed(turn, saved.append, MagicMock(), dataset, prompter, Phases(), budget), turn, saved
+
+    return start
+
+
+@pytest.mark.parametrize(("budget", "most_clips"), [(1, 1), (3 * CLIP_BYTES, 3), (1 << 30, CLIPS)])
+def test_clips_stop_joining_when_they_fill_the_budget_and_no_row_is_lost(start, budget, most_clips):
+    clips, _, saved = start(budget)
+    keys, clips_in_engine = deque(), []
+    while (job := clips.take(wait=not keys)) or keys:
+        if job:
+            keys.extend(request.key for request in job.requests)
+            clips_in_engine.append(len({key // 2 for key in keys}))
+        else:
+            clips.finish(Outcome(keys.popleft(), [1], "stop"))
+    assert clips_in_engine == [min(count + 1, most_clips) for count in range(CLIPS)]
+    assert saved == [(index, None) for index in range(2 * CLIPS)]
+
+
+def test_the_look_ahead_shrinks_to_one_clip_a_decoder_as_the_budget_fills(start):
+    clips, turn, _ = start(5 * CLIP_BYTES)
+    ahead = []
+    while clips.take(wait=False):
+        ahead.append(turn.claims - len(ahead) - 1)
+    assert ahead == [2 * DECODERS, 2 * DECODERS, 2 * DECODERS, DECODERS + 1, DECODERS]
