@@ -17,7 +17,7 @@ def show(name, recording, clips, kernels=28):
         if event.device_type() == torch.autograd.DeviceType.CUDA
     ]
     first = min(start for start, _, kernel in events if kernel == "_resample")
-    busy, reached, times, calls = 0, first, Counter(), Counter()
+    busy, reached, times, calls = 0, first, Counter[str](), Counter[str]()
     for start, end, kernel in sorted(event for event in events if event[0] >= first):
         busy += max(0, end - max(start, reached))
         reached = max(reached, end)

@@ -190,7 +190,7 @@ class _Unstored(Blueprint):
     def base(self, sources, run):
         """Quantised as the releases are."""
         modules = set() if self._weights == "bf16" else set(filter(None, map(module_of, run.weights.targets)))
-        formats = dict.fromkeys(modules, "fp8")
+        formats: dict = dict.fromkeys(modules, "fp8")
         if self._weights == "nvfp4":
             formats = {name: "fp8" for name in modules if not name.endswith((".q_proj", ".k_proj", ".v_proj"))}
             formats |= {name: "nvfp4" for name in modules if name.endswith(".experts")}

@@ -158,40 +158,47 @@ class Bench:
         )
 
 
-def parse_arguments(description, switches=()):
-    """`switches` are pairs of a flag and its help."""
+def announce(is_toy):
+    if not is_toy and not torch.cuda.is_available():
+        raise SystemExit("the full-size model needs a GPU; --toy doesn't")
+    silence()
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
+    print(f"{device}, torch {torch.__version__}, transformers {transformers.__version__}")
+
+
+def parse_arguments(description, options=()):
+    """`options` are pairs of a flag and its settings."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="+", choices=WORKLOADS)
     parser.add_argument("--clips", type=int, help="instead of the workload's number")
     parser.add_argument("--layers", type=int, help="only the model's first layers, for a smaller card")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="an avlm setting")
-    for flag, meaning in switches:
-        parser.add_argument(flag, action="store_true", help=meaning)
+    for flag, settings in options:
+        parser.add_argument(flag, **settings)
     parser.add_argument("--toy", action="store_true", help="a tiny model and short clips, to try this on a CPU")
     arguments = parser.parse_args()
-    if not arguments.toy and not torch.cuda.is_available():
-        parser.error("the full-size model needs a GPU; --toy doesn't")
     if len({str(WORKLOADS[name].checkpoint) for name in arguments.workloads}) > 1:
         parser.error("heavy has another checkpoint than the other workloads, so run it alone")
-
-    silence()
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
-    print(f"{device}, torch {torch.__version__}, transformers {transformers.__version__}")
+    announce(arguments.toy)
     return arguments
 
 
 def main():
-    switches = {"--no-baselines": "skip plain and stock generate", "--profile": "also list where the GPU's time goes"}
-    arguments = parse_arguments(__doc__, switches.items())
+    options = {
+        "--no-baselines": {"action": "store_true", "help": "skip plain and stock generate"},
+        "--profile": {"action": "store_true", "help": "also list where the GPU's time goes"},
+        "--weights": {"choices": ("bf16", "fp8", "nvfp4"), "default": "bf16", "help": "stored as in that release"},
+    }
+    arguments = parse_arguments(__doc__, options.items())
     workloads = {name: WORKLOADS[name] for name in arguments.workloads}
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), arguments)
+        bench = Bench(Path(folder), arguments, arguments.weights)
         bench.smoke_test(next(iter(workloads.values())))
         for name, workload in workloads.items():
             bench.fast(name, workload)
             if arguments.profile:
                 bench.profile(name, workload)
-        if not arguments.no_baselines:
+        if not arguments.no_baselines and arguments.weights == "bf16":
             bench.routing()
             for name in [name for name in workloads if name in BASELINES]:
                 bench.plain(name, workloads[name])

@@ -16,6 +16,7 @@ TOYS = {
     "driver_speed.py scale --clips 4": r"(?m)^100 ",
     "driver_speed.py balance --clips 4": r"4 clips took",
     "experts.py --toy 8 33": r"avlm +torch\n +8 .*\n +33 ",
+    "headline.py --toy": r"tennis in FP8: .* times tennis",
     "load_speed.py --toy --repeats 1": r"safetensors",
     "read_replies.py": r"carefully .*read rightly",
     "score_speed.py --rows 24": r"report on both",

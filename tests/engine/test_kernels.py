@@ -17,7 +17,7 @@ from avlm.engine.packed.batch import Layout
 from avlm.engine.packed.planner import EMPTY_STATE, Segment
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
-TOLERANCE = {torch.float32: 2e-5, torch.bfloat16: 8e-3}
+TOLERANCE = {torch.float32: 2e-5, torch.bfloat16: 8e-3, torch.float16: 1e-3}
 
 
 @pytest.fixture(params=["awkward"] if INTERPRETED else ["awkward", "real"])
@@ -193,6 +193,14 @@ def random_matrices(random, kind, experts, outputs, inputs, largest_input):
     return Matrices(codes, scales * inputs**-0.5 / 300, block_scales=block_scales)
 
 
+def test_experts_in_blocks_with_a_narrower_last_one(kernels, random):
+    """In float16, the only 16-bit type that the interpreter has."""
+    up, down = (random(3, *shape, dtype=torch.float16) / 13 for shape in ((144, 160), (160, 144)))
+    weights = ExpertWeights(Matrices(up), Matrices(down), random(3, dtype=torch.float32), 2, True, 1.0)
+    x, logits = random(9, 160, dtype=torch.float16), random(9, 3, dtype=torch.float32)
+    assert_near(kernels.mix_experts(x, logits, weights), twins.mix_experts(x, logits, weights))
+
+
 def only(weights, experts):
     up, down = (
         Matrices(*(None if part is None else part[experts].clone() for part in vars(matrices).values()))
@@ -216,15 +224,17 @@ def test_experts(kernels, random, is_real, kind, pairs_an_expert):
     x, logits, onto = random(tokens, hidden), random(tokens, experts, dtype=torch.float32), random(tokens, hidden)
     expected = twins.mix_experts(x, logits, weights, onto)
 
-    tolerance = TOLERANCE[x.dtype]
+    limits = dict.fromkeys((torch.median, torch.max), TOLERANCE[x.dtype])
     if kind == "fp8" and not INTERPRETED:
         # Tensor cores sum FP8 with fewer bits, which tips a few of the next roundings. Other scales would tip them all.
         unrounded = replace(weights, up=replace(up, input_scales=None), down=replace(down, input_scales=None))
-        tolerance = distances(twins.mix_experts(x, logits, unrounded, onto), expected).median() / 2
+        noise = distances(twins.mix_experts(x, logits, unrounded, onto), expected)
+        limits = {measure: measure(noise) / 2 for measure in limits}
 
-    assert distances(kernels.mix_experts(x, logits, weights, onto), expected).max() < tolerance
     halves = [kernels.mix_experts(x, logits, only(weights, part)) for part in (slice(0, 2), slice(2, None))]
-    assert distances(sum(halves) + onto, expected).max() < tolerance
+    for mixed in (kernels.mix_experts(x, logits, weights, onto), sum(halves) + onto):
+        for measure, limit in limits.items():
+            assert measure(distances(mixed, expected)) < limit
     logits[0] = torch.nan
     assert kernels.mix_experts(x, logits, weights).isnan().any(dim=1).tolist() == [True] + [False] * (tokens - 1)
 
@@ -237,4 +247,4 @@ def test_kernels_in_tritons_interpreter():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
     result = subprocess.run(command, env={**os.environ, "TRITON_INTERPRET": "1"}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
-    assert "14 passed" in result.stdout
+    assert "15 passed" in result.stdout

@@ -1,5 +1,7 @@
 """The planner against a toy model whose state is the list of tokens that it has read."""
 
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -94,3 +96,24 @@ def test_a_clip_and_the_common_start_of_its_questions_are_read_once():
     runner = ToyRunner(Capacity(rows=2, kv_tokens=99, pass_tokens=9))
     answer_all(Scheduler(runner), make_jobs([([1] * 30, [[2, 2, 1], [2, 2, 2], [2, 2, 3, 3]])], 2))
     assert runner.prompt_tokens_read == 30 + 2 + (1 + 1 + 2)
+
+
+def test_passes_even_out_when_rows_run_out_and_stay_full_when_they_do_not():
+    def prompt_tokens_by_pass(rows):
+        runner, sizes = ToyRunner(Capacity(rows, kv_tokens=9000, pass_tokens=320)), []
+        launch = runner.launch
+
+        def record(plan):
+            sizes.append(sum(segment.length for _, segment in plan.prefixes + plan.suffixes))
+            return launch(plan)
+
+        runner.launch = record
+        jobs = make_jobs([([1] * 70, [[2] * 9 + [n] for n in (1, 2, 3)])] * 150, max_new_tokens=8)
+        never_ending = [[replace(request, is_complete=lambda _: False) for request in job.requests] for job in jobs]
+        answer_all(Scheduler(runner), [ClipJob(requests, {}) for requests in never_ending])
+        return sizes
+
+    # 24 rows of 8 steps take about 80 prompt tokens a pass: in bursts, three full passes and six bare ones.
+    settled = prompt_tokens_by_pass(rows=24)[50:-10]
+    assert max(settled) <= 160 and settled.count(0) < len(settled) / 4
+    assert min(prompt_tokens_by_pass(rows=200)[:-10]) > 200

@@ -21,7 +21,6 @@ class Tiling(NamedTuple):
     depth: int
     warps: int
     stages: int
-    narrow: bool = True
 
 
 # By the mean number of rows an expert: few are bound by reading the weights, many by arithmetic.
@@ -123,7 +122,7 @@ def multiply(
     depth, width, weights = x.shape[1], out.shape[1], matrices.values
     block_n, block_k = dot_block(width, tiling.columns), dot_block(depth, tiling.depth)
     is_bulk = has_bulk_copies(x.device) and x.dtype == weights.dtype != torch.float32 and depth % 16 == width % 16 == 0
-    last_n = dot_block(width % block_n or block_n) if is_bulk and tiling.narrow else block_n
+    last_n = dot_block(width % block_n or block_n) if is_bulk else block_n
 
     def in_blocks(tensor: Tensor, *block: int) -> Any:
         return TensorDescriptor.from_tensor(tensor, list(block)) if is_bulk else tensor

@@ -1,6 +1,7 @@
 """Runs the planner's passes: embeds their tokens and media, applies the layers, and picks the next tokens."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
@@ -15,6 +16,7 @@ from avlm.engine.packed.graphs import StepGraphs
 from avlm.engine.packed.planner import EMPTY_STATE, Pass, Prefix, Segment
 from avlm.engine.packed.stack import LayerStack
 from avlm.engine.sampler import Sampler
+from avlm.engine.side_stream import Pending
 
 PATCHES_A_TOKEN = 2  # the vision tower takes this many patches at once for each token of a full pass
 
@@ -26,7 +28,7 @@ class Encoder(Protocol):
 
     def is_placeholder(self, tokens: Tokens) -> npt.NDArray[np.bool_]: ...
 
-    def encode(self, media: Mapping[str, torch.Tensor], patch_budget: int) -> torch.Tensor: ...
+    def encode(self, media: Mapping[str, torch.Tensor], patch_budget: int) -> Pending: ...
 
 
 class PackedRunner:
@@ -83,6 +85,8 @@ class PackedRunner:
     def _forward(self, plan: Pass) -> torch.Tensor:
         """The final hidden state of each sampled row, padded."""
         # Encoders first: the GPU then has work while the host lays out the rest.
+        jobs = dict.fromkeys(prefix.job for prefix, _ in plan.prefixes)
+        self._encode([job for job in jobs if job not in self._features and (job.media or job.features is not None)])
         prompts = [self._embed_prefix(prefix, segment) for prefix, segment in plan.prefixes]
         if plan.suffixes:
             suffixes = [row.suffix[segment.offset :][: segment.length] for row, segment in plan.suffixes]
@@ -101,8 +105,6 @@ class PackedRunner:
         if not job.media and job.features is None:
             return embeddings
         places = np.flatnonzero(self._encoder.is_placeholder(prefix.tokens))
-        if job not in self._features:
-            self._features[job] = self._features_of(job)
         if len(features := self._features[job]) != len(places):
             raise ValueError(f"the encoders gave {len(features)} embeddings for {len(places)} placeholder tokens")
         first, last = np.searchsorted(places, [segment.offset, stop])
@@ -111,12 +113,16 @@ class PackedRunner:
             del self._features[job]
         return embeddings
 
-    def _features_of(self, job: ClipJob) -> torch.Tensor:
+    def _start_features(self, job: ClipJob) -> Pending:
         if job.features:
-            return job.features.to(self._device)
+            return partial(job.features.to, self._device)
         if not job.media:
-            return self._embed.weight[:0]
-        features = self._encoder.encode(job.media, PATCHES_A_TOKEN * self.capacity.pass_tokens)
-        if job.features is not None:
-            job.features.fill(features)
-        return features
+            return lambda: self._embed.weight[:0]
+        return self._encoder.encode(job.media, PATCHES_A_TOKEN * self.capacity.pass_tokens)
+
+    def _encode(self, jobs: list[ClipJob]) -> None:
+        """All are started before any is finished, so that their side work runs beside the last pass."""
+        for job, pending in [(job, self._start_features(job)) for job in jobs]:
+            self._features[job] = pending()
+            if job.features is not None and not job.features:
+                job.features.fill(self._features[job])

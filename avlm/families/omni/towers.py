@@ -1,6 +1,7 @@
 """Omni's vision and audio towers, driven so that the host never waits for them."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from avlm.engine.devices import upload
 from avlm.engine.jobs import Tokens
 from avlm.engine.kernels import kernels_for
-from avlm.engine.side_stream import SideStream
+from avlm.engine.side_stream import Pending, SideStream
 from avlm.families.omni import pruning
 from avlm.families.omni.hearing import Hearing
 from avlm.families.omni.prompts import OmniPrompter
@@ -46,28 +47,29 @@ class OmniEncoder:
             marked[pruning.video_span(tokens, self._model.image_token_id)] = True
         return marked
 
-    def encode(self, media: Mapping[str, torch.Tensor], patch_budget: int) -> torch.Tensor:
+    def encode(self, media: Mapping[str, torch.Tensor], patch_budget: int) -> Pending:
         """One embedding for each placeholder of a prompt, where video comes before audio."""
-        video = self._video(media["frames"], patch_budget)
-        if self._pruning_rate:
-            embed, placeholder = self._model.get_input_embeddings(), self._model.image_token_id
-            video = pruning.pruned_span(video, media[pruning.SPAN], embed, placeholder, self._pruning_rate)
-        parts = [video.flatten(0, -2)]
-        if "input_features" in media:
-            parts.append(self._side.run(self._hearing.embed, media["input_features"], media["input_features_mask"]))
-        return torch.cat(parts)
-
-    def _video(self, frames: torch.Tensor, patch_budget: int) -> torch.Tensor:
-        """Of (tubelets, tokens, width)."""
-        height, width = self._frame_size(frames.shape[1], frames.shape[2])
+        height, width = self._frame_size(*media["frames"].shape[1:3])
         tubelets_at_once = max(1, patch_budget * self._patch_size**2 // (height * width))
-        grid = (height // self._patch_size, width // self._patch_size)
-        parts = []
-        for chunk in frames.split(tubelets_at_once * self._temporal_size):
-            tubelets = self._side.run(self._tubelets, chunk, height, width)
-            seen = patch_features(self._model.vision_model, kernels_for(tubelets.device), tubelets)
-            parts.append(self._model.project_vision_features(seen, *grid))
-        return torch.cat(parts)
+        chunks = media["frames"].split(tubelets_at_once * self._temporal_size)
+        pixels = (self._side.start(self._tubelets, chunk, height, width) for chunk in chunks)
+        first, sound = next(pixels), []  # a long clip's later chunks wait, to bound their memory
+        if "input_features" in media:
+            sound.append(self._side.start(self._hearing.embed, media["input_features"], media["input_features_mask"]))
+
+        def finish() -> torch.Tensor:
+            video = torch.cat([self._see(tubelets()) for tubelets in chain([first], pixels)])
+            if self._pruning_rate:
+                embed, placeholder = self._model.get_input_embeddings(), self._model.image_token_id
+                video = pruning.pruned_span(video, media[pruning.SPAN], embed, placeholder, self._pruning_rate)
+            return torch.cat([video.flatten(0, -2), *(heard() for heard in sound)])
+
+        return finish
+
+    def _see(self, tubelets: torch.Tensor) -> torch.Tensor:
+        """Of (tubelets, tokens, width)."""
+        seen = patch_features(self._model.vision_model, kernels_for(tubelets.device), tubelets)
+        return self._model.project_vision_features(seen, *(side // self._patch_size for side in tubelets.shape[2:]))
 
     def _tubelets(self, frames: torch.Tensor, height: int, width: int) -> torch.Tensor:
         """The video processor's pixels. It can't run on a GPU itself, and takes 0.9 s a clip on a CPU core."""

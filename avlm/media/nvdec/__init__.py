@@ -2,7 +2,7 @@
 
 from avlm.errors import RowError
 
-MAX_LANES = 7  # clips at a time; an H100 has as many engines
+MAX_LANES = 10  # clips at a time. An H100 has 7 engines, and a lane spends part of its time on the CPU
 MAX_CODED_PIXELS = 1920 * 1088
 MAX_SURFACES = 24  # pictures that a lane's decoder holds; at both limits, it takes about 130 MiB of the GPU
 
