@@ -27,17 +27,20 @@ def video_span(tokens: Tokens, placeholder: int) -> slice:
 def shortened_prompt(tokens: Tokens, placeholder: int, tubelets: int, rate: float) -> Tokens:
     """As long as the pruned prompt, with its span in the same place. The labels stay, as penalties see them."""
     places = np.flatnonzero(tokens == placeholder)
-    return np.delete(tokens, places[kept_count(tubelets, len(places) // tubelets, rate) - 1 : -1])
+    count = kept_count(tubelets, len(places) // tubelets, rate)
+    return np.delete(tokens, places[count - 1 : -1] if count > 1 else places[1:])
 
 
 def pruned_span(
     video: torch.Tensor, span: torch.Tensor, embed: torch.nn.Module, placeholder: int, rate: float
 ) -> torch.Tensor:
     """The span's embeddings, from `video` of (tubelets, tokens, width). The host waits for nothing."""
+    if (count := kept_count(len(video), video.shape[1], rate)) == 1:  # one placeholder can mark no span of labels
+        return video[0]
     # In the model's dtype, where bf16 makes many ties. They go to the earlier token.
     change = 1 - F.cosine_similarity(video[1:], video[:-1], dim=-1)
     scores = F.pad(change, (0, 0, 1, 0), value=_ALWAYS_KEPT).flatten()
-    kept = scores.argsort(descending=True, stable=True)[: kept_count(len(video), video.shape[1], rate)]
+    kept = scores.argsort(descending=True, stable=True)[:count]
 
     is_video = span == placeholder  # on the host
     places, labels = (upload(mask.nonzero()[:, 0], video.device) for mask in (is_video, ~is_video))
