@@ -1,5 +1,6 @@
 """What a checkpoint's configs and headers say of its quantisation. Needs no torch."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +11,40 @@ from avlm.errors import RefusedError
 QUANTISATION = "quantization_config"
 OTHER_METHOD = "so it is quantised in a way that avlm can't load. It loads BF16, and ModelOpt's FP8 and NVFP4"
 _MODELOPT_FILE = "hf_quant_config.json"
-_ALGORITHMS = ("FP8", "NVFP4", "W4A16_NVFP4", "MIXED_PRECISION", "None")  # the last if only the KV cache is quantised
+_ALGORITHMS = ("FP8", "NVFP4", "W4A16_NVFP4", "MIXED_PRECISION")
 
 
 def require_known_method(folder: Path) -> None:
     """Another method may store tensors of the same names and shapes, and mean something else by them."""
+    for path, declared in _declarations(folder):
+        method = str(declared.get("quant_method") or "modelopt")  # its older exports name none
+        if not method.startswith("modelopt"):
+            raise RefusedError(f"{path} has quant_method {method}, {OTHER_METHOD}")
+        if unknown := next((name for name in _algorithms(declared) if name not in _ALGORITHMS), None):
+            raise RefusedError(f"{path} has quant_algo {unknown}, {OTHER_METHOD}")
+
+
+def require_none_declared(folder: Path) -> None:
+    """For weights of which none is quantised. A tool that doesn't know ModelOpt saves codes as BF16, without scales."""
+    if paths := [str(path) for path, declared in _declarations(folder) if _algorithms(declared)]:
+        raise RefusedError(
+            f"the weights are declared quantised in {' and '.join(paths)}, but none is, so they may have been "
+            f"converted without their scales. If they are right, remove any {QUANTISATION} and {_MODELOPT_FILE}"
+        )
+
+
+def _declarations(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     config = read_json(path := folder / "config.json")
     for section in (config, config.get("text_config"), config.get("llm_config")):
-        if declared := _as_dict(_as_dict(section).get(QUANTISATION)):
-            method = str(declared.get("quant_method") or "modelopt")  # its older exports name none
-            if not method.startswith("modelopt"):
-                raise RefusedError(f"{path} has quant_method {method}, {OTHER_METHOD}")
-            _require_known_algorithms(path, declared)
-    _require_known_algorithms(path := folder / _MODELOPT_FILE, _as_dict(read_json(path).get("quantization")))
+        yield path, _as_dict(_as_dict(section).get(QUANTISATION))
+    own = read_json(path := folder / _MODELOPT_FILE)
+    yield path, _as_dict(own.get("quantization", own))  # servers take it nested or flat
 
 
-def _require_known_algorithms(path: Path, declared: dict[str, Any]) -> None:
-    for entry in (declared, *_as_dict(declared.get("quantized_layers")).values()):
-        if (algorithm := str(_as_dict(entry).get("quant_algo"))) not in _ALGORITHMS:
-            raise RefusedError(f"{path} has quant_algo {algorithm}, {OTHER_METHOD}")
+def _algorithms(declared: dict[str, Any]) -> list[str]:
+    """Empty if only the KV cache is quantised."""
+    entries = (declared, *_as_dict(declared.get("quantized_layers")).values())
+    return [str(name).upper() for entry in entries if (name := _as_dict(entry).get("quant_algo"))]
 
 
 def _as_dict(value: object) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import tarfile
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -243,12 +244,34 @@ def test_a_block_scale_that_is_no_number_is_refused_when_read(edited, stays, mon
             lambda c: c["quantization"]["quantized_layers"][EXPERT].update(quant_algo="X"),
             "algo X",
         ),
+        ("hf_quant_config.json", lambda c: c.update(c.pop("quantization"), quant_algo="int8"), "algo INT8"),
     ],
 )
 def test_a_config_that_names_another_method_is_refused(edited, file, change, message):
     edit_json((folder := edited("nvfp4")) / file, change)
     with pytest.raises(RefusedError, match=message):
         load_on("meta", folder)
+
+
+def test_codes_that_were_saved_as_bfloat16_without_their_scales_are_refused(edited):
+    def widen(tensors):
+        for key, tensor in list(tensors.items()):
+            if key.endswith("_scale"):
+                del tensors[key]
+            elif tensor.dtype == FP8:
+                tensors[key] = tensor.bfloat16()
+
+    with pytest.raises(RefusedError, match="declared quantised"):
+        load_on("meta", folder := edited("fp8", widen))
+    edit_json(folder / "config.json", lambda config: config.pop("quantization_config"))
+    edit_json(folder / "hf_quant_config.json", lambda config: config["quantization"].update(quant_algo=None))
+    assert load_on("meta", folder)
+
+
+def test_weights_that_dont_fit_are_said_to_be_dequantised(modelopt, monkeypatch):
+    monkeypatch.setattr(resident, "allocate_model", Mock(side_effect=RefusedError("too large")))
+    with pytest.raises(RefusedError, match=r"too large\. They are dequantised, as the engine is plain"):
+        load_on("meta", modelopt / "fp8", engine="plain")
 
 
 def test_an_adapter_may_change_only_what_is_not_quantised(modelopt, tmp_path, models, monkeypatch):
@@ -293,6 +316,7 @@ def test_a_sampled_fingerprint_covers_each_scale(modelopt, edited, monkeypatch):
 def test_a_dry_load_counts_the_bytes_that_the_device_would_hold(modelopt, name, monkeypatch):
     on_gpu, on_cpu = (load_on("meta", modelopt / name, device=device) for device in ("auto", "cpu"))
     assert on_cpu.weight_bytes == load_on("cpu", modelopt / name).weight_bytes > on_gpu.weight_bytes
+    assert "GPU assumed" in on_gpu.details.keys() - on_cpu.details.keys()
     assert on_gpu.working_bytes(1000) == on_cpu.working_bytes(1000)
     stay_quantised(monkeypatch.setattr)
     assert on_gpu.weight_bytes == load_on("cpu", modelopt / name).weight_bytes
@@ -321,7 +345,7 @@ def test_a_sweep_records_each_cells_arithmetic_and_a_resume_keeps_it(modelopt, n
     assert [info.arithmetic for info in infos] == [None, None, "FP8", "dequantised", "FP8 and NVFP4", "dequantised"]
     told = [info.attempts[-1].details.get("arithmetic", "")[:3] for info in infos]
     assert told == ["", "", "FP8", "deq", "FP8", "deq"]
-    warned = [any("dequantised" in warning.message for warning in info.warnings) for info in infos]
+    warned = [any("as the engine is plain" in warning.message for warning in info.warnings) for info in infos]
     assert warned == [info.arithmetic == "dequantised" for info in infos]
     assert len(compare(folder)) == len(infos)
     with pytest.raises(RefusedError, match="was FP8 and NVFP4 and is dequantised"):

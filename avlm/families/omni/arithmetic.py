@@ -49,9 +49,9 @@ def foresee(spec: ModelSpec, sources: ModelSources, placement: Placement) -> str
     return " and ".join(sorted({format.upper() for format in base.formats.values()})) or "dequantised"
 
 
-def arithmetic_details(base: BaseWeights, kept: Formats, obstacle: str | None, dtype: str) -> dict[str, str]:
+def arithmetic_details(base: BaseWeights, kept: Formats, obstacle: str | None, placement: Placement) -> dict[str, str]:
     """`kept` are the modules that stay quantised, and `obstacle` is why none does."""
-    details = {}
+    details, dtype = {}, placement.dtype_name
     if kept:
         uses = {
             "fp8": "FP8 with the checkpoint's activation scales",
@@ -61,9 +61,10 @@ def arithmetic_details(base: BaseWeights, kept: Formats, obstacle: str | None, d
         if others := sum(module_of(name) not in kept for name in base.quantised):
             parts.append(f"{others:,} of {len(base.quantised):,} matrices dequantised to {dtype}")
         details["arithmetic"] = "; ".join(parts)
+        if placement.is_dry:
+            details["GPU assumed"] = "Ada or later. An older one dequantises, and needs as much memory as for BF16"
     elif base.quantised:
-        cause = obstacle or "the engine runs none of its layers as they are stored"
-        details["arithmetic"] = f"dequantised to {dtype}, activations not rounded, as {cause}"
+        details["arithmetic"] = f"dequantised to {dtype}, activations not rounded, as {obstacle}"
     if details or base.kv_scales:
         unused = f"; the checkpoint's {base.kv_scales} scales for it are not used" if base.kv_scales else ""
         details["KV cache"] = f"{dtype}, not quantised{unused}"

@@ -15,6 +15,7 @@ from avlm.engine.packed.scheduler import Scheduler
 from avlm.engine.packed.sharding import shards_of
 from avlm.engine.packed.sizing import Sizing
 from avlm.engine.packed.stack import LayerStack, state_bytes, why_unsupported, wrap_layers
+from avlm.errors import RefusedError
 from avlm.families.loaded import LoadedModel, Placement, bytes_of, on_plain_engine, runs_plain
 from avlm.families.omni.arithmetic import arithmetic_details, why_dequantised
 from avlm.families.omni.blueprint import Blueprint
@@ -42,8 +43,16 @@ class Resident:
         config = first.description.twin.config
         obstacle = why_dequantised(first.is_packed, first.spec.execution, placement)
         self._formats = {} if obstacle else first.base.formats
-        self._arithmetic = arithmetic_details(first.base, self._formats, obstacle, placement.dtype_name)
-        self.model = allocate_model(config, first.description.video.temporal_size, placement, split, self._formats)
+        self._why_dequantised = None
+        if first.base.quantised and not self._formats:
+            self._why_dequantised = obstacle or "the engine runs none of the layers as they are stored"
+        self._arithmetic = arithmetic_details(first.base, self._formats, self._why_dequantised, placement)
+        try:
+            self.model = allocate_model(config, first.description.video.temporal_size, placement, split, self._formats)
+        except RefusedError as error:  # the weights are far larger than their files, and the user needs to know why
+            if not self._why_dequantised:
+                raise
+            raise RefusedError(f"{error}. They are dequantised, as {self._why_dequantised}") from None
         self._switch = WeightSwitch(self.model, partial(shards_of, config=config.text_config, split=split))
         self._encoder = OmniEncoder(self.model)
         self._squared_relu = getattr(self.model.multi_modal_projector, "act", None)
@@ -57,8 +66,9 @@ class Resident:
         raw_frames = not plain or self._placement.is_dry
         prompter = self.prompter_class(spec, twin, run.description.processor, raw_frames)
         details = run.details | self._arithmetic | ({"split": str(self._split)} if wants_split(spec.execution) else {})
-        if run.base.quantised and not self._formats:
-            warn("the weights are dequantised, so unlike a server this run rounds no activations", affects_scores=True)
+        if cause := self._why_dequantised:
+            problem = f"the weights are dequantised, as {cause}"
+            warn(f"{problem}, so unlike a server this run rounds no activations", affects_scores=True)
         if plain:
             loaded = on_plain_engine(self.model, prompter, details)
         else:

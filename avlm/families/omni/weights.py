@@ -13,6 +13,7 @@ from avlm.checkpoints.hf_tensors import open_tensors
 from avlm.checkpoints.locate import Checkpoint
 from avlm.checkpoints.lora import read_adapter
 from avlm.checkpoints.megatron.chunks import open_chunks
+from avlm.checkpoints.quantisation_config import require_none_declared
 from avlm.checkpoints.quantised import Quantised, unpack
 from avlm.checkpoints.stored import StoredTensor
 from avlm.checkpoints.weight_map import WeightMap
@@ -68,6 +69,8 @@ def match_base(checkpoint: Checkpoint, config: Any, model: WeightMap) -> BaseWei
     else:
         stored = open_tensors(checkpoint.weight_files)
     stored, base = unpack_base(stored, config)
+    if not base.quantised:
+        require_none_declared(checkpoint.folder)
     if config.audio_config and (biases := list(filter(CONV_BIASES.search, stored))):
         if config.audio_config.convolution_bias:
             details["convolution biases"] = f"{len(biases)} applied in the audio tower"
