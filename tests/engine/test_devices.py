@@ -1,7 +1,9 @@
+import gc
+
 import pytest
 import torch
 
-from avlm.engine.devices import inference
+from avlm.engine.devices import host_kept_free, inference
 
 cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
 
@@ -33,3 +35,14 @@ def test_products_keep_whole_float32_where_the_calling_program_does_not(flag, va
     with inference():
         assert (matmul.allow_tf32, matmul.fp32_precision) == (False, "ieee")
     assert getattr(matmul, flag) == value
+
+
+def test_the_calling_program_gets_its_threads_and_its_collector_back_after_an_error():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(3)
+    with pytest.raises(KeyError), host_kept_free(torch.device("cuda")):
+        during = torch.get_num_threads(), gc.get_freeze_count() > 0
+        raise KeyError
+    after = torch.get_num_threads(), gc.get_freeze_count() > 0
+    torch.set_num_threads(threads)
+    assert (during, after) == ((1, True), (3, False))

@@ -5,9 +5,10 @@ import torch
 
 from avlm.engine.jobs import NON_FINITE
 from avlm.engine.packed.planner import Capacity
-from avlm.engine.packed.sizing import GIB, Sizing
+from avlm.engine.packed.sizing import GIB, PASS_TOKENS, Sizing
 from avlm.engine.packed.stack import LayerStack
 from avlm.engine.plain import PlainEngine
+from avlm.engine.replica import Replica
 from avlm.errors import RefusedError
 from tests.support.engines import answer_all, hybrid_engine, make_job, omni_prompter
 from tests.support.inputs import noise_clip, question_row
@@ -84,6 +85,15 @@ def test_state_fits_beside_the_weights_or_the_run_is_refused():
         Sizing(999).choose(16 * GIB, slot, token, "cuda")
     with pytest.raises(RefusedError, match="no row fits"):
         Sizing().choose(GIB // 10, slot, token, "cuda")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "ranks", "share"), [(torch.bfloat16, 1, 1), (torch.float32, 1, 0.5), (torch.bfloat16, 2, 0.5)]
+)
+def test_passes_are_shorter_in_float32_and_on_a_split_replica(dtype, ranks, share, monkeypatch):
+    monkeypatch.setattr(Replica, "least", lambda _, amount: amount)
+    stack = LayerStack(make_model().language_model.model.to(dtype), Replica(ranks), Sizing(1, max_kv_tokens=9))
+    assert stack.capacity.pass_tokens == share * PASS_TOKENS
 
 
 def test_a_clip_that_never_fits_leaves_the_passes_of_later_ones_as_large(processor):

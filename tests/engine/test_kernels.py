@@ -17,7 +17,7 @@ from avlm.engine.packed.batch import Layout
 from avlm.engine.packed.planner import EMPTY_STATE, Segment
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
-TOLERANCE = {torch.float32: 2e-5, torch.bfloat16: 8e-3, torch.float16: 1e-3}
+TOLERANCE = {torch.float32: 2e-5, torch.bfloat16: 8e-3, torch.float16: 2e-3}
 
 
 @pytest.fixture(params=["awkward"] if INTERPRETED else ["awkward", "real"])

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from avlm.engine.jobs import ClipJob, Request, Sampling
-from avlm.engine.packed.planner import Capacity
+from avlm.engine.packed.planner import Capacity, Planner
 from avlm.engine.packed.scheduler import Scheduler
 from tests.support.engines import answer_all
 
@@ -117,3 +117,28 @@ def test_passes_even_out_when_rows_run_out_and_stay_full_when_they_do_not():
     settled = prompt_tokens_by_pass(rows=24)[50:-10]
     assert max(settled) <= 160 and settled.count(0) < len(settled) / 4
     assert min(prompt_tokens_by_pass(rows=200)[:-10]) > 200
+
+
+def passes_of(capacity, clips, max_new_tokens):
+    """The steps and the prompt tokens of each."""
+    planner, sizes = Planner(capacity), []
+    for job in make_jobs(clips, max_new_tokens):
+        planner.add(job)
+    while not planner.idle:
+        plan = planner.plan(lambda: False)
+        sizes.append((len(plan.steps), sum(segment.length for _, segment in plan.prefixes + plan.suffixes)))
+        for row in (row for row in plan.sampled if row.sampled == max_new_tokens):
+            planner.release(row)
+    return sizes
+
+
+def test_passes_fill_up_again_once_rows_are_to_spare():
+    many_rows, long_clip = ([1], [[2]] * 40), ([1] * 9000, [[2]])
+    sizes = [tokens for _, tokens in passes_of(Capacity(4, 9999, pass_tokens=160), [many_rows, long_clip], 3)]
+    first_full = sizes.index(160)
+    assert 40 in sizes[:first_full]
+
+
+def test_steps_never_crowd_prompts_out():
+    sizes = passes_of(Capacity(20, 9999, pass_tokens=4), [([1], [[2]] * 20)], 30)
+    assert max(steps for steps, _ in sizes) == 20

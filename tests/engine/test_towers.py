@@ -1,5 +1,7 @@
 """The towers as the packed engine runs them, against the stock modules."""
 
+from unittest import mock
+
 import pytest
 import torch
 from transformers.models import nemotron_h_omni as omni
@@ -49,3 +51,21 @@ def test_sound_of_any_length_follows_changes_of_the_tower(device, monkeypatch):
                     pending(), model.embed_audio(stock.last_hidden_state[0]), rtol=1e-4, atol=1e-4
                 )
     assert len(ears._captured) == (2 if device.type == "cuda" else 0)
+
+
+def test_a_capture_that_runs_out_of_memory_costs_the_graphs_and_not_the_clip(monkeypatch):
+    model, graph = tiny_omni.make_model(), mock.Mock()
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: graph)
+    ears = hearing.Hearing(model)
+    sound = torch.randn(1, 48, model.config.audio_config.num_mel_bins), torch.ones(1, 48, dtype=torch.bool)
+
+    def fail_while_capturing(*_):
+        if graph.capture_begin.call_count > graph.capture_end.call_count:
+            raise torch.OutOfMemoryError("full")
+
+    model.audio_tower.register_forward_pre_hook(fail_while_capturing)
+    with inference():
+        expected = ears.embed(*sound)
+        ears._is_warm, ears._captured = True, {99: mock.Mock()}
+        assert ears.embed(*sound).equal(expected)
+    assert graph.reset.called and not ears._captured

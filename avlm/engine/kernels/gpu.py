@@ -1,6 +1,6 @@
 """The Triton kernels, under the same names as their twins.
 
-Launch shapes are fixed, because autotuning from a cold cache takes minutes. They were chosen on an H100.
+Launch shapes are fixed, because autotuning from a cold cache takes minutes. They were chosen on an H100 and an H200.
 """
 
 from avlm.engine.kernels.attention import attend

@@ -1,7 +1,7 @@
 """Divides the memory that the weights leave between activations, recurrent states and the KV pool."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from avlm.engine.packed.planner import Capacity
 from avlm.errors import RefusedError
@@ -22,6 +22,9 @@ class Sizing:
     ranks_on_device: int = 1
     pass_tokens: int = PASS_TOKENS
     max_kv_tokens: int = MAX_KV_TOKENS
+
+    def with_short_passes(self) -> "Sizing":
+        return replace(self, pass_tokens=min(self.pass_tokens, PASS_TOKENS // 2))
 
     def least_free(self, slot_bytes: int, token_bytes: int, tokens: int) -> int:
         """With this much memory, `choose` makes room for the batch, or one row, and for that many tokens."""

@@ -44,6 +44,9 @@ class LayerStack:
         self._layers = wrap_layers(backbone, replica)
         with_state = [depth for depth, layer in enumerate(self._layers, 1) if layer.slot_bytes or layer.token_bytes]
         self._depth_with_state = max(with_state, default=0)
+        # A full pass in float32 outgrows its memory. A split replica shares that with NCCL, and can't try again.
+        if backbone.norm_f.weight.dtype == torch.float32 or not self.is_whole:
+            sizing = sizing.with_short_passes()
         free = replica.least(free_bytes(self.device))
         self.capacity = sizing.choose(free, *state_bytes(self._layers), self.device.type)
         for layer in self._layers:  # one more slot and one more key than the planner knows of, for padding to write to
@@ -66,7 +69,7 @@ class LayerStack:
                 self(embeddings, layout.view(upload(layout.packed(), self.device)))
 
     def __call__(self, embeddings: torch.Tensor, batch: Batch) -> torch.Tensor:
-        """The hidden state of each segment's last token."""
+        """The hidden state of each segment's last token, padded."""
         update, residual = embeddings, torch.zeros_like(embeddings)
         for depth, norm in enumerate(self._norms):
             if depth == self._depth_with_state:  # the other tokens have left all that they will

@@ -35,7 +35,12 @@ class Hearing:
             return
         tensors = (*tower.parameters(), *tower.buffers(), *self._model.embed_audio.parameters())
         if (state := (tower.input_scale, [tensor.data_ptr() for tensor in tensors])) != self._captured_with:
-            self._captured, self._captured_with = {}, state
+            self._drop_graphs()
+            self._captured_with = state
+
+    def _drop_graphs(self) -> None:
+        """All or none: with any graph, torch frees its stream's cuBLAS workspace, which the others write to."""
+        self._captured, self._is_warm = {}, False
 
     def embed(self, mel: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         """From tensors on the host. On a GPU, the current stream must be one side stream for all calls."""
@@ -46,7 +51,10 @@ class Hearing:
         tokens = mask.shape[1] // factor
         has_room = tokens <= MAX_GRAPH_TOKENS and len(self._captured) < MAX_GRAPHS
         if tokens not in self._captured and has_room and self._is_warm:
-            self._captured[tokens] = self._capture(mel, mask)
+            try:
+                self._captured[tokens] = self._capture(mel, mask)
+            except torch.OutOfMemoryError:  # perhaps only because the allocator can't empty its cache during a capture
+                torch.cuda.empty_cache()
         if captured := self._captured.get(tokens):
             captured.mel.copy_(mel)
             captured.mask.copy_(mask)
@@ -62,9 +70,14 @@ class Hearing:
         pool = next((captured.graph.pool() for captured in self._captured.values()), None)
         graph.capture_begin(pool, capture_error_mode="thread_local")
         try:
-            return Captured(graph, mel, mask, self._forward(mel, mask))
-        finally:
+            embeddings = self._forward(mel, mask)
+        except BaseException:
             graph.capture_end()
+            graph.reset()  # now, and not when its traceback goes
+            self._drop_graphs()
+            raise
+        graph.capture_end()
+        return Captured(graph, mel, mask, embeddings)
 
     def _forward(self, mel: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         # `get_audio_features` would wait for the GPU to learn a length that the prompt already tells.
