@@ -30,8 +30,8 @@ def measure(folder, arguments, weights, names):
 
 
 def measure_apart(*arguments):
-    """In a process of its own, which leaves the GPU empty. A fork has imported everything already."""
-    with ProcessPoolExecutor(1, get_context("fork")) as process:
+    """In a process of its own, which leaves the GPU empty."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
         return process.submit(measure, *arguments).result()
 
 

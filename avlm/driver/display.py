@@ -80,8 +80,8 @@ class RowLog:
         self._answers = 0
         self._causes: set[str] = set()
 
-    def show(self, record: Mapping[str, Any], rows: int, cell: str) -> None:
-        label = f"{cell} [{record['index'] + 1}/{rows}] {'(no id)' if record['id'] is None else record['id']}".lstrip()
+    def show(self, record: Mapping[str, Any], rows: int) -> None:
+        label = f"[{record['index'] + 1}/{rows}] {'(no id)' if record['id'] is None else record['id']}"
         if record["error"] is None:
             self._answers += 1
             if self._answers <= ANSWERS_SHOWN:

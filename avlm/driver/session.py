@@ -21,7 +21,6 @@ from avlm.driver.leader import with_recorded_settings
 from avlm.driver.placement import choose_placement
 from avlm.driver.plan import Bundle, Run
 from avlm.driver.team import Team
-from avlm.engine.devices import host_kept_free
 from avlm.families.loaded import LoadedModel, Loader
 from avlm.media.nvdec.lanes import Lanes
 from avlm.media.pool import default_worker_count, lane_count
@@ -176,7 +175,6 @@ class Session:
                 save, budget = self._saver(run, journal), media_bytes_budget(self._replicas_here)
                 feed = ClipFeed(turn, save, crash_log, run.dataset, model.prompter, self._phases, budget)
             if feed and (engine := held.enter_context(self._holder.turn(run))):
-                held.enter_context(host_kept_free(self._placement.device))
                 team.monitor.is_answering = True
                 # Any other error that an engine lets out may have spoilt the device, so the rank starts again.
                 with failures.guard(number, run.warnings, only=torch.OutOfMemoryError):
@@ -187,7 +185,7 @@ class Session:
         team.add(f"finished clips/{number}", turn.claims)
 
     def _saver(self, run: Run, journal: Journal) -> Callable[[Record], None]:
-        team, rows, cell = self._team, len(run.dataset), self._job.cell_names[run.number]
+        team, rows = self._team, len(run.dataset)
         false_start = FalseStart(run.work, run.dataset.groups, partial(team.add, f"failed first rows/{run.number}"))
 
         def save(record: Record) -> None:
@@ -196,7 +194,7 @@ class Session:
             journal.append(record)
             team.monitor.count_row(run.number)
             self._heartbeat.beat.rows = team.monitor.rows_saved
-            self._log.show(record, rows, cell)
+            self._log.show(record, rows)
             if self._leader:
                 self._leader.watch()
             if record["error"] is not None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,6 +20,8 @@ def next_token(history):
 
 
 class ToyRunner:
+    device = torch.device("cpu")
+
     def __init__(self, capacity):
         self.capacity = capacity
         self.states, self.keys, self.last = [None] * capacity.slots, [None] * capacity.kv_tokens, {}

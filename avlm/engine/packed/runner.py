@@ -36,17 +36,17 @@ class PackedRunner:
 
     @inference()
     def __init__(self, model: Any, stack: LayerStack, encoder: Encoder, observer: LogitsObserver | None) -> None:
-        self._stack, self._device, self.capacity = stack, stack.device, stack.capacity
+        self._stack, self.device, self.capacity = stack, stack.device, stack.capacity
         self._embed, self._head = model.model.embeddings, model.lm_head
         self._encoder = encoder
         self._observer = observer
         self._features: WeakKeyDictionary[ClipJob, torch.Tensor] = WeakKeyDictionary()
-        self._sampler = Sampler(self.capacity.slots + 1, self._device)
+        self._sampler = Sampler(self.capacity.slots + 1, self.device)
         self.read_weights()
         self._graphs = None
-        if self._device.type == "cuda" and stack.is_whole:
+        if self.device.type == "cuda" and stack.is_whole:
             padding = Segment(1, EMPTY_STATE, self.capacity.slots, range(0), self.capacity.kv_tokens, 0)
-            self._graphs = StepGraphs(self._step, self.capacity.rows, padding, self._device)
+            self._graphs = StepGraphs(self._step, self.capacity.rows, padding, self.device)
             for rows in (count for count in ROW_COUNTS if count < 2 * self.capacity.rows):
                 self._head(self._head.weight.new_zeros(rows, self._head.in_features))  # loads its kernel
 
@@ -74,7 +74,7 @@ class PackedRunner:
         return Download(self._sampler.pick(logits, self._upload([row.slot for row in plan.sampled])))
 
     def _upload(self, integers: Any) -> torch.Tensor:
-        return upload(torch.from_numpy(np.asarray(integers, dtype=np.int64)), self._device)
+        return upload(torch.from_numpy(np.asarray(integers, dtype=np.int64)), self.device)
 
     def _step(self, batch: Batch) -> torch.Tensor:
         return self._stack(self._embed_steps(batch), batch)
@@ -92,7 +92,7 @@ class PackedRunner:
             suffixes = [row.suffix[segment.offset :][: segment.length] for row, segment in plan.suffixes]
             prompts.append(self._embed(self._upload(np.concatenate(suffixes))))
         layout = Layout(*([segment for _, segment in part] for part in (plan.steps, plan.prefixes, plan.suffixes)))
-        batch = layout.view(upload(layout.packed(), self._device))
+        batch = layout.view(upload(layout.packed(), self.device))
         hidden = self._stack.lead(torch.cat([self._embed_steps(batch), *prompts]), layout, batch)
 
         places = {owner: place for place, (owner, _) in enumerate((*plan.steps, *plan.prefixes, *plan.suffixes))}
@@ -115,7 +115,7 @@ class PackedRunner:
 
     def _start_features(self, job: ClipJob) -> Pending:
         if job.features:
-            return partial(job.features.to, self._device)
+            return partial(job.features.to, self.device)
         if not job.media:
             return lambda: self._embed.weight[:0]
         return self._encoder.encode(job.media, PATCHES_A_TOKEN * self.capacity.pass_tokens)
