@@ -55,12 +55,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--vllm", metavar="COMMAND", help="starts a Python that has vLLM 0.26")
     parser.add_argument("--profile", nargs="+", default=[], choices=BESIDE_VLLM, help="list where the GPU's time goes")
+    parser.add_argument("--folder", type=Path, help="where the clips are kept, so that they are written only once")
     parser.add_argument("--toy", action="store_true", help="a tiny model and two short clips, to try this on a CPU")
     arguments = parser.parse_args()
     vars(arguments).update(layers=None, set=[], clips=2 if arguments.toy else None)
 
     with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
+        folder = arguments.folder or Path(temporary)
         rates = measure_apart(folder, arguments, "bf16", [*BESIDE_VLLM, "broadcast"])
         fp8 = measure_apart(folder, arguments, "fp8", ["tennis"])["tennis"]
         rival = measure_vllm(Bench(folder, arguments), arguments.vllm) if arguments.vllm else {}

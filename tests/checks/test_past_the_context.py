@@ -38,7 +38,7 @@ def write_match(path, seconds_of_sound, seconds=90 * 60):
 @pytest.mark.parametrize("read", [reader.read_clip, reader.skim_outline])
 def test_long_sound_fails_before_anything_is_decoded(tmp_path, monkeypatch, name, read):
     monkeypatch.delattr(audio, "_decode")
-    monkeypatch.delattr(reader, "DECODERS")
+    monkeypatch.setitem(reader.DECODERS, "pyav", None)
     with pytest.raises(RowError, match=TOO_LONG):
         read(str(write_match(tmp_path / name, 90 * 60)), replace(TWO_FPS, seconds_in_context=327.68))
 

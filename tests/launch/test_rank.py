@@ -104,8 +104,9 @@ run_ranks(JobSpec.of(spec), 2)
 START_A_WORKER_THAT_WILL_HANG = """
 import signal
 from avlm.media import pool
-worker = pool._Worker()
-pool.send(worker.connection, (eval, "__import__('signal').pause()", {}))
+from avlm.media.worker import send
+worker = pool._Worker(niceness=0)
+send(worker.connection, (eval, "__import__('signal').pause()", {}))
 print(flush=True)
 signal.pause()
 """
