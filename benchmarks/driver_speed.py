@@ -22,6 +22,7 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 
 import numpy as np
 from PIL import Image
+from safetensors.numpy import save_file
 
 from avlm.config.layers import Override
 from avlm.config.resolve import resolve_spec
@@ -67,8 +68,9 @@ class InstantModel:
 
 def write_eval(folder, clips):
     """The clips are one-pixel pictures, which still go through the decode workers. The rows are shuffled."""
-    for name in ("config.json", "tokenizer.json", "preprocessor_config.json", "model.safetensors"):
+    for name in ("config.json", "tokenizer.json", "preprocessor_config.json"):
         (folder / name).write_text("{}")
+    save_file({}, folder / "model.safetensors")
     Image.new("RGB", (1, 1)).save(picture := io.BytesIO(), "PNG")
     (folder / "clips").mkdir()
     for clip in range(clips):
