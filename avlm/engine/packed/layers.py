@@ -6,7 +6,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from avlm.engine.joined import JoinedLinear
 from avlm.engine.kernels.arguments import FP8, ExpertWeights, ScanWeights
 from avlm.engine.packed.batch import Batch
 from avlm.engine.packed.quantised import linear, matrices_of
@@ -90,22 +89,29 @@ class Attention(Layer):
     def __init__(self, mixer: Any, kernels: ModuleType, replica: Replica, dtype: torch.dtype) -> None:
         super().__init__(mixer, kernels, replica, dtype)
         self._projections = (mixer.q_proj, mixer.k_proj, mixer.v_proj)
-        is_plain = all(projection.weight.dtype != FP8 for projection in self._projections)
-        self._qkv = JoinedLinear(*self._projections) if is_plain else None  # in FP8, each has scales of its own
+        weights = [projection.weight for projection in self._projections]
+        is_plain = all(weight.dtype != FP8 for weight in weights)
+        self._qkv = torch.cat(weights) if is_plain else None  # in FP8, each has scales of its own
+        self.read_weights()
         self.allocate(slots=0, kv_tokens=1)
         self.token_bytes = self._cache.nbytes
 
     def read_weights(self) -> None:
-        if self._qkv:
-            self._qkv.read_weights()
+        """Makes the three weights views of the joined one, also if another wrapper has taken them since."""
+        if self._qkv is None:
+            return
+        views = self._qkv.split([projection.out_features for projection in self._projections])
+        for projection, view in zip(self._projections, views, strict=True):
+            if not projection.weight.is_meta and not projection.weight.is_set_to(view):
+                projection.weight.data = view.copy_(projection.weight.data)  # frees the separate copy
 
     def allocate(self, slots: int, kv_tokens: int) -> None:
         keys, head_size = self.mixer.k_proj, self.mixer.head_dim
         self._cache = keys.weight.new_empty(kv_tokens, 2, keys.out_features // head_size, head_size, dtype=self.dtype)
 
     def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
-        if self._qkv:
-            queries, keys_and_values = self._qkv(x).tensor_split([self.mixer.q_proj.out_features], dim=1)
+        if self._qkv is not None:
+            queries, keys_and_values = F.linear(x, self._qkv).tensor_split([self.mixer.q_proj.out_features], dim=1)
         else:
             queries, keys, values = (self.linear(projection, x) for projection in self._projections)
             keys_and_values = torch.cat([keys, values], dim=1)
