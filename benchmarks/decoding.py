@@ -32,7 +32,7 @@ def gpu_mib_used():
 
 
 def cpu_seconds():
-    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
+    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
 
 
 def read_on_gpu(pool, path):

@@ -15,6 +15,7 @@ from avlm.runs.job import JobSpec
 from tests.launch.site import CHECKOUT
 from tests.slurm.cluster import wait_until
 from tests.support.inputs import make_spec
+from tests.support.waiting import is_alive
 
 TERMINATED_TWICE = """
 import runpy, signal, sys, types
@@ -112,13 +113,6 @@ signal.pause()
 """
 
 
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 @pytest.fixture
 def orphans(tmp_path):
     """Runs a program, kills it while its children import a module, and returns those."""
@@ -132,7 +126,7 @@ def orphans(tmp_path):
                 if reports_ready:
                     parent.stdout.readline()
                 wait_until(lambda: len(list(tmp_path.glob("*.held"))) == count or parent.poll() is not None)
-                children.extend(psutil.Process(int(path.stem)) for path in tmp_path.glob("*.held"))
+                children.extend(int(path.stem) for path in tmp_path.glob("*.held"))
             finally:
                 parent.kill()
         assert len(children) == count
@@ -140,7 +134,7 @@ def orphans(tmp_path):
 
     yield orphans
     for child in filter(is_alive, children):
-        child.kill()
+        psutil.Process(child).kill()
 
 
 def test_ranks_end_with_a_launcher_that_is_killed_while_they_import(orphans):

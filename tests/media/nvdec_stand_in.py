@@ -32,12 +32,12 @@ class Decoder:
                 keep(frame.pts, np.pad(y, (0, 16)), np.pad(np.dstack([u, v]).reshape(len(u), -1), (0, 8)))
 
 
-def read_by_name(decoder, path, options):
+def read_by_name(decode, path, options):
     if path.endswith("hangs.mp4"):
         threading.Event().wait()
     if path.endswith("crashes.mp4"):
         os._exit(139)
-    return read_clip_with(decoder, path, options)
+    return read_clip_with(decode, path, options)
 
 
 if __name__ == "__main__":

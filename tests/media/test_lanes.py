@@ -22,7 +22,7 @@ from avlm.media.reader import read_clip
 from tests.media.nvdec_stand_in import ABSENT_GPU
 from tests.media.test_pool import OPTIONS
 from tests.support.inputs import hf_row, write_clip, write_rows
-from tests.support.waiting import wait_until
+from tests.support.waiting import is_alive, wait_until
 
 STAND_IN = "tests.media.nvdec_stand_in"
 
@@ -43,8 +43,10 @@ def pool(monkeypatch, threads):
     monkeypatch.setattr(lanes, "HELPER", STAND_IN)
     with closing(DecodePool(1, timeout=60, gpu=0, lanes=2)) as pool:
         wait_until(lambda: pool.lanes.idle)
+        forked = [lane.pid for lane in helpers()[0].children()]
         yield pool
-    assert helpers() == []
+    assert (helpers(), len(forked)) == ([], 2)
+    wait_until(lambda: not any(map(is_alive, forked)))
 
 
 def helpers():

@@ -1,8 +1,9 @@
 """NVDEC gives exactly the CPU's frames, or declines the clip. Without a GPU, all around it runs on a stand-in."""
 
 import random
+import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache, partial
@@ -14,8 +15,9 @@ import pytest
 from avlm.errors import RowError
 from avlm.media.clip import MediaOptions
 from avlm.media.frame_rule import FrameRule
-from avlm.media.nvdec import MAX_LANES
+from avlm.media.nvdec import MAX_LANES, DeclinedError
 from avlm.media.nvdec.frames import read_clip_with
+from avlm.media.nvdec.relay import decode_through, serve_run
 from avlm.media.pool import DecodePool
 from avlm.media.reader import read_clip
 from tests.media import nvdec_stand_in
@@ -157,16 +159,37 @@ def read_on_gpu(pool, path, options=OPTIONS):
     return lanes.read(lanes.idle.pop(), str(path), options, pool.timeout) or next(iter(lanes.declined - before))
 
 
-def read_on_stand_in(path, options=OPTIONS):
+@contextmanager
+def relayed(decoder):
+    def serve():
+        with theirs, suppress(EOFError):
+            while True:
+                serve_run(theirs, decoder)
+
+    ours, theirs = socket.socketpair()
+    with ThreadPoolExecutor(1) as thread, ours:
+        thread.submit(serve)
+        yield partial(decode_through, ours)
+
+
+@pytest.fixture(scope="module")
+def stand_in():
+    with relayed(nvdec_stand_in.Decoder()) as decode:
+        yield decode
+
+
+def read_on_stand_in(decode, path, options=OPTIONS):
     try:
-        return read_clip_with(nvdec_stand_in.Decoder(), str(path), options)
+        return read_clip_with(decode, str(path), options)
     except RowError as error:
         return str(error).removeprefix(f"{path}: ")
 
 
 @pytest.fixture(params=["stand-in", "gpu"])
 def read(request):
-    return partial(read_on_gpu, request.getfixturevalue("pool")) if request.param == "gpu" else read_on_stand_in
+    if request.param == "gpu":
+        return partial(read_on_gpu, request.getfixturevalue("pool"))
+    return partial(read_on_stand_in, request.getfixturevalue("stand_in"))
 
 
 @pytest.fixture(scope="module")
@@ -203,10 +226,11 @@ def test_the_frames_are_the_cpus_by_any_rule(read, clips, name, rule):
 
 
 @pytest.mark.parametrize("name", DECLINED)
-def test_what_might_differ_is_declined(read, clips, name):
+def test_what_might_differ_is_declined_and_leaves_the_lane_fit_for_the_next(read, clips, name):
     answer = read(clips(name))
     assert isinstance(answer, str)
     assert DECLINED[name][1] in answer
+    assert difference(read(clips("pyramid.mp4")), clips("pyramid.mp4")) is None
 
 
 def test_a_decoder_that_disagrees_about_the_first_picture_is_not_believed(clips):
@@ -214,8 +238,20 @@ def test_a_decoder_that_disagrees_about_the_first_picture_is_not_believed(clips)
         def decode(self, pictures, size, keep):
             super().decode(pictures, size, lambda time, luma, chroma: keep(time, luma, chroma[:, 1:]))
 
-    with pytest.raises(RowError, match="not the CPU's"):
-        read_clip_with(Swapping(), str(clips("pyramid.mp4")), OPTIONS)
+    with relayed(Swapping()) as decode:
+        for _ in range(2):
+            assert read_on_stand_in(decode, clips("pyramid.mp4")) == "its first picture is not the CPU's"
+
+
+def test_a_decoder_that_gives_up_midway_tells_the_lane_why(clips):
+    class GivingUp:
+        def decode(self, pictures, size, keep):
+            next(pictures)
+            raise DeclinedError("it saw damage")
+
+    with relayed(GivingUp()) as decode:
+        for _ in range(2):
+            assert read_on_stand_in(decode, clips("pyramid.mp4")) == "it saw damage"
 
 
 def test_times_that_belie_the_order_of_display_are_declined(pool, clips, tmp_path):

@@ -1,6 +1,5 @@
 """Pipelines, suites and training's watcher under a real Slurm, from a linked checkout of the playbooks."""
 
-import contextlib
 import csv
 import json
 import os
@@ -23,6 +22,7 @@ from tests.slurm.test_real_runs import SLOW_DISK
 from tests.support import tiny_omni
 from tests.support.inputs import hf_row, read_rows, write_clip, write_rows
 from tests.support.steps import save_steps
+from tests.support.waiting import is_alive
 from tests.workflow.conftest import judge, top  # noqa: F401
 from tests.workflow.playbooks import PIPELINE, SUITE, WATCHER, training_metrics
 
@@ -55,12 +55,6 @@ def started(output):
     """The pid, log and stop command of each pipeline."""
     found = re.findall(r"^Started pipeline\n  pid: +(\d+)\n  log: +(.+)\n  stop: (.+)", output, re.MULTILINE)
     return [(int(pid), Path(log), shlex.split(stop)) for pid, log, stop in found]
-
-
-def is_alive(pid):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def processes_of(site):

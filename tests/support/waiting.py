@@ -1,6 +1,9 @@
 """Polling, always with a deadline."""
 
+import contextlib
 import time
+
+import psutil
 
 
 def wait_until(condition, seconds=90, explain=lambda: "the wait ran out", interval=0.01):
@@ -10,3 +13,9 @@ def wait_until(condition, seconds=90, explain=lambda: "the wait ran out", interv
         assert time.monotonic() < deadline, explain()
         time.sleep(interval)
     return value
+
+
+def is_alive(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False

@@ -17,8 +17,9 @@ from avlm.media.nvdec.bitstream import Picture
 from avlm.media.nvdec.surfaces import Layout, Surfaces
 
 Keep = Callable[[int, np.ndarray, np.ndarray], None]  # takes a picture's time, luma and chroma, which it must copy
+Decode = Callable[[Iterable[Picture], tuple[int, int], Keep], None]
 
-IN_FLIGHT = 4  # pictures, so that the engine has work while this thread converts one
+IN_FLIGHT = 4  # pictures, so that the engine has work while this thread hands one on
 
 
 class Decoder:

@@ -11,23 +11,23 @@ from avlm.media.containers import open_container
 from avlm.media.frame_rule import FrameRule
 from avlm.media.nvdec import MAX_CODED_PIXELS, DeclinedError, require
 from avlm.media.nvdec.bitstream import Bitstream
-from avlm.media.nvdec.decoder import Decoder
+from avlm.media.nvdec.decoder import Decode
 from avlm.media.packets import Packets, video_stream
 from avlm.media.pictures import Orientation, as_rgb
 from avlm.media.reader import read_clip, usable_file
 from avlm.media.video import demux_runs
 
 
-def read_clip_with(decoder: Decoder, path: str, options: MediaOptions) -> Clip:
+def read_clip_with(decode: Decode, path: str, options: MediaOptions) -> Clip:
     """An error is no verdict on the clip."""
     with usable_file(path) as spelt, open_container(spelt, for_frames=False) as container:
         codec = video_stream(container).codec_context  # these are told before any work is spent
         require(codec.name == "h264", "it is not H.264")
         require(codec.width * codec.height <= MAX_CODED_PIXELS, "its frames are too large")
-    return read_clip(path, options, partial(_read_video, decoder))
+    return read_clip(path, options, partial(_read_video, decode))
 
 
-def _read_video(decoder: Decoder, path: str, packets: Packets, rule: FrameRule) -> Clip:
+def _read_video(decode: Decode, path: str, packets: Packets, rule: FrameRule) -> Clip:
     if packets.times is None:
         raise DeclinedError("its packets have no times of their own")
     choice = packets.timeline.choose(rule)
@@ -37,7 +37,7 @@ def _read_video(decoder: Decoder, path: str, packets: Packets, rule: FrameRule) 
         stream = video_stream(container)
         bitstream = Bitstream(stream.codec_context.extradata or b"")
         for run in demux_runs(container, stream, packets.times, packets.runs_for(choice.indices)):
-            decoder.decode(bitstream.pictures(run, canvas.missing), canvas.size, canvas.draw)
+            decode(bitstream.pictures(run, canvas.missing), canvas.size, canvas.draw)
     require(not canvas.missing, "a frame is missing")
     return Clip(canvas.frames, choice.indices, choice.fps, ticks=choice.ticks, is_from_gpu=True)
 
