@@ -71,6 +71,7 @@ class ClipFeed:
             if ready is None or (self._runs_alone(ready.result().claim) and not wait):
                 return None
             self._ahead.remove(ready)
+            self._count_stock()
             if job := self._hand_over(ready.result()):
                 self._top_up(needed_now=False)
                 return job
@@ -109,7 +110,11 @@ class ClipFeed:
             self._holds_a_retry = claim.crashes > 0
             self._crash_log.entered(claim.number)
             self._ahead.append(self._turn.readers.threads.submit(self._prepare, claim))
+            self._ahead[-1].add_done_callback(self._count_stock)
         return bool(self._ahead)
+
+    def _count_stock(self, _: object = None) -> None:
+        self._turn.readers.pool.note_stock(sum(future.done() for future in self._ahead.copy()))
 
     def _hand_over(self, prepared: _Prepared) -> ClipJob | None:
         claim = prepared.claim

@@ -2,18 +2,31 @@
 
 import gc
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from avlm.config import memory
 
+_COPIERS = ThreadPoolExecutor(8, "copy")
+
 
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copies through pinned memory, since a copy from ordinary memory waits for all queued GPU work."""
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def upload_frames(frames: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Threads share the copying. Alone, the one that launches kernels would leave the GPU idle for 30 ms a clip."""
+    if device.type != "cuda":
+        return frames
+    pinned = torch.empty(frames.shape, dtype=frames.dtype, pin_memory=True)
+    list(_COPIERS.map(np.copyto, pinned.numpy(), frames.numpy()))
+    return pinned.to(device, non_blocking=True)
 
 
 def as_model_inputs(inputs: Mapping[str, torch.Tensor], model: torch.nn.Module) -> dict[str, object]:

@@ -26,6 +26,7 @@ MAX_WORKERS = 14
 BYTES_A_WORKER = 3 << 30  # 128 frames of 1080p in the worker, on their way, and waiting for the model
 # Beside a GPU, its launches and NVDEC's lanes come first: they make far more of a core than a worker does.
 NICENESS_BESIDE_GPU = 10
+AMPLE_STOCK = 16  # clips that wait for the model, and would last it until a lane has read another
 
 
 def default_worker_count(on_gpu: bool, ranks_on_node: int = 1) -> int:
@@ -59,7 +60,7 @@ class DecodePool:
     def __init__(self, workers: int, timeout: float, gpu: int | None = None, lanes: int = MAX_LANES) -> None:
         """With the number of a `gpu`, up to `lanes` more clips are decoded there."""
         self.timeout = timeout
-        self._closed, self._changed = False, threading.Condition()
+        self._closed, self._is_short, self._changed = False, True, threading.Condition()
         self.lanes = Lanes(gpu, lanes, self._changed) if gpu is not None and lanes else None
         self._niceness = os.nice(0) + (0 if gpu is None else NICENESS_BESIDE_GPU)
         self._workers = {_Worker(self._niceness) for _ in range(workers)}
@@ -70,12 +71,19 @@ class DecodePool:
         """How many clips it can read at once."""
         return self._worker_count + (self.lanes.size if self.lanes else 0)
 
+    def note_stock(self, clips: int) -> None:
+        """Tells it how many are read and wait for the model."""
+        with self._changed:
+            if self._is_short != (is_short := clips < AMPLE_STOCK):
+                self._is_short = is_short
+                self._changed.notify_all()
+
     def read(self, path: str, options: MediaOptions) -> Clip:
-        """The GPU takes a clip only if no worker is free, since the model must make way for each frame's copy."""
+        """The GPU takes a clip only if the workers fall behind: the model stops for about 0.5 ms at each frame."""
         if not (lanes := self.lanes) or options.decoder != "pyav" or is_still(path):
             return self.call(read_clip, path, options)
         with self._changed:
-            self._changed.wait_for(lambda: self._idle or lanes.idle)
+            self._changed.wait_for(lambda: self._idle or (self._is_short and lanes.idle))
             reader = self._idle.popleft() if self._idle else lanes.idle.pop()
         if isinstance(reader, _Worker):
             return self._call_in(reader, read_clip, path, options)

@@ -1,4 +1,4 @@
-"""How the feed keeps the clips that it holds within its share of the host's memory."""
+"""How many clips the feed holds: within its share of the host's memory, and known to the decoders."""
 
 from collections import deque
 from concurrent.futures import Future
@@ -23,7 +23,8 @@ class InstantTurn:
 
     def __init__(self, frame_bytes):
         self.claims, self._frames = 0, np.zeros((1, 1, frame_bytes // 3, 3), np.uint8)
-        self.readers = SimpleNamespace(pool=SimpleNamespace(size=DECODERS), threads=self)
+        self.stock = []
+        self.readers = SimpleNamespace(pool=SimpleNamespace(size=DECODERS, note_stock=self.stock.append), threads=self)
 
     def submit(self, work, claim):
         (future := Future()).set_result(work(claim))
@@ -81,3 +82,10 @@ def test_the_look_ahead_shrinks_to_one_clip_a_decoder_as_the_budget_fills(start)
     while clips.take(wait=False):
         ahead.append(turn.claims - len(ahead) - 1)
     assert ahead == [2 * DECODERS, 2 * DECODERS, 2 * DECODERS, DECODERS + 1, DECODERS]
+
+
+def test_the_pool_hears_of_each_clip_that_gets_ready_or_leaves(start):
+    clips, turn, _ = start(1 << 30)
+    while clips.take(wait=False):
+        pass
+    assert turn.stock == [1, 2, 3, 4, *[3, 4] * (CLIPS - 2 * DECODERS), 3, 2, 1, 0]

@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from avlm.driver import session
 from avlm.driver.blocks import Readers
 from avlm.errors import RowError
 from avlm.media.nvdec import MAX_LANES, lanes
-from avlm.media.pool import BYTES_A_WORKER, DecodePool, lane_count
+from avlm.media.pool import AMPLE_STOCK, BYTES_A_WORKER, DecodePool, lane_count
 from avlm.media.reader import read_clip
 from tests.media.nvdec_stand_in import ABSENT_GPU
 from tests.media.test_pool import OPTIONS
@@ -91,6 +91,16 @@ def test_the_gpu_takes_a_clip_only_while_every_worker_is_busy_and_leaves_the_ver
     assert pool.lanes.declined["it is not H.264"] == 1
     with pytest.raises(RowError, match="No such file"):
         absent.result()
+
+
+def test_the_gpu_is_spared_while_enough_clips_wait_for_the_model(pool, threads, clip):
+    pool.note_stock(AMPLE_STOCK)
+    with busy_worker(pool, threads, clip):
+        read = threads.submit(pool.read, clip, OPTIONS)
+        assert not wait([read], timeout=0.3).done
+        assert len(pool.lanes.idle) == 2
+        pool.note_stock(AMPLE_STOCK - 1)
+        assert read.result(20).is_from_gpu
 
 
 def test_a_hang_or_crash_of_the_helper_fails_no_clip_and_it_is_replaced_only_so_often(pool, threads, clip):

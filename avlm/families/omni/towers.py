@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from avlm.engine.devices import upload
+from avlm.engine.devices import upload_frames
 from avlm.engine.jobs import Tokens
 from avlm.engine.kernels import kernels_for
 from avlm.engine.side_stream import Pending, SideStream
@@ -75,7 +75,7 @@ class OmniEncoder:
         """The video processor's pixels. It can't run on a GPU itself, and takes 0.9 s a clip on a CPU core."""
         resized, device = [], self._model.device
         for few in frames.split(FRAMES_AT_ONCE):
-            pixels = kernels_for(device).resize(upload(few, device), height, width)
+            pixels = kernels_for(device).resize(upload_frames(few, device), height, width)
             resized.append(((pixels / 255 - self._mean) / self._std).to(self._model.dtype).contiguous())
         resized += [resized[-1][-1:]] * (-len(frames) % self._temporal_size)
         return torch.cat(resized).view(-1, self._temporal_size * 3, height, width)
