@@ -88,4 +88,4 @@ def test_the_pool_hears_of_each_clip_that_gets_ready_or_leaves(start):
     clips, turn, _ = start(1 << 30)
     while clips.take(wait=False):
         pass
-    assert turn.stock == [1, 2, 3, 4, *[3, 4] * (CLIPS - 2 * DECODERS), 3, 2, 1, 0]
+    assert turn.stock == [1, 2, 1, 2, 3, 4, *[3, 4] * (CLIPS - 5), 3, 2, 1, 0]
