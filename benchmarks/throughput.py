@@ -81,7 +81,7 @@ class Bench:
         )
         print(
             f"{name}: peak GPU memory {torch.cuda.max_memory_reserved() / GIB:.1f} GiB; "
-            f"{summary.seconds['decode_in_workers'] / max(1, clips - on_gpu):.2f} s to decode a clip on a core; "
+            f"{summary.seconds['decode_in_workers'] / max(1, clips - on_gpu):.2f} s a clip in workers, with waits; "
             f"{on_gpu} of {clips} clips on NVDEC"
         )
         if not workload.cut_to and self.loader.weights == "bf16":

@@ -91,6 +91,11 @@ class ClipFeed:
             self._spare_bytes += self._media_bytes.pop(claim.number)
             self._release(claim)
 
+    def close(self) -> None:
+        """Frees the clips that a broken turn left: their callbacks refer to the feed."""
+        self._ahead.clear()
+        self._count_stock()
+
     def _runs_alone(self, claim: Claim) -> bool:
         """So that no other clip affects its rounding, or shares the blame if it crashes the rank again."""
         return self._prompter.spec.execution.reproducible or claim.crashes > 0

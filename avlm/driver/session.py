@@ -174,6 +174,7 @@ class Session:
                 crash_log = held.enter_context(CrashLog(run.folder, team.rank))
                 save, budget = self._saver(run, journal), media_bytes_budget(self._replicas_here)
                 feed = ClipFeed(turn, save, crash_log, run.dataset, model.prompter, self._phases, budget)
+                held.callback(feed.close)
             if feed and (engine := held.enter_context(self._holder.turn(run))):
                 team.monitor.is_answering = True
                 # Any other error that an engine lets out may have spoilt the device, so the rank starts again.

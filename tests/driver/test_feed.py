@@ -1,5 +1,6 @@
 """How many clips the feed holds: within its share of the host's memory, and known to the decoders."""
 
+import weakref
 from collections import deque
 from concurrent.futures import Future
 from types import SimpleNamespace
@@ -89,3 +90,13 @@ def test_the_pool_hears_of_each_clip_that_gets_ready_or_leaves(start):
     while clips.take(wait=False):
         pass
     assert turn.stock == [1, 2, 1, 2, 3, 4, *[3, 4] * (CLIPS - 5), 3, 2, 1, 0]
+
+
+def test_a_feed_that_is_closed_early_is_freed_at_once_and_leaves_no_stock(start):
+    clips, turn, _ = start(1 << 30)
+    turn.submit = lambda work, claim: Future()
+    assert clips.take(wait=False) is None
+    clips.close()
+    held = weakref.ref(clips)
+    del clips
+    assert (held(), turn.stock) == (None, [0])

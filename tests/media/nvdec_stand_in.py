@@ -1,4 +1,4 @@
-"""The GPU's helper process, with FFmpeg in the place of NVDEC. A clip's name can make it hang or crash."""
+"""The GPU's helper process, with FFmpeg in the place of NVDEC. A clip's width can make it hang or crash."""
 
 import os
 import threading
@@ -7,9 +7,9 @@ import av
 import numpy as np
 
 from avlm.media.nvdec import helper, require
-from avlm.media.nvdec.frames import read_clip_with
 
 ABSENT_GPU = 9
+WIDTH_THAT_HANGS, WIDTH_THAT_CRASHES = 34, 38
 
 
 class Decoder:
@@ -32,15 +32,16 @@ class Decoder:
                 keep(frame.pts, np.pad(y, (0, 16)), np.pad(np.dstack([u, v]).reshape(len(u), -1), (0, 8)))
 
 
-def read_by_name(decode, path, options):
-    if path.endswith("hangs.mp4"):
-        threading.Event().wait()
-    if path.endswith("crashes.mp4"):
-        os._exit(139)
-    return read_clip_with(decode, path, options)
+class FrailDecoder(Decoder):
+    def decode(self, pictures, size, keep):
+        if size[0] == WIDTH_THAT_HANGS:
+            threading.Event().wait()
+        if size[0] == WIDTH_THAT_CRASHES:
+            os._exit(139)
+        super().decode(pictures, size, keep)
 
 
 if __name__ == "__main__":
     helper.Gpu = lambda number: require(number != ABSENT_GPU, "no such GPU")
-    helper.Decoder, helper.read_clip_with = Decoder, read_by_name
+    helper.Decoder = FrailDecoder
     helper.main()

@@ -19,9 +19,9 @@ from avlm.errors import RowError
 from avlm.media.nvdec import MAX_LANES, lanes
 from avlm.media.pool import AMPLE_STOCK, BYTES_A_WORKER, DecodePool, lane_count
 from avlm.media.reader import read_clip
-from tests.media.nvdec_stand_in import ABSENT_GPU
+from tests.media.nvdec_stand_in import ABSENT_GPU, WIDTH_THAT_CRASHES, WIDTH_THAT_HANGS
 from tests.media.test_pool import OPTIONS
-from tests.support.inputs import hf_row, write_clip, write_rows
+from tests.support.inputs import hf_row, write_clip, write_rows, write_video
 from tests.support.waiting import is_alive, wait_until
 
 STAND_IN = "tests.media.nvdec_stand_in"
@@ -104,7 +104,10 @@ def test_the_gpu_is_spared_while_enough_clips_wait_for_the_model(pool, threads, 
 
 
 def test_a_hang_or_crash_of_the_helper_fails_no_clip_and_it_is_replaced_only_so_often(pool, threads, clip):
-    hangs, crashes = named(clip, "hangs.mp4"), named(clip, "crashes.mp4")
+    hangs, crashes = (
+        str(write_video(Path(clip).with_stem(str(width)), [np.full((32, width, 3), width, np.uint8)] * 2, 10, None))
+        for width in (WIDTH_THAT_HANGS, WIDTH_THAT_CRASHES)
+    )
     with busy_worker(pool, threads, clip):
         pool.timeout = 0.2
         reads = [threads.submit(pool.read, hangs, OPTIONS)]
@@ -113,13 +116,15 @@ def test_a_hang_or_crash_of_the_helper_fails_no_clip_and_it_is_replaced_only_so_
         assert pool.read(clip, OPTIONS).is_from_gpu
         reads.append(threads.submit(pool.read, hangs, OPTIONS))  # a bystander of the crash
         wait_until(lambda: len(pool.lanes.idle) == 1)
+        second = pool.lanes.idle[0].process
         reads.append(threads.submit(pool.read, crashes, OPTIONS))
-        wait_until(lambda: pool.lanes.declined["the helper ended"] == 2, 20)
+        wait_until(lambda: pool.lanes.declined.total() == 3, 20)
+        wait_until(lambda: any(lane.process is not second for lane in pool.lanes.idle), 20)
         assert pool.read(clip, OPTIONS).is_from_gpu
-        helpers()[0].kill()  # while it is idle
+        helpers()[0].children()[0].kill()  # an idle lane, which takes the helper with it
         wait_until(lambda: pool.lanes.problem, 20)
-    expected = read_clip(clip, OPTIONS).frames
-    assert all(np.array_equal(read.result().frames, expected) for read in reads)
+    for read, path in zip(reads, [hangs, hangs, crashes], strict=True):
+        assert np.array_equal(read.result().frames, read_clip(path, OPTIONS).frames)
     assert (pool.size, helpers()) == (1, [])
 
 

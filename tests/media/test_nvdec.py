@@ -15,11 +15,12 @@ import pytest
 from avlm.errors import RowError
 from avlm.media.clip import MediaOptions
 from avlm.media.frame_rule import FrameRule
-from avlm.media.nvdec import MAX_LANES, DeclinedError
+from avlm.media.nvdec import MAX_LANES, DeclinedError, relay
 from avlm.media.nvdec.frames import read_clip_with
 from avlm.media.nvdec.relay import decode_through, serve_run
 from avlm.media.pool import DecodePool
 from avlm.media.reader import read_clip
+from avlm.media.worker import receive
 from tests.media import nvdec_stand_in
 from tests.media.test_reader import remux
 from tests.support.inputs import write_clip
@@ -252,6 +253,19 @@ def test_a_decoder_that_gives_up_midway_tells_the_lane_why(clips):
     with relayed(GivingUp()) as decode:
         for _ in range(2):
             assert read_on_stand_in(decode, clips("pyramid.mp4")) == "it saw damage"
+
+
+def test_a_relay_that_fails_midway_is_never_read_again(clips, monkeypatch):
+    def receive_no_frame(connection):
+        if isinstance(message := receive(connection), tuple) and len(message) == 3:
+            monkeypatch.undo()
+            raise MemoryError
+        return message
+
+    with relayed(nvdec_stand_in.Decoder()) as decode:
+        monkeypatch.setattr(relay, "receive", receive_no_frame)
+        assert "MemoryError" in read_on_stand_in(decode, clips("pyramid.mp4"))
+        assert read_on_stand_in(decode, clips("pyramid.mp4")) == "Bad file descriptor"
 
 
 def test_times_that_belie_the_order_of_display_are_declined(pool, clips, tmp_path):

@@ -7,7 +7,6 @@ import socket
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from avlm.errors import describe
 from avlm.media.nvdec import DeclinedError
 from avlm.media.nvdec.bitstream import Picture
 from avlm.media.nvdec.decoder import Decoder, Keep
@@ -18,8 +17,21 @@ _MORE = True
 
 
 def decode_through(connection: socket.socket, pictures: Iterable[Picture], size: tuple[int, int], keep: Keep) -> None:
-    """As `Decoder.decode`. After a fault on this side, the run is still heard out, so that the next starts in step."""
-    pictures, fault = iter(pictures), None
+    """As `Decoder.decode`."""
+    try:
+        fault = _hear_out(connection, iter(pictures), size, keep)
+    except BaseException:
+        connection.close()  # it may be out of step, and would give this clip's frames to the next
+        raise
+    if fault:
+        raise fault
+
+
+def _hear_out(
+    connection: socket.socket, pictures: Iterator[Picture], size: tuple[int, int], keep: Keep
+) -> Exception | None:
+    """Follows a run to its end, also after a fault on this side."""
+    fault = None
     send(connection, size)
     while not isinstance(message := receive(connection), str | None):
         batch = []
@@ -32,11 +44,12 @@ def decode_through(connection: socket.socket, pictures: Iterable[Picture], size:
             fault = error
         if message is _MORE:
             send(connection, batch)
-    if fault or message is not None:
-        raise fault or DeclinedError(message)
+    return fault or (None if message is None else DeclinedError(message))
 
 
 def serve_run(connection: socket.socket, decoder: Decoder) -> None:
+    """After an error from this, the connection is of no more use."""
+
     def pictures() -> Iterator[Picture]:
         while True:
             send(connection, _MORE)
@@ -47,7 +60,7 @@ def serve_run(connection: socket.socket, decoder: Decoder) -> None:
     size = receive(connection)
     try:
         decoder.decode(pictures(), size, lambda *frame: send(connection, frame))
-    except Exception as error:
-        send(connection, describe(error))
+    except DeclinedError as error:
+        send(connection, str(error))
     else:
         send(connection, None)
