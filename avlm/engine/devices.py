@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from avlm.config import memory
 
+DRIVER_BYTES = 768 << 20
 _COPIERS = ThreadPoolExecutor(8, "copy")
 
 
@@ -25,8 +26,15 @@ def upload_frames(frames: torch.Tensor, device: torch.device) -> torch.Tensor:
     if device.type != "cuda":
         return frames
     pinned = torch.empty(frames.shape, dtype=frames.dtype, pin_memory=True)
-    list(_COPIERS.map(np.copyto, pinned.numpy(), frames.numpy()))
+    copy_in_threads(pinned, frames)
     return pinned.to(device, non_blocking=True)
+
+
+def copy_in_threads(target: torch.Tensor, source: torch.Tensor) -> None:
+    """No thread is left holding the target: pinned memory that is freed during a capture fails the next pinning."""
+    arrays = [target.numpy(), source.numpy()]
+    list(_COPIERS.map(lambda place: np.copyto(arrays[0][place], arrays[1][place]), range(len(source))))
+    arrays.clear()
 
 
 def as_model_inputs(inputs: Mapping[str, torch.Tensor], model: torch.nn.Module) -> dict[str, object]:
@@ -92,6 +100,21 @@ def host_kept_free(device: torch.device) -> Iterator[None]:
     finally:
         gc.unfreeze()
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def room_kept_for_the_driver(device: torch.device) -> Iterator[None]:
+    """torch empties its cache before it fills the card. Kernels, graphs, cuBLAS and NVDEC can't take memory from it."""
+    if device.type != "cuda" or torch.cuda.get_device_properties(device).is_integrated:
+        yield
+        return
+    (free, total), before = torch.cuda.mem_get_info(device), torch.cuda.get_per_process_memory_fraction(device.index)
+    most = torch.cuda.memory_reserved(device) + max(0, free - DRIVER_BYTES)
+    torch.cuda.set_per_process_memory_fraction(min(before, most / total), device.index)
+    try:
+        yield
+    finally:
+        torch.cuda.set_per_process_memory_fraction(before, device.index)
 
 
 class Download:

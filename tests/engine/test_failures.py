@@ -87,11 +87,16 @@ def test_state_fits_beside_the_weights_or_the_run_is_refused():
         Sizing().choose(GIB // 10, slot, token, "cuda")
 
 
+@pytest.mark.parametrize(("free", "batch_size", "share"), [(77, None, 1), (16, None, 0.5), (16, 32, 1), (16, 200, 0.5)])
+def test_passes_are_shorter_when_the_rows_take_all_memory(free, batch_size, share):
+    assert Sizing(batch_size).choose(free * GIB, 49 << 20, 6144, "cuda").pass_tokens == share * PASS_TOKENS
+
+
 @pytest.mark.parametrize(
     ("dtype", "ranks", "share"), [(torch.bfloat16, 1, 1), (torch.float32, 1, 0.5), (torch.bfloat16, 2, 0.5)]
 )
 def test_passes_are_shorter_in_float32_and_on_a_split_replica(dtype, ranks, share, monkeypatch):
-    monkeypatch.setattr(Replica, "least", lambda _, amount: amount)
+    monkeypatch.setattr(Replica, "least", lambda *_: 16 * GIB)
     stack = LayerStack(make_model().language_model.model.to(dtype), Replica(ranks), Sizing(1, max_kv_tokens=9))
     assert stack.capacity.pass_tokens == share * PASS_TOKENS
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from avlm.console import warn
-from avlm.engine.devices import Download, host_kept_free
+from avlm.engine.devices import Download, host_kept_free, room_kept_for_the_driver
 from avlm.engine.jobs import ClipJob, Feed, Key, Outcome, cause_of
 from avlm.engine.packed.planner import Capacity, Pass, Planner
 from avlm.engine.packed.runner import PackedRunner
@@ -30,7 +30,7 @@ class Scheduler:
 
     def answer(self, feed: Feed) -> Iterator[Outcome]:
         self._runner.read_weights()  # they may be another run's since the last call
-        with host_kept_free(self._runner.device):
+        with host_kept_free(self._runner.device), room_kept_for_the_driver(self._runner.device):
             yield from self._answer(feed)
 
     def _answer(self, feed: Feed) -> Iterator[Outcome]:

@@ -8,7 +8,8 @@ from avlm.errors import RefusedError
 
 GIB = 1 << 30
 PASS_TOKENS = 16384
-ACTIVATION_BYTES = 4 * GIB  # a full pass, the encoders, and the frames and features of a long clip
+ACTIVATION_BYTES = 4 * GIB  # a short pass, the encoders, the frames and features of a long clip, and NVDEC
+FULL_PASS_BYTES = 2 * GIB  # more, which is better spent on rows while those are few
 KV_SHARE = 0.15  # of what is left; on an 80 GB card that is more than the model's whole context
 MAX_KV_TOKENS = 1 << 20
 MAX_ROWS = {"cuda": 1024, "cpu": 32}
@@ -43,4 +44,6 @@ class Sizing:
             raise RefusedError(f"no row fits in {room}")
         if self.batch_size and self.batch_size > fitting:
             raise RefusedError(f"batch_size {self.batch_size} doesn't fit in {room}; use at most {fitting} or unset it")
-        return Capacity(self.batch_size or min(fitting, MAX_ROWS[device_type]), kv_tokens, self.pass_tokens)
+        rows = self.batch_size or min(fitting, MAX_ROWS[device_type])
+        is_roomy = spare - kv_tokens * token_bytes - (rows + 2) * slot_bytes >= FULL_PASS_BYTES
+        return Capacity(rows, kv_tokens, (self if is_roomy else self.with_short_passes()).pass_tokens)
