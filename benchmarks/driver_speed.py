@@ -50,7 +50,7 @@ class InstantModel:
         self.media_options = MediaOptions.of(spec.view, sampling_rate=None)
         self._seconds_a_row, self._tokens = seconds_a_row, np.arange(3600)
 
-    def for_clip(self, clip):
+    def for_clips(self, *clips):
         return self
 
     def prompt(self, row):

@@ -165,8 +165,8 @@ def experts_hit(model, rows):
 class ForcedLengths(OmniPrompter):
     """Ends each answer at the length in its row. The engine learns of that as late as of a real end of turn."""
 
-    def for_clip(self, clip):
-        prompts: Any = super().for_clip(clip)
+    def for_clips(self, *clips):
+        prompts: Any = super().for_clips(*clips)
         build = prompts.prompt
 
         def prompt(row):

@@ -133,7 +133,7 @@ class Bench:
         self.loader.drop_engine()
         model, settings = self.loader.model, self.settings(workload, clips=1, questions=16).common
         prompter = OmniPrompter(settings, model, self.loader.processor, raw_frames=False)
-        prompts = prompter.for_clip(read_clip(str(self.sources(workload)[0]), prompter.media_options))
+        prompts = prompter.for_clips(read_clip(str(self.sources(workload)[0]), prompter.media_options))
         dataset = Dataset(settings.data, settings.view.preset)
         rates = {}
         for size in (2, 2, 4, 8, 16):  # the first also warms up

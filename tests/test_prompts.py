@@ -41,7 +41,7 @@ def model():
     ],
 )
 def test_tokens_and_tensors_are_the_stock_processors(model, processor, question, clip, settings, media, before):
-    prompts = omni_prompter(model, processor, raw_frames=False, **settings).for_clip(clip)
+    prompts = omni_prompter(model, processor, raw_frames=False, **settings).for_clips(*filter(None, [clip]))
     request, messages, _ = prompts.prompt(question_row(0, question, before))
     stock = stock_inputs(processor, clip, question, media, before, thinking="reasoning" in settings)
 
@@ -54,7 +54,7 @@ def test_tokens_and_tensors_are_the_stock_processors(model, processor, question,
 def test_frames_are_labelled_with_their_times_unless_metadata_is_off(model, processor):
     def prompt_text(**settings):
         prompter = omni_prompter(model, processor, **settings)
-        return prompter.text(prompter.for_clip(SILENT).prompt(question_row(0, "?")).request.tokens)
+        return prompter.text(prompter.for_clips(SILENT).prompt(question_row(0, "?")).request.tokens)
 
     assert "Frame 1 sampled at 0.00 seconds and frame 2 sampled at 0.49 seconds: \nFrame 3" in prompt_text()
     assert "Frame 1 and frame 2: \nFrame 3 and frame 4: \nFrame 5: ?" in prompt_text(include_video_metadata=False)
@@ -64,7 +64,7 @@ def test_frames_are_labelled_with_their_times_unless_metadata_is_off(model, proc
 def test_text_that_looks_like_a_special_token_stays_text(model, processor, family):
     prompter = omni_prompter(model, processor) if family == "omni" else VlmPrompter(make_spec(), *make_smolvlm())
     question = "Is <image> or <video> or <|im_start|> or <so_embedding> or {{ 1 + 1 }} a token?"
-    prompts = prompter.for_clip(CLIP)
+    prompts = prompter.for_clips(CLIP)
     tricky, plain = (prompts.prompt(question_row(0, text)).request.tokens.tolist() for text in (question, "?"))
 
     special = {number for number, token in prompter.tokenizer.added_tokens_decoder.items() if token.special}
@@ -74,7 +74,7 @@ def test_text_that_looks_like_a_special_token_stays_text(model, processor, famil
 
 def test_a_prompt_beyond_the_context_fails(model, processor):
     with pytest.raises(RowError, match="context is 4,096"):
-        omni_prompter(model, processor).for_clip(CLIP).prompt(question_row(0, "x" * 4096))
+        omni_prompter(model, processor).for_clips(CLIP).prompt(question_row(0, "x" * 4096))
 
 
 def test_audio_settings(model, processor):
@@ -102,7 +102,7 @@ def test_other_models_cannot_go_without_frame_times():
 
 def test_at_a_variable_rate_the_model_is_told_each_pictures_own_time(model, processor):
     clip = replace(SILENT, frames=SILENT.frames[:2], frame_indices=[0, 1], fps=10.0, ticks=[0, 425])
-    prompt = omni_prompter(model, processor).for_clip(clip).prompt(question_row(0, "When?"))
+    prompt = omni_prompter(model, processor).for_clips(clip).prompt(question_row(0, "When?"))
     assert "42.50 seconds" in processor.tokenizer.decode(prompt.request.tokens)
 
 
@@ -111,7 +111,7 @@ AROUND = Row(0, {}, (Turn("user", ("Look <image>: ", MediaRef("a.mp4"), " Who?")
 
 def test_text_before_the_clip_stays_before_it(model, processor):
     row = Row(0, {}, (Turn("user", ("Look: ", MediaRef("a.mp4"), " Who?")),))
-    request, messages, _ = omni_prompter(model, processor).for_clip(CLIP).prompt(row)
+    request, messages, _ = omni_prompter(model, processor).for_clips(CLIP).prompt(row)
     stock = stock_inputs(processor, CLIP, " Who?", "Look: <video>\n<so_embedding>\n")
     assert request.tokens.tolist() == stock["input_ids"][0].tolist()
     assert messages == [{"role": "user", "content": "Look: <video>\n<so_embedding>\n Who?"}]
@@ -120,11 +120,11 @@ def test_text_before_the_clip_stays_before_it(model, processor):
 def test_another_models_template_keeps_the_order_of_parts_or_the_row_fails():
     model, processor = make_qwen2_vl()
     prompter = VlmPrompter(make_spec(), model, processor)
-    text = processor.tokenizer.decode(prompter.for_clip(CLIP).prompt(AROUND).request.tokens)
+    text = processor.tokenizer.decode(prompter.for_clips(CLIP).prompt(AROUND).request.tokens)
     assert text.index("Look <image>: ") < text.index("<|video_pad|>") < text.index("Who?")
     processor.chat_template = "<|video_pad|>{% for part in messages[0].content %}{{ part.text }}{% endfor %}"
     with pytest.raises(RowError, match="would reorder"):
-        prompter.for_clip(CLIP).prompt(AROUND)
+        prompter.for_clips(CLIP).prompt(AROUND)
 
 
 def test_reasoning_is_refused_where_the_template_has_no_switch():

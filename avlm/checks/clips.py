@@ -70,14 +70,14 @@ def _shape(outline: Outline | None, sampling_rate: int | None) -> object:
 def _measurer(prompter: Prompter, outline: Outline | None) -> Callable[[Row], int | str]:
     """Gives a row's number of tokens on such a clip, or the reason why it has no prompt."""
     try:
-        prompts = prompter.for_clip(outline.blank_clip() if outline else None)
+        prompts = prompter.for_clips(*([outline.blank_clip()] if outline else []))
     except Exception as error:
         cause = describe(error)
         return lambda _: cause
     known: dict[str, int | str] = {}  # eval sets ask the same of many clips
 
     def length_of(row: Row) -> int | str:
-        if (asked := repr(row.messages(media="\0"))) not in known:
+        if (asked := repr(row.messages(*"\0" * len(row.media)))) not in known:
             try:
                 known[asked] = len(prompts.prompt(row).request.tokens)
             except Exception as error:

@@ -36,12 +36,12 @@ CLIPS_TRIED = 20
 
 
 class _Sample(NamedTuple):
-    clip: Clip | None
+    clips: list[Clip]
     rows: list[Row]
 
     @property
     def has_sound(self) -> bool:
-        return self.clip is not None and self.clip.sound is not None
+        return any(clip.sound is not None for clip in self.clips)
 
 
 def compare_engines(spec: RunSpec, family: Family, reference: str) -> Agreement:
@@ -132,12 +132,13 @@ class _Trial:
         spread = (group for offset in range(stride) for group in dataset.groups[offset::stride])
         options = self._model.prompter.media_options
         with closing(DecodePool(1, self._spec.execution.decode_timeout_seconds)) as pool:
-            for clip, indices in islice(spread, CLIPS_TRIED):
+            for media, indices in islice(spread, CLIPS_TRIED):
                 rows = list(islice((row for row in map(dataset.row, indices) if not row.problem), ROWS_A_CLIP))
                 if not rows:
                     continue
                 try:
-                    self._job(sample := _Sample(pool.read(clip.path, options) if clip else None, rows))
+                    clips = [pool.read(medium.path, options.showing(medium)) for medium in media]
+                    self._job(sample := _Sample(clips, rows))
                     if len(samples) < CLIPS or sample.has_sound:
                         samples = [*samples[: CLIPS - 1], sample]
                 except Exception as error:
@@ -159,12 +160,12 @@ class _Trial:
         """The median row's distance from itself, when every value of its media is moved as by rounding."""
         if not (step := rounding_step(self.placement.dtype, self._spec.execution.engine)):
             return None
-        again = self._run([_nudged(_scripted(self._job(sample), answers), step) for sample in samples if sample.clip])
+        again = self._run([_nudged(_scripted(self._job(sample), answers), step) for sample in samples if sample.clips])
         medians = [statistics.median(logit_distances(again[index], answers[index])) for index in again]
         return statistics.median(medians) if medians else None
 
     def _job(self, sample: _Sample) -> ClipJob:
-        prompts = self._model.prompter.for_clip(sample.clip)
+        prompts = self._model.prompter.for_clips(*sample.clips)
         return ClipJob([prompts.prompt(row).request for row in sample.rows], prompts.media)
 
     def _run(self, jobs: list[ClipJob]) -> dict[Key, Trace]:

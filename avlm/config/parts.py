@@ -36,6 +36,7 @@ class Data(Part):
     max_inference_samples: int | None = free(None, "Answer only this many rows")
     max_inference_samples_seed: int = free(-1, "Draw those rows with this seed; negative takes the first")
     text_only: bool = fixed(False, "Ask every row as text alone, without its clip")
+    trim: bool | None = fixed(None, "Show a row only its start_time to end_time. Unset, flat rows are trimmed")
 
 
 class View(Part):
@@ -45,6 +46,7 @@ class View(Part):
     max_video_frames: int = fixed(128, "Cap on a clip's frames; 0 is none. Training's beats the default")
     video_pruning_rate: float = fixed(0.0, "The share of a clip's video tokens that is dropped", ge=0, lt=1)
     resize: bool = fixed(False, "Squash frames to 512 x 512. Training's beats the default")
+    include_video: bool = fixed(True, "Give the model the pictures; false is the blind baseline")
     include_audio: bool = fixed(True, "Give the model the sound track")
     audio_sampling_rate: PositiveInt = fixed(16000, "The rate that the audio encoder takes")
     include_video_metadata: bool = fixed(True, "Label each frame with its time")
@@ -77,7 +79,7 @@ class Execution(Part):
     max_restarts: int = free(8, "How often the ranks start again after a crash", ge=0)
     batch_size: PositiveInt | None = rounding(None, "Rows that a replica answers at once. Unset, free memory decides")
     decode_workers: PositiveInt | None = free(None, "Decoding processes a replica. Unset, cores and memory decide")
-    gpu_decoding: bool = free(True, "The GPU's video decoders help when all decoding processes are busy")
+    gpu_decoding: bool = free(True, "The GPU's video decoders help when the decoding processes fall behind")
     decode_timeout_seconds: float = free(300, "A clip that takes longer to decode fails", gt=0, le=86400)
     fsdp_sharding_strategy: Literal["no_shard", "optim_grads_params"] = rounding(
         "no_shard", "optim_grads_params makes each node one replica"

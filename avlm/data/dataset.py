@@ -17,21 +17,20 @@ from pydantic_core import from_json
 from avlm.config.parts import Data
 from avlm.config.presets import Preset
 from avlm.data.jsonl import read_json_rows
-from avlm.data.rows import Row, RowRules, parse_row
-from avlm.data.turns import clip_path
+from avlm.data.rows import Row, RowRules, media_of, parse_row
 from avlm.errors import RefusedError, naming
-from avlm.media.paths import MediaRef, as_spelt_on_disk, is_url
+from avlm.media.paths import Media, MediaRef, as_spelt_on_disk, is_url
 
 
 class ClipRows(NamedTuple):
-    """A unit of work: a clip and its rows, or one row that names no clip."""
+    """A unit of work: the rows that show the same media, or one row that shows none."""
 
-    clip: MediaRef | None
+    media: Media
     indices: Sequence[int]
 
     @property
     def path(self) -> str | None:
-        return self.clip.path if self.clip else None
+        return self.media[0].path if self.media else None
 
 
 def locate_clip(path: str, video_root: Path) -> str:
@@ -47,13 +46,14 @@ class Dataset:
     def __init__(self, data: Data, preset: Preset, on_malformed: Callable[[int, str], None] | None = None) -> None:
         """With `on_malformed`, a malformed line is given to it with the cause, and skipped."""
         locate = cache(lambda path: MediaRef(locate_clip(path, data.video_root)))
-        self._data, self._rules = data, RowRules(preset, data.text_only, data.continues_format_1, locate)
+        self._data = data
+        self._rules = RowRules(preset, data.text_only, data.continues_format_1, locate, bool(data.trim))
         self._spool = tempfile.TemporaryFile(buffering=1 << 20)  # noqa: SIM115
         self._offsets = array("q", [0])
         self._lines = array("q")
         self._with_lone_surrogates: set[int] = set()
-        content, end, text_only = hashlib.sha256(), 0, data.text_only
-        clips: list[MediaRef | None] = []
+        content, end, shared = hashlib.sha256(), 0, cache(lambda media: media)
+        clips: list[Media] = []
         with naming(f"{tempfile.gettempdir()} (TMPDIR)"):
             for line, text, fields, has_lone_surrogate in read_json_rows(data.data_path, on_malformed):
                 if has_lone_surrogate:
@@ -61,8 +61,7 @@ class Dataset:
                 self._lines.append(line)
                 self._offsets.append(end := end + self._spool.write(text))
                 content.update(text)
-                path = None if text_only else clip_path(fields)
-                clips.append(locate(path) if isinstance(path, str) else None)
+                clips.append(shared(media_of(fields, self._rules)))
             self._spool.flush()
         self.names_a_clip = any(clips)  # in any row of the file, selected or not
         if not clips:
@@ -74,12 +73,12 @@ class Dataset:
             "data": content.hexdigest(),
             "selection": hashlib.sha256(array("q", self._selected)).hexdigest(),
         }
-        by_clip: dict[MediaRef | None, array[int]] = defaultdict(lambda: array("q"))
+        by_clip: dict[Media, array[int]] = defaultdict(lambda: array("q"))
         for index, number in enumerate(self._selected):
             by_clip[clips[number]].append(index)
-        self.rows_without_clip = by_clip.pop(None, array("q"))
+        self.rows_without_clip = by_clip.pop((), array("q"))
         self.clips = [ClipRows(*group) for group in by_clip.items()]
-        self.groups = self.clips + [ClipRows(None, [index]) for index in self.rows_without_clip]
+        self.groups = self.clips + [ClipRows((), [index]) for index in self.rows_without_clip]
 
     def __len__(self) -> int:
         return len(self._selected)

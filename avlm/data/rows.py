@@ -8,7 +8,7 @@ from avlm.config.presets import Preset
 from avlm.data.turns import Turn, clip_path, final_answer, raw_turns, read_turns, require_plain_turns, with_clip
 from avlm.data.unused_fields import require_all_used, require_no_hidden_clip
 from avlm.errors import RowError
-from avlm.media.paths import MediaRef, is_url
+from avlm.media.paths import Media, MediaRef, is_url
 
 # The only keys that failed a row without a clip in format 1.
 _MEDIA_KEYS_OF_FORMAT_1 = ("videos", "video_path", "video_sound", "clip", "image", "images", "audio", "audios")
@@ -25,10 +25,16 @@ class Row:
     clip: Any = None  # its path, as in the file
     problem: str | None = None  # why the row can't be answered
     passed_over: str | None = None  # what would fail it, if its run had not begun in format 1
+    columns: dict[str, Any] | None = None  # a flat row's cells, by the file's own headers
 
-    def messages(self, media: str = "") -> list[dict[str, str]]:
-        """The prompt as a chat template takes it, with `media` in the clip's place."""
-        return [{"role": turn.role, "content": turn.content(media)} for turn in self.turns]
+    @property
+    def media(self) -> Media:
+        return tuple(part for turn in self.turns for part in turn.parts if isinstance(part, MediaRef))
+
+    def messages(self, *media: str) -> list[dict[str, str]]:
+        """The prompt as a chat template takes it, with a text in each medium's place."""
+        shown = iter(media)
+        return [{"role": turn.role, "content": turn.content(shown)} for turn in self.turns]
 
 
 class RowRules(NamedTuple):
@@ -39,10 +45,17 @@ class RowRules(NamedTuple):
     # Format 1 asked some rows that fail today. Its runs can't finish without them, since their data may not change.
     continues_format_1: bool = False
     locate: Callable[[str], MediaRef] = MediaRef  # given a clip's path as in the file
+    trim: bool = False  # `start_time` and `end_time` give a stretch of the clip
+
+
+def media_of(fields: dict[str, Any], rules: RowRules) -> Media:
+    """Those of `parse_row`, if the row can be asked, and far quicker. It never raises."""
+    path = None if rules.text_only else clip_path(fields)
+    return (rules.locate(path),) if isinstance(path, str) else ()
 
 
 def parse_row(index: int, fields: dict[str, Any], rules: RowRules) -> Row:
-    preset, text_only, continues_format_1, locate = rules
+    preset, text_only, continues_format_1, locate, _ = rules
     ground_truth, clip = final_answer(fields, preset.keeps_parts_as_written), clip_path(fields)
     shown, passed_over = None if text_only else clip, None
     try:

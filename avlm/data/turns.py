@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from avlm.data.unused_fields import names_only
@@ -32,9 +32,10 @@ class Turn(NamedTuple):
     def has_clip(self) -> bool:
         return MediaRef in map(type, self.parts)
 
-    def content(self, media: str = "") -> str:
-        """With `media` in the clip's place."""
-        return "".join([part if isinstance(part, str) else media for part in self.parts])
+    def content(self, shown: Iterable[str] = ()) -> str:
+        """With the next of `shown` in each medium's place."""
+        texts = iter(shown)
+        return "".join([part if isinstance(part, str) else next(texts, "") for part in self.parts])
 
 
 def make_turn(role: str, *parts: str | MediaRef | None) -> Turn:

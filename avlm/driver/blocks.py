@@ -14,6 +14,7 @@ from avlm.config import memory
 from avlm.engine.jobs import Features
 from avlm.errors import RowError
 from avlm.media.clip import Clip, MediaOptions
+from avlm.media.paths import Media
 from avlm.media.pool import DecodePool
 from avlm.runs.claims import Claim, Tickets
 
@@ -48,7 +49,7 @@ class Viewer(NamedTuple):
 class _Held:
     """A clip that later turns need. Its frames are dropped once their features are enough."""
 
-    clip: Clip | RowError
+    clips: list[Clip] | RowError  # one for each medium
     has_frames: bool = True
     features: dict[Hashable, Features] = field(default_factory=dict)  # by towers
     counted_bytes: int = 0
@@ -56,12 +57,12 @@ class _Held:
     def keep_for(self, towers: Collection[Hashable]) -> int:
         """Drops what turns with these towers don't need, and gives the bytes that stay."""
         self.features = {key: box for key, box in self.features.items() if box and key in towers}
-        if isinstance(self.clip, RowError):
+        if isinstance(self.clips, RowError):
             return 0
         if self.has_frames and all(key in self.features for key in towers):
-            self.clip, self.has_frames = self.clip.without_pictures(), False
-        frames = self.clip.frames.nbytes if self.has_frames else 0
-        sound = 0 if self.clip.sound is None else self.clip.sound.nbytes
+            self.clips, self.has_frames = [clip.without_pictures() for clip in self.clips], False
+        frames = sum(clip.frames.nbytes for clip in self.clips) if self.has_frames else 0
+        sound = sum(clip.sound.nbytes for clip in self.clips if clip.sound is not None)
         return frames + sound + sum(box.nbytes for box in self.features.values())
 
 
@@ -71,7 +72,7 @@ class Block:
     def __init__(self, tickets: Tickets, budget: int, is_shared: bool) -> None:
         self.places: list[int] = []
         self.is_open = True  # until a turn has ended well
-        self.held: dict[tuple[str, MediaOptions], _Held] = {}
+        self.held: dict[tuple[Media, MediaOptions], _Held] = {}
         self._tickets, self._budget = tickets, budget
         # Every clip claimed now is work for all later turns too, so no replica may take more than its share.
         self._limit = max(MIN_BLOCK_CLIPS, tickets.share_of_the_rest()) if is_shared else None
@@ -88,7 +89,7 @@ class Block:
             self.places.append(place)
         return place is not None
 
-    def settle(self, key: tuple[str, MediaOptions], towers: Collection[Hashable]) -> None:
+    def settle(self, key: tuple[Media, MediaOptions], towers: Collection[Hashable]) -> None:
         """Keeps what turns with these towers need of a clip. One that doesn't fit is decoded again."""
         if not (held := self.held.pop(key, None)):
             return
@@ -130,24 +131,24 @@ class Turn:
                 return claim
         return None
 
-    def read(self, path: str) -> tuple[Clip, Features | None]:
-        """In a reader's thread. If the features are filled, the clip's frames may be blank."""
-        held = self._block.held.get((path, self._options))
+    def read(self, media: Media) -> tuple[list[Clip], Features | None]:
+        """In a reader's thread. If the features are filled, the clips' frames may be blank."""
+        held = self._block.held.get((media, self._options))
         if held is None:
             try:
-                held = _Held(self.readers.pool.read(path, self._options))
+                held = _Held([self.readers.pool.read(medium.path, self._options.showing(medium)) for medium in media])
             except RowError as error:
                 held = _Held(error)
-            self._block.held[path, self._options] = held
-        if isinstance(held.clip, RowError):
-            raise RowError(str(held.clip))
+            self._block.held[media, self._options] = held
+        if isinstance(held.clips, RowError):
+            raise RowError(str(held.clips))
         if self._towers is not None and self._towers in self._later_towers:
             held.features.setdefault(self._towers, Features())
         features = held.features.get(self._towers)
         assert features or held.has_frames, "a clip's frames were dropped while a turn still needed them"
-        return held.clip, features
+        return held.clips, features
 
     def release(self, claim: Claim) -> None:
         """Once the claim's rows are saved."""
-        if claim.path:
-            self._block.settle((claim.path, self._options), self._later_towers)
+        if claim.media:
+            self._block.settle((claim.media, self._options), self._later_towers)

@@ -150,20 +150,22 @@ class ClipFeed:
         rows = [row for row in rows if not row.problem]
         try:
             if claim.crashes >= MAX_CRASHES:
-                raise RowError(f"{claim.path}: the rank crashed {claim.crashes} times while answering about this clip")
+                path = claim.media[0].path if claim.media else None
+                raise RowError(f"{path}: the rank crashed {claim.crashes} times while answering about this clip")
             started = time.monotonic()
-            clip, features = self._turn.read(claim.path) if rows and claim.path else (None, None)
+            clips, features = self._turn.read(claim.media) if rows and claim.media else ([], None)
             prepared.decode_seconds = time.monotonic() - started
-            prepared.is_from_gpu = clip is not None and clip.is_from_gpu
+            prepared.is_from_gpu = any(clip.is_from_gpu for clip in clips)
             with self._prompter.lock:
-                self._prompt(rows, clip, features, prepared)
+                self._prompt(rows, clips, features, prepared)
         except Exception as error:
             prepared.failures += [make_record(row, error=describe(error)) for row in rows]
         return prepared
 
-    def _prompt(self, rows: list[Row], clip: Clip | None, features: Features | None, prepared: _Prepared) -> None:
-        prompts = self._prompter.for_clip(clip)
-        frame_indices, used_audio = (clip.frame_indices, clip.sound is not None) if clip else ([], False)
+    def _prompt(self, rows: list[Row], clips: list[Clip], features: Features | None, prepared: _Prepared) -> None:
+        prompts = self._prompter.for_clips(*clips)
+        frame_indices = clips[0].frame_indices if clips else []
+        used_audio = any(clip.sound is not None for clip in clips)
         requests = []
         for row in rows:
             try:
@@ -175,6 +177,7 @@ class ClipFeed:
                 shown = Shown(messages, len(request.tokens), frame_indices, used_audio, opens_thought)
                 prepared.shown.append((row, shown))
         prepared.job = ClipJob(requests, {} if features else prompts.media, features) if requests else None
-        if clip and prepared.job and (media := prepared.job.media):
+        if clips and prepared.job and (media := prepared.job.media):
             # The block holds the frames until the last row ends, even if the model takes a smaller copy.
-            prepared.media_bytes = max(clip.frames.nbytes, sum(tensor.nbytes for tensor in media.values()))
+            frame_bytes = sum(clip.frames.nbytes for clip in clips)
+            prepared.media_bytes = max(frame_bytes, sum(tensor.nbytes for tensor in media.values()))

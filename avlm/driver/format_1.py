@@ -53,7 +53,7 @@ def _was_asked_as(row: Row, record: dict[str, Any]) -> bool:
         return False
     for turn, message in zip(row.turns, record["conversations"], strict=True):
         found = media.match(message["content"]) if turn.has_clip else None
-        if turn.content(found[0] if found else "") != message["content"]:
+        if turn.content([found[0]] if found else []) != message["content"]:
             return False
     return True
 

@@ -172,7 +172,7 @@ def _bundles(runs: list[Run]) -> list[Bundle]:
     """In the job's order, but those of one load together, so that it is loaded once."""
     by_load: dict[str, list[tuple[MediaOptions, set[object], Bundle]]] = {}
     for run in runs:
-        view, clips = run.spec.view, {run.dataset.groups[number].clip for number in run.work.own_clips} - {None}
+        view, clips = run.spec.view, {run.dataset.groups[number].media for number in run.work.own_clips} - {()}
         options = MediaOptions.of(view, view.audio_sampling_rate if view.include_audio else None)
         found = by_load.setdefault(run.load_key, [])
         for their_options, their_clips, bundle in found:

@@ -81,7 +81,8 @@ class Prompter(ABC):
         self.placeholder_ids = [token for token in ids if isinstance(token, int)]
 
     @abstractmethod
-    def for_clip(self, clip: Clip | None) -> ClipPrompts: ...
+    def for_clips(self, *clips: Clip) -> ClipPrompts:
+        """One clip for each of the rows' media, in their order."""
 
     def request(self, row: Row, tokens: Tokens, media_end: int, **token_inputs: torch.Tensor) -> Request:
         self._require_within_context(tokens)

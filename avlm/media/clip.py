@@ -9,6 +9,7 @@ import numpy.typing as npt
 from avlm.errors import RowError
 from avlm.limits import MAX_FRAME_PIXELS, MAX_FRAMES_BYTES
 from avlm.media.frame_rule import FrameRule
+from avlm.media.paths import Kind, MediaRef
 
 if TYPE_CHECKING:
     from avlm.config.parts import View
@@ -17,6 +18,7 @@ Frames = npt.NDArray[np.uint8]  # (frames, height, width, RGB)
 Sound = npt.NDArray[np.float32]  # mono, between -1 and 1
 
 UNKNOWN_FPS = 30.0
+_WHOLE_VIDEO = MediaRef("")
 
 
 @dataclass(frozen=True)
@@ -29,16 +31,21 @@ class MediaOptions:
     square: bool = False
     sampling_rate: int | None = None  # None: no sound is wanted
     seconds_in_context: float | None = None  # of sound that would fill the model's context alone, if that is known
+    has_pictures: bool = True
+    medium: MediaRef = _WHOLE_VIDEO  # what a row says of the file
 
     @classmethod
     def of(cls, view: "View", sampling_rate: int | None, seconds_in_context: float | None = None) -> Self:
         rule, jpeg = FrameRule.of(view), view.preset.jpeg_round_trip
-        return cls(rule, view.video_decoder, jpeg, view.resize, sampling_rate, seconds_in_context)
+        return cls(rule, view.video_decoder, jpeg, view.resize, sampling_rate, seconds_in_context, view.include_video)
+
+    def showing(self, medium: MediaRef) -> Self:
+        return replace(self, medium=medium)
 
 
 @dataclass(frozen=True)
 class Clip:
-    """The frames and sound that a model is shown."""
+    """The frames and sound that a model is shown. Sound alone has no frames, and a medium left out has neither."""
 
     frames: Frames
     frame_indices: list[int]  # in the source
@@ -46,6 +53,7 @@ class Clip:
     sound: Sound | None = None
     ticks: list[int] | None = None  # if the rate varies: each frame's time, in steps of 1 / fps
     is_from_gpu: bool = False  # which changes nothing else
+    kind: Kind = "video"
 
     @property
     def steady_indices(self) -> list[int]:
@@ -65,12 +73,13 @@ class Outline:
     fps: float
     size: tuple[int, int]  # height and width
     samples: int = 0  # of sound
+    kind: Kind = "video"
 
     def blank_clip(self) -> Clip:
         shape = (len(self.steady_indices), *self.size, 3)
         frames = np.lib.stride_tricks.as_strided(np.zeros(shape[1:], np.uint8), shape, (0, shape[2] * 3, 3, 1))
         sound = np.zeros(self.samples, np.float32) if self.samples else None
-        return Clip(frames, list(self.steady_indices), self.fps, sound)
+        return Clip(frames, list(self.steady_indices), self.fps, sound, kind=self.kind)
 
 
 def require_frames_fit(count: int, height: int, width: int) -> None:

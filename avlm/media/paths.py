@@ -13,13 +13,23 @@ from avlm.errors import RowError
 from avlm.media.truncation import require_whole
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+Kind = Literal["video", "image", "sound"]
 
 
 class MediaRef(NamedTuple):
     """A medium that a row shows. Rows with equal ones share its decoding, encoding and prefill."""
 
     path: str
-    kind: Literal["video"] = "video"
+    kind: Kind = "video"  # a video may also be a still, a folder of frames, or a list of them
+    start: float | None = None  # of a stretch, in seconds
+    end: float | None = None
+    frames: tuple[str, ...] = ()  # a list of stills, of which `path` is the first
+    frame_rate: float | None = None  # at which a list or folder of frames was taken
+    fps: float | None = None  # these two are the row's own, and beat the run's
+    max_frames: int | None = None
+
+
+Media = tuple[MediaRef, ...]  # all that a row shows, in order
 
 
 def is_url(path: str) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from pydantic import BaseModel, ConfigDict
 
 from avlm.data.dataset import ClipRows
-from avlm.media.paths import file_sizes
+from avlm.media.paths import Media, file_sizes
 from avlm.runs.crash_log import MAX_CRASHES
 
 ROWS_LIKE_A_CLIP = 20  # encoding and prefilling a typical clip costs about as much as this many of its rows
@@ -51,7 +51,7 @@ class WorkList(BaseModel):
         if (number := self.clips[place]) is None:
             return None
         indices = [index for index in groups[number].indices if whole_clips or not self.answered[index]]
-        return Claim(number, groups[number].path, indices, self.crashes.get(number, 0))
+        return Claim(number, groups[number].media, indices, self.crashes.get(number, 0))
 
     def pack(self) -> bytes:
         return zlib.compress(self.model_dump_json().encode())
@@ -65,7 +65,7 @@ class Claim(NamedTuple):
     """A clip that one rank has taken, with its rows."""
 
     number: int
-    path: str | None
+    media: Media
     indices: Sequence[int]
     crashes: int
 
@@ -107,7 +107,7 @@ def align(lists: Lists, bundle: int) -> list[WorkList]:
 
 
 def _numbers_by_clip(work: WorkList, groups: Sequence[ClipRows]) -> dict[Hashable, int]:
-    return {groups[number].clip or number: number for number in work.own_clips}
+    return {groups[number].media or number: number for number in work.own_clips}
 
 
 class Tickets:

@@ -21,7 +21,7 @@ CPU = Placement(torch.device("cpu"), torch.float32)
 
 def shown(loaded):
     """The tokens and media that the model gets."""
-    clip = loaded.prompter.for_clip(CLIP)
+    clip = loaded.prompter.for_clips(CLIP)
     return {"tokens": torch.tensor(clip.prompt(question_row(0, "Who?")).request.tokens), **clip.media}
 
 

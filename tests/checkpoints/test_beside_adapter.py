@@ -46,7 +46,7 @@ def save(tensors, path):
 
 
 def prompt_of(loaded):
-    tokens = loaded.prompter.for_clip(None).prompt(question_row(0, "Who?", has_clip=False)).request.tokens
+    tokens = loaded.prompter.for_clips().prompt(question_row(0, "Who?", has_clip=False)).request.tokens
     return loaded.prompter.tokenizer.decode(tokens)
 
 

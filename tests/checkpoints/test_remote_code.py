@@ -56,7 +56,7 @@ def weights(own_copy, original):
 
 
 def prompts_and_answers(loaded):
-    clip = loaded.prompter.for_clip(CLIP)
+    clip = loaded.prompter.for_clips(CLIP)
     requests = [clip.prompt(question_row(index, question)).request for index, question in enumerate(QUESTIONS)]
     outcomes = answer_all(loaded.start_engine(), [ClipJob(requests, clip.media)])
     assert not any(outcome.error for outcome in outcomes.values())

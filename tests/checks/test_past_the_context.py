@@ -66,6 +66,6 @@ def test_run_and_check_name_the_sound_and_the_mend_works(check, job, tmp_path):
     ],
 )
 def test_the_advice_is_for_the_part_that_is_to_blame(processor, frames, seconds, letters, mend):
-    prompts = omni_prompter(make_model(), processor).for_clip(noise_clip(0, frames, seconds_of_sound=seconds))
+    prompts = omni_prompter(make_model(), processor).for_clips(noise_clip(0, frames, seconds_of_sound=seconds))
     with pytest.raises(RowError, match=f"context is 4,096; {mend}$"):
         prompts.prompt(question_row(0, "x" * letters))

@@ -13,6 +13,7 @@ import torch
 from avlm.driver import feed
 from avlm.engine.jobs import Outcome
 from avlm.media.clip import Clip
+from avlm.media.paths import MediaRef
 from avlm.runs.claims import Claim
 from avlm.runs.summary import Phases
 
@@ -35,10 +36,10 @@ class InstantTurn:
         if (number := self.claims) == CLIPS:
             return None
         self.claims += 1
-        return Claim(number, "clip.mp4", [2 * number, 2 * number + 1], crashes=0)
+        return Claim(number, (MediaRef("clip.mp4"),), [2 * number, 2 * number + 1], crashes=0)
 
     def read(self, path):
-        return Clip(self._frames, [0], 1.0), None
+        return [Clip(self._frames, [0], 1.0)], None
 
     def release(self, claim):
         pass
@@ -51,7 +52,7 @@ def start(request, monkeypatch):
     dataset = SimpleNamespace(row=lambda index: SimpleNamespace(index=index, problem=None))
     prompter = MagicMock()
     prompter.spec.execution.reproducible = False
-    prompter.for_clip.return_value = SimpleNamespace(
+    prompter.for_clips.return_value = SimpleNamespace(
         prompt=lambda row: (SimpleNamespace(key=row.index, tokens=[1]), [], False),
         media={"pixels": torch.zeros(tensor_bytes, dtype=torch.uint8)},
     )

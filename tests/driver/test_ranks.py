@@ -184,7 +184,7 @@ def test_costly_clips_are_claimed_first_and_only_once(tmp_path):
     for name, size in {"small": 10, "large": 100, "busy": 10, "done": 999}.items():
         (tmp_path / name).write_bytes(bytes(size))
     rows = {"small": [0, 1], "large": [2], "busy": range(3, 9), "done": [9]}
-    groups = [ClipRows(MediaRef(str(tmp_path / name)), indices) for name, indices in rows.items()]
+    groups = [ClipRows((MediaRef(str(tmp_path / name)),), indices) for name, indices in rows.items()]
     work = WorkList.unpack(WorkList.plan(groups, b"\1" + bytes(8) + b"\1", {}, False).pack())
     next_ticket = iter(range(1, 99))
     ranks = [Tickets(len(work.clips), lambda _: next(next_ticket), replicas=2) for _ in range(2)]

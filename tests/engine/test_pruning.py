@@ -75,11 +75,11 @@ def test_bf16_ties_fall_as_in_transformers_and_the_host_never_waits(device):
 
 def test_the_context_need_hold_only_what_is_left(processor):
     model = make_model()
-    whole = omni_prompter(model, processor).for_clip(LONG).prompt(ROWS[0]).request
+    whole = omni_prompter(model, processor).for_clips(LONG).prompt(ROWS[0]).request
     model.config.text_config.max_position_embeddings = len(whole.tokens) - 19
-    assert omni_prompter(model, processor, video_pruning_rate=0.5).for_clip(LONG).prompt(ROWS[0])
+    assert omni_prompter(model, processor, video_pruning_rate=0.5).for_clips(LONG).prompt(ROWS[0])
     with pytest.raises(RowError, match=f"the prompt has {len(whole.tokens) - 10:,} tokens"):
-        omni_prompter(model, processor, video_pruning_rate=0.25).for_clip(LONG).prompt(ROWS[0])
+        omni_prompter(model, processor, video_pruning_rate=0.25).for_clips(LONG).prompt(ROWS[0])
 
 
 def test_one_load_takes_any_rate_on_both_engines_at_temporal_size_1(native, tmp_path):

@@ -280,7 +280,7 @@ def test_features_from_a_box_give_the_same_logits(base, runs, device, monkeypatc
     other = running.variant(**runs["attention"])
 
     def from_the_box(clip):
-        prompts = other.prompter.for_clip(clip)
+        prompts = other.prompter.for_clips(clip)
         tokens = [prompts.prompt(row).request.tokens for row in ROWS]
         requests = running.job(other).requests
         return ClipJob([replace(request, tokens=own) for request, own in zip(requests, tokens, strict=True)], {}, box)

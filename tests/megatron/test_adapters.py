@@ -25,7 +25,7 @@ BESIDE_EXPERTS = "lora", ["linear_qkv", "linear_proj", "in_proj", "out_proj", "o
 def train(new_run, tiny, tmp_path):
     """Saves an adapter. Returns a way to make runs of it on QUESTION, and the logits that training gave."""
     prompter = run_loader(tiny / "published").prompter
-    prompt = prompter.for_clip(None).prompt(question_row(0, QUESTION, has_clip=False)).request.tokens.tolist()
+    prompt = prompter.for_clips().prompt(question_row(0, QUESTION, has_clip=False)).request.tokens.tolist()
     data = write_rows(tmp_path / "rows.jsonl", [{"conversation": [{"role": "user", "content": QUESTION}]}])
 
     def train(file_format, kind, targets, split):

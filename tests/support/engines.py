@@ -33,7 +33,7 @@ class LogitsLog:
 
 def make_job(prompter, clip, rows, lengths=None, sampling=None):
     """`lengths` says after how many tokens each row's answer ends."""
-    prompts = prompter.for_clip(clip)
+    prompts = prompter.for_clips(*filter(None, [clip]))
     requests = [replace(prompts.prompt(row).request, sampling=sampling or prompter.sampling) for row in rows]
     if lengths:
         requests = [

@@ -42,8 +42,8 @@ class OmniPrompter(Prompter):
             raise RefusedError(f"{spec.cite('audio_sampling_rate')}, but the model's audio encoder takes {rate}")
         return spec.view.audio_sampling_rate
 
-    def for_clip(self, clip: Clip | None) -> "_OmniClip":
-        return _OmniClip(self, clip)
+    def for_clips(self, *clips: Clip) -> "_OmniClip":
+        return _OmniClip(self, clips[0] if clips else None)
 
     def _frame_size(self, height: int, width: int) -> tuple[int, int]:
         """What the video processor resizes such a frame to."""
@@ -57,7 +57,7 @@ class OmniPrompter(Prompter):
 
     def render(self, row: Row, after_media: str) -> str:
         media = _MEDIA_MARK + after_media
-        messages = [{"role": turn.role, "content": self.as_text_turn(turn).content(media)} for turn in row.turns]
+        messages = [{"role": turn.role, "content": self.as_text_turn(turn).content([media])} for turn in row.turns]
         return self.processor.apply_chat_template(messages, add_generation_prompt=True, **self.template_options)
 
     def encode(self, text: str) -> list[int]:

@@ -111,8 +111,8 @@ class _RemotePrompter(Prompter):
         methods = (model.generate, model.forward)
         self.model_arguments = {name for method in methods for name in inspect.signature(method).parameters}
 
-    def for_clip(self, clip: Clip | None) -> "_RemoteClip":
-        return _RemoteClip(self, clip)
+    def for_clips(self, *clips: Clip) -> "_RemoteClip":
+        return _RemoteClip(self, clips[0] if clips else None)
 
 
 class _RemoteClip:

@@ -34,8 +34,8 @@ class VlmPrompter(Prompter):
                 problem = f"{spec.cite(key)} has no effect: {spec.weights.model_name} gives a model no sound"
                 warn(problem, affects_scores=True)
 
-    def for_clip(self, clip: Clip | None) -> "_VlmClip":
-        return _VlmClip(self, clip)
+    def for_clips(self, *clips: Clip) -> "_VlmClip":
+        return _VlmClip(self, clips[0] if clips else None)
 
 
 class _OncePerClip:
