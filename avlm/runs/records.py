@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from avlm.data.rows import Row
+from avlm.media.paths import Media, MediaRef
 
 Record = dict[str, Any]
 SUCCESS = "success"
@@ -42,7 +43,7 @@ class Answer(NamedTuple):
 def make_record(row: Row, shown: Shown | None = None, answer: Answer | None = None, error: str | None = None) -> Record:
     """Takes either an answer or an error."""
     fields = row.fields
-    return {
+    record = {
         "index": row.index,
         "id": fields.get("id"),
         "class": fields.get("class"),
@@ -65,6 +66,20 @@ def make_record(row: Row, shown: Shown | None = None, answer: Answer | None = No
         "frame_indices": shown.frame_indices if shown else None,
         "used_audio": shown.used_audio if shown else False,
     }
+    if row.columns is not None:
+        record["columns"] = row.columns
+    if row.media and not _is_one_whole_video(row.media):
+        record["media"] = [_without_defaults(medium) for medium in row.media]
+    return record
+
+
+def _is_one_whole_video(media: Media) -> bool:
+    return media == (MediaRef(media[0].path),)
+
+
+def _without_defaults(medium: MediaRef) -> dict[str, Any]:
+    plain = MediaRef._field_defaults
+    return {name: value for name, value in medium._asdict().items() if name not in plain or value != plain[name]}
 
 
 def clean_evaluation_type(value: Any) -> Any:
