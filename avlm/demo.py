@@ -1,4 +1,4 @@
-"""A small example eval that needs no data of anyone else's: its drawn clips, its questions and its config."""
+"""A small example eval that needs no data of anyone else's: its drawn clips and match, questions and config."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -51,6 +51,7 @@ def write_example(folder: Path) -> JobSpec:
         clip = f"clips/{scene.colour}_{scene.shape}.mp4"
         _write_clip(folder / clip, _draw(scene))
         rows += _questions(scene, clip)
+    _write_clip(folder / "match.mp4", (picture for scene in SCENES for picture in _draw(scene)))
     (folder / "questions.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     config: dict[str, Any] = {
         "model_name": "hf_vlm",

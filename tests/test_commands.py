@@ -118,7 +118,7 @@ def test_the_demos_clips_show_what_their_answers_say_whatever_is_exported(tmp_pa
     dataset = open_dataset(write_example(tmp_path).common)
     colours = {"white": (255, 255, 255), "black": (0, 0, 0), "green": (0, 128, 0)}
     assert len(dataset.clips) == 3
-    for clip, indices in dataset.clips:
+    for (clip,), indices in dataset.clips:
         truths = {row.fields["class"]: row.ground_truth for row in map(dataset.row, indices)}
         corner = read_clip(clip.path, MediaOptions(FrameRule(2, 4))).frames[0, 0, 0]
         assert corner.tolist() == pytest.approx(colours[truths["background"].split()[1]], abs=8)

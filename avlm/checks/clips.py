@@ -11,16 +11,16 @@ from avlm.data.rows import Row
 from avlm.errors import RowError, describe
 from avlm.families.prompter import Prompter
 from avlm.media.clip import MediaOptions, Outline
-from avlm.media.pool import map_clips
+from avlm.media.pool import DecodePool, map_clips
 from avlm.media.reader import decode_outline, skim_outline
 from avlm.progress import Progress
 
 
 class Opened(NamedTuple):
-    """A group of rows whose clip could be opened."""
+    """A group of rows whose media could be opened."""
 
     rows: ClipRows
-    outline: Outline | None  # None for a row without a clip
+    outlines: tuple[Outline, ...]  # one for each medium
 
 
 def open_clips(
@@ -29,14 +29,15 @@ def open_clips(
     """Those that open. The others go to `findings`."""
     opened, read = [], decode_outline if decode else skim_outline
     limits = spec.execution.decode_workers, spec.execution.decode_timeout_seconds
-    outlines = map_clips(
-        "opening", lambda pool, group: pool.call(read, group.path, options) if group.path else None, groups, *limits
-    )
-    for group, outline in zip(groups, outlines, strict=True):
-        if isinstance(outline, RowError):
-            findings.add_rows(dataset, group.indices, str(outline), group.path)
+
+    def outlines_of(pool: DecodePool, group: ClipRows) -> tuple[Outline, ...]:
+        return tuple(pool.call(read, medium.path, options.showing(medium)) for medium in group.media)
+
+    for group, outlines in zip(groups, map_clips("opening", outlines_of, groups, *limits), strict=True):
+        if isinstance(outlines, RowError):
+            findings.add_rows(dataset, group.indices, str(outlines), group.path)
         else:
-            opened.append(Opened(group, outline))
+            opened.append(Opened(group, outlines))
     return opened
 
 
@@ -44,11 +45,11 @@ def count_prompt_tokens(prompter: Prompter, dataset: Dataset, clips: Sequence[Op
     """Each prompt's length. Clips of one shape share the media of the longest, as preparing it is the slow part."""
     alike: dict[object, list[Opened]] = {}
     for clip in clips:
-        alike.setdefault(_shape(clip.outline, prompter.sampling_rate), []).append(clip)
+        alike.setdefault(tuple(_shape(each, prompter.sampling_rate) for each in clip.outlines), []).append(clip)
     lengths: list[int] = []
     with Progress("prompting", len(clips), "clips") as progress:
         for group in alike.values():
-            longest = max((clip.outline for clip in group if clip.outline), key=lambda o: o.samples, default=None)
+            longest = max((clip.outlines for clip in group), key=lambda outlines: sum(o.samples for o in outlines))
             length_of = _measurer(prompter, longest)
             for rows, _ in group:
                 failures: dict[str, list[int]] = {}
@@ -63,14 +64,14 @@ def count_prompt_tokens(prompter: Prompter, dataset: Dataset, clips: Sequence[Op
     return lengths
 
 
-def _shape(outline: Outline | None, sampling_rate: int | None) -> object:
-    return outline and (len(outline.steady_indices), outline.size, math.ceil(outline.samples / (sampling_rate or 1)))
+def _shape(outline: Outline, sampling_rate: int | None) -> object:
+    return outline.kind, len(outline.steady_indices), outline.size, math.ceil(outline.samples / (sampling_rate or 1))
 
 
-def _measurer(prompter: Prompter, outline: Outline | None) -> Callable[[Row], int | str]:
+def _measurer(prompter: Prompter, outlines: Sequence[Outline]) -> Callable[[Row], int | str]:
     """Gives a row's number of tokens on such a clip, or the reason why it has no prompt."""
     try:
-        prompts = prompter.for_clips(*([outline.blank_clip()] if outline else []))
+        prompts = prompter.for_clips(*(outline.blank_clip() for outline in outlines))
     except Exception as error:
         cause = describe(error)
         return lambda _: cause

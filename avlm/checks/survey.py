@@ -122,7 +122,8 @@ class _Surveyor:
             opened = open_clips(spec, options, dataset, groups, result.findings, self._decode)
             self._clips[dataset, options] = result.findings, opened
         result.findings, clips = self._clips[dataset, options]
-        result.figures |= _clip_figures(spec, len(dataset.clips), clips, hears=bool(options.sampling_rate))
+        named = sum(len(group.media) for group in dataset.clips)
+        result.figures |= _clip_figures(spec, named, clips, hears=bool(options.sampling_rate))
         if not model or not sources:
             return
         template, view = str(model.prompter.processor.chat_template), spec.view.model_dump_json(exclude={"sources"})
@@ -136,7 +137,7 @@ class _Surveyor:
 
 
 def _clip_figures(spec: RunSpec, named: int, clips: list[Opened], hears: bool) -> dict[str, str]:
-    outlines = [clip.outline for clip in clips if clip.outline]
+    outlines = [outline for clip in clips for outline in clip.outlines]
     if not outlines:
         return {"clips": f"{named:,}"}
     frames = [len(outline.steady_indices) for outline in outlines]

@@ -169,6 +169,8 @@ class ClipFeed:
         requests = []
         for row in rows:
             try:
+                if row.media != prepared.claim.media:
+                    raise RowError("the row was grouped under other media than it shows, which is a fault in avlm")
                 request, messages, opens_thought = prompts.prompt(row)
             except Exception as error:
                 prepared.failures.append(make_record(row, error=describe(error)))

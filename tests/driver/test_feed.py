@@ -18,6 +18,7 @@ from avlm.runs.claims import Claim
 from avlm.runs.summary import Phases
 
 CLIPS, DECODERS, CLIP_BYTES = 12, 2, 300
+MEDIA = (MediaRef("clip.mp4"),)
 
 
 class InstantTurn:
@@ -36,7 +37,7 @@ class InstantTurn:
         if (number := self.claims) == CLIPS:
             return None
         self.claims += 1
-        return Claim(number, (MediaRef("clip.mp4"),), [2 * number, 2 * number + 1], crashes=0)
+        return Claim(number, MEDIA, [2 * number, 2 * number + 1], crashes=0)
 
     def read(self, path):
         return [Clip(self._frames, [0], 1.0)], None
@@ -49,7 +50,7 @@ class InstantTurn:
 def start(request, monkeypatch):
     frame_bytes, tensor_bytes = request.param
     monkeypatch.setattr(feed, "make_record", lambda row, *_, error=None: (row.index, error))
-    dataset = SimpleNamespace(row=lambda index: SimpleNamespace(index=index, problem=None))
+    dataset = SimpleNamespace(row=lambda index: SimpleNamespace(index=index, problem=None, media=MEDIA))
     prompter = MagicMock()
     prompter.spec.execution.reproducible = False
     prompter.for_clips.return_value = SimpleNamespace(

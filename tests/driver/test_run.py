@@ -9,6 +9,7 @@ import torch
 import avlm
 from avlm.media.clip import MediaOptions
 from avlm.media.frame_rule import FrameRule
+from avlm.media.paths import MediaRef
 from avlm.media.pool import DecodePool
 from avlm.media.reader import read_clip
 from avlm.runs.records import Answer, make_record
@@ -85,7 +86,7 @@ def test_the_media_settings_reach_the_decoder(job, monkeypatch):
     job |= {"max_inference_samples": 1, "video_fps": 2.9}
     answers(job)
     answers(job, preprocessing="legacy", resize=True, include_audio=False, max_video_frames=3)
-    assert asked == [
+    assert [options.showing(MediaRef("")) for options in asked] == [
         MediaOptions(
             FrameRule(2.9, 128),
             "pyav",
