@@ -13,7 +13,9 @@ def compare(
     folders: Annotated[list[Path], typer.Argument(help="Several runs' folders, or one that holds them.")],
     by: Annotated[
         list[str] | None,
-        typer.Option(help="Also split by a field of the records, or metadata.KEY. Repeatable.", metavar="FIELD"),
+        typer.Option(
+            help="Also split by a column, a field of the records or metadata.KEY. Repeatable.", metavar="FIELD"
+        ),
     ] = None,
     strict: Strict = False,
     output_dir: Annotated[

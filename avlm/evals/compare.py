@@ -6,9 +6,8 @@ from pathlib import Path
 from avlm.console import say
 from avlm.errors import RunError
 from avlm.evals.comparison.gather import gather
-from avlm.evals.comparison.spreadsheet import as_csv
+from avlm.evals.comparison.spreadsheet import write_scores
 from avlm.evals.comparison.tables import print_comparison
-from avlm.evals.outputs import write_file
 from avlm.evals.report import DEFAULT_MAX_CLIPS
 from avlm.evals.report.page import write_page
 from avlm.runs.files import require_writable, writing_to
@@ -32,7 +31,7 @@ def compare_folders(
     require_writable(folder, "--output-dir")
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    scores = write_file(folder / SCORES_CSV, as_csv(comparison))
+    scores = write_scores(comparison, folder / SCORES_CSV)
     report = write_page(comparison, folder, video_root, max_clips)
     say(f"scores by the {comparison.rule} rule: {scores}")
     if not comparison.rankings:

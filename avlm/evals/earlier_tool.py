@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from avlm.evals.record import Prediction, Question
+from avlm.evals.record import Prediction, Question, without_placeholders
 
 
 def with_cut_thoughts_marked(rows: list[Prediction]) -> list[Prediction]:
@@ -35,7 +35,7 @@ def _has_ended_a_thought(row: Prediction) -> bool:
 
 def comparable_question(row: Question) -> str:
     """The same text from either tool: it joins a question's parts differently, and leaves <video> in it."""
-    return "".join(row.question.replace("<video>", "").split())
+    return "".join(without_placeholders(row.question).split())
 
 
 def may_have_written(verdicts: Path) -> bool:

@@ -5,7 +5,7 @@ that the sample is worth. A mean of whole numbers is a sum of proportions, one f
 limits are combined by MOVER, the method of variance estimates recovery (Zou and Donner, 2008).
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from math import comb
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ class Estimate(NamedTuple):
 
 def estimate_mean(
     values: Sequence[int] | np.ndarray,
-    clips: Sequence[str | None],
+    clips: Sequence[Hashable],
     limits: tuple[int, int] = (0, 1),
     weights: Sequence[float] | None = None,
     tail: float = TAIL,
@@ -33,7 +33,7 @@ def estimate_mean(
     """The mean of whole numbers that lie within `limits`. A row without a clip is a cluster of its own."""
     if not len(values):
         return Estimate(None, None)
-    numbers: dict[str | int, int] = {}
+    numbers: dict[Hashable, int] = {}
     owners = np.array([numbers.setdefault(clip or place, len(numbers)) for place, clip in enumerate(clips)])
     value = np.asarray(values, dtype=float)
     weight = np.ones(len(value)) if weights is None else np.asarray(weights)

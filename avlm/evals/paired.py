@@ -1,13 +1,15 @@
 """The difference between two runs, row by row. Pairing cancels what the rows' own difficulty adds to the noise."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from avlm.evals.earlier_tool import comparable_question
+from avlm.evals.footage import has_stretch
 from avlm.evals.intervals import Estimate, estimate_mean
 from avlm.evals.record import Question, split_by
+from avlm.media.paths import MediaRef
 
 WITHIN_NOISE = "within noise"
 
@@ -28,7 +30,7 @@ class _Pair(NamedTuple):
 def estimate_score(
     scored: list[Scored], limits: tuple[int, int] = (0, 1), weights: list[float] | None = None
 ) -> Estimate:
-    return estimate_mean([item.value for item in scored], [item.row.clip for item in scored], limits, weights)
+    return estimate_mean([item.value for item in scored], [item.row.footage for item in scored], limits, weights)
 
 
 def compare(ours: Sequence[Scored], baseline: Sequence[Scored], widest: int = 1) -> dict[str, Any]:
@@ -36,7 +38,8 @@ def compare(ours: Sequence[Scored], baseline: Sequence[Scored], widest: int = 1)
     our_keys, their_keys = row_keys([[scored.row for scored in run] for run in (ours, baseline)])
     theirs = dict(zip(their_keys, baseline, strict=True))
     keyed = zip(our_keys, ours, strict=True)
-    pairs = [_Pair(scored.row, scored.value, theirs[key].value) for key, scored in keyed if key in theirs]
+    both = ((scored, theirs[key]) for key, scored in keyed if key in theirs)
+    pairs = [_Pair(finer(our.row, their.row), our.value, their.value) for our, their in both]
     return {
         "same_rows": len(pairs) == len(ours) == len(baseline),
         "num_only_here": len(ours) - len(pairs),
@@ -46,9 +49,14 @@ def compare(ours: Sequence[Scored], baseline: Sequence[Scored], widest: int = 1)
     }
 
 
+def finer(row: Question, same: Question) -> Question:
+    """Of one row in two runs, the one that was trimmed, if only one was. Its stretch is the pair's cluster."""
+    return same if has_stretch(same.media) and not has_stretch(row.media) else row
+
+
 def _difference(pairs: list[_Pair], widest: int) -> dict[str, Any]:
     gains = [pair.ours - pair.theirs for pair in pairs]
-    difference = estimate_mean(gains, [pair.row.clip for pair in pairs], (-widest, widest))
+    difference = estimate_mean(gains, [pair.row.footage for pair in pairs], (-widest, widest))
     return {
         "num_paired": len(pairs),
         "mean": fmean(pair.ours for pair in pairs) if pairs else None,
@@ -81,7 +89,9 @@ def different_rows(comparison: dict[str, Any], name: object, baseline_name: obje
 def row_keys(runs: Sequence[Sequence[Question]]) -> list[list[Hashable]]:
     """Neither a row's place nor its id is enough: samples differ, and ids may repeat, lack, or outlive an edit."""
     depth = max(map(_telling_depth, runs))
-    return [_keys(rows, depth) for rows in runs]
+    # The times of clips that are already cut are mere labels.
+    times_tell = any(has_stretch(row.media) for rows in runs for row in rows)
+    return [_keys(rows, depth, times_tell) for rows in runs]
 
 
 def _telling_depth(rows: Sequence[Question]) -> int:
@@ -96,13 +106,24 @@ def _tail(path: str, depth: int) -> str:
     return "/".join(path.split("/")[-depth:])
 
 
-def _keys(rows: Sequence[Question], depth: int) -> list[Hashable]:
+def _keys(rows: Sequence[Question], depth: int, times_tell: bool) -> list[Hashable]:
     seen: Counter[Hashable] = Counter()
     keys: list[Hashable] = []
     for row in rows:
         # With an id, the clips may have moved to another folder.
         clip = row.clip if row.id is None or row.clip is None else _tail(row.clip, depth)
-        content = (str(row.id), row.kind, clip, comparable_question(row), "".join(row.truth.split()))
+        shown = (clip, *_beyond_the_clip(row, depth, times_tell))
+        content = (str(row.id), row.kind, shown, comparable_question(row), "".join(row.truth.split()))
         seen[content] += 1
         keys.append((content, seen[content]))
     return keys
+
+
+def _beyond_the_clip(row: Question, depth: int, times_tell: bool) -> Iterator[Hashable]:
+    """What else tells a row's footage from another's. It is the same whether or not a run trimmed the row."""
+    for place, medium in enumerate(row.media or (MediaRef(""),)):
+        if place or not row.clip or medium.frames:
+            yield tuple(_tail(path, depth) for path in medium.frames or (medium.path,))
+        if times_tell and medium.kind != "image":
+            start, end = (medium.start, medium.end) if has_stretch((medium,)) else row.times
+            yield start or 0, end

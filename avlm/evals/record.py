@@ -3,16 +3,22 @@
 import json
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
+from avlm.evals.footage import Footage, Times, footage_of, read_media, read_times
+from avlm.media.paths import Media
 from avlm.runs.records import SUCCESS, clean_evaluation_type
 
 GROUPINGS = ("class", "super_category", "fine_category")
+COLUMN_GROUPINGS = ("task_type",)  # Video-MME's fourth; scores are split by it unasked, if the rows have it
 NO_GROUP = "null"
-_CLIP_PLACEHOLDERS = re.compile(r"<video>(?:\n?<so_embedding>\n?)?|<\|video\w*\|>")
+_PLACEHOLDERS = re.compile(r"<(?:video|image|so_embedding|\|(?:video|image|audio)\w*\|)>\n?")
+_CLIP_PLACEHOLDERS = re.compile(r"<video>(?:\n?<so_embedding>\n?)?|<so_embedding>\n?|<\|video\w*\|>")
 _OPENING_PLACEHOLDERS = re.compile(r"\A(?:\s*<(?:video|video-sound|image|so_embedding|\|\w+\|)>)+")
 
 
@@ -23,10 +29,17 @@ class Question:
     index: Any
     id: Any
     kind: str  # evaluation_type
-    groups: dict[str, str]  # by each of GROUPINGS
+    groups: dict[str, str]  # by each of GROUPINGS, and any of COLUMN_GROUPINGS that it has
     clip: str | None
     turns: list[tuple[str, str]]  # the prompt's roles and texts, without the media's placeholders
     truth: str
+    media: Media  # as the run showed them; empty for one whole video, which is `clip`
+    times: Times  # the row's start_time and end_time, whether or not the run trimmed to them
+
+    @property
+    def footage(self) -> Footage | None:
+        """The cluster that the row belongs to."""
+        return footage_of(self.clip, self.media)
 
     @property
     def question(self) -> str:
@@ -48,11 +61,42 @@ class Prediction(Question):
     record: dict[str, Any]
 
     def without_answer(self) -> Question:
-        return Question(self.index, self.id, self.kind, self.groups, self.clip, self.turns, self.truth)
+        return Question(
+            self.index, self.id, self.kind, self.groups, self.clip, self.turns, self.truth, self.media, self.times
+        )
 
     def group(self, field: str) -> str:
-        """The value of any field of the record, as a name. Dots lead into an object, as in `metadata.court`."""
+        """The value of any column or field, as a name. Dots lead into an object, as in `metadata.court`."""
+        # A column beats a field: in a sheet of points, `error` is the player's.
+        if field not in GROUPINGS and (name := _name_in_column(self.columns, field)):
+            return name
         return self.groups.get(field) or _text(_look_up(self.record, field), NO_GROUP)
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """A flat row's cells, by the file's own headers."""
+        return _columns(self.record)
+
+
+def _columns(record: dict[str, Any]) -> dict[str, Any]:
+    return columns if isinstance(columns := record.get("columns"), dict) else {}
+
+
+def _groups(record: dict[str, Any]) -> dict[str, str]:
+    groups = {grouping: _text(record.get(grouping), NO_GROUP) for grouping in GROUPINGS}
+    return groups | {field: name for field in COLUMN_GROUPINGS if (name := _name_in_column(_columns(record), field))}
+
+
+def _name_in_column(columns: dict[str, Any], field: str) -> str | None:
+    """None if there is no such column."""
+    headers = [field] if field in columns else [header for header in columns if plain_name(header) == plain_name(field)]
+    return (_text(_look_up(columns, headers[0])).strip() or NO_GROUP) if headers else None
+
+
+@lru_cache(maxsize=1024)
+def plain_name(header: str) -> str:
+    """The same for `Task Type` and `task_type`."""
+    return "_".join(unicodedata.normalize("NFC", header).casefold().replace("_", " ").split())
 
 
 def _look_up(value: Any, field: str) -> Any:
@@ -70,14 +114,17 @@ def read_record(record: dict[str, Any], place: int) -> Prediction:
     answer = _text(record.get("prediction")).rpartition("</think>")[2].strip()
     truth = _text(record.get("ground_truth")).strip()  # older records spell a NaN answer as "nan"
     is_thinking = "<think>" in answer
+    media, was_shown = read_media(record.get("media")), bool(record.get("frame_indices") or record.get("used_audio"))
     return Prediction(
         index=record.get("index", place),
         id=record.get("id"),
         kind=clean_evaluation_type(_text(record.get("evaluation_type"))),
-        groups={grouping: _text(record.get(grouping), NO_GROUP) for grouping in GROUPINGS},
+        groups=_groups(record),
         clip=_text(record.get("video-sound")) or None,
-        turns=_turns(record.get("conversations"), saw_a_clip=bool(record.get("frame_indices"))),
+        turns=_turns(record.get("conversations"), was_shown, media),
         truth="" if truth == "nan" else truth,
+        media=media,
+        times=read_times(record.get("start_time"), record.get("end_time")),
         answer=answer,
         error=None if status == SUCCESS else _text(record.get("error")) or f"inference_status is {status!r}",
         is_cut_off=is_thinking or record.get("finish_reason") == "length",
@@ -91,13 +138,19 @@ def _text(value: Any, absent: str = "") -> str:
     return absent if is_absent else str(value)
 
 
-def _turns(conversation: Any, saw_a_clip: bool) -> list[tuple[str, str]]:
+def _turns(conversation: Any, was_shown: bool, media: Media) -> list[tuple[str, str]]:
     turns = [turn for turn in conversation if isinstance(turn, dict)] if isinstance(conversation, list) else []
     texts = [_text(turn.get("content")) for turn in turns]
-    if saw_a_clip and not any(map(_OPENING_PLACEHOLDERS.match, texts)):  # then the row put text before it
+    if len(media) > 1 or (media and media[0].kind != "video"):  # their placeholders may stand anywhere
+        texts = [without_placeholders(text) for text in texts]
+    elif was_shown and not any(map(_OPENING_PLACEHOLDERS.match, texts)):  # then the row put text before it
         texts = [_CLIP_PLACEHOLDERS.sub("", text, count=1) for text in texts]
     texts = [_OPENING_PLACEHOLDERS.sub("", text).strip() for text in texts]
     return [(_text(turn.get("role")), text) for turn, text in zip(turns, texts, strict=True)]
+
+
+def without_placeholders(text: str) -> str:
+    return _PLACEHOLDERS.sub("", text)
 
 
 class _AboutARow(Protocol):
@@ -112,5 +165,5 @@ def split_by(grouping: str, items: Iterable[_Item]) -> dict[str, list[_Item]]:
     """In order of the groups' names."""
     parts = defaultdict(list)
     for item in items:
-        parts[item.row.groups[grouping]].append(item)
+        parts[item.row.groups.get(grouping, NO_GROUP)].append(item)
     return dict(sorted(parts.items()))

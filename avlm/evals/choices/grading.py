@@ -54,9 +54,19 @@ class Grader:
 
     def _readings_of(self, row: Prediction) -> _Readings:
         if (key := (row.question, row.truth)) not in self._readings:
-            options = read_options(row.question)
-            self._readings[key] = _Readings(options, read_truth(row, options), {})
+            self._readings[key] = _read_question(row)
         return self._readings[key]
+
+
+def grade_alone(row: Prediction) -> tuple[Grade, dict[str, str]]:
+    """By the careful rule, with the row's options. Nothing is kept, so it suits a stream of any length."""
+    readings = _read_question(row)
+    return _grade(row, readings), readings.options
+
+
+def _read_question(row: Prediction) -> _Readings:
+    options = read_options(row.question)
+    return _Readings(options, read_truth(row, options), {})
 
 
 def _grade(row: Prediction, readings: _Readings) -> Grade:

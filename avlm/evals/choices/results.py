@@ -9,25 +9,26 @@ from avlm.evals.choices.grading import Grade, Standing, as_scores, counted
 from avlm.evals.intervals import Estimate
 from avlm.evals.paired import estimate_score
 from avlm.evals.predictions import Predictions
-from avlm.evals.record import GROUPINGS, split_by
+from avlm.evals.record import COLUMN_GROUPINGS, GROUPINGS, split_by
 
 RESULTS = "mcq/mcq_results.json"
 ROWS = "mcq/mcq_rows.jsonl"
 
 
 def summarise(predictions: Predictions, grades: list[Grade], strict: bool) -> dict[str, Any]:
+    columns = [column for column in COLUMN_GROUPINGS if any(column in grade.row.groups for grade in grades)]
     kept = counted(grades)
     listed = kept if strict else grades  # the earlier tool lists no class that has only unscored rows
     tables = {
         f"per_{grouping}": {name: tally_grades(part) for name, part in split_by(grouping, listed).items()}
-        for grouping in GROUPINGS
+        for grouping in (*GROUPINGS, *columns)
     }
     macro = macro_accuracy(grades)
     results = {
         **tally_grades(grades),
         "macro_pct_correct": macro.mean,
         "macro_ci95": macro.interval,
-        "num_clips": len({grade.row.clip for grade in kept} - {None}),
+        "num_clips": len({grade.row.footage for grade in kept} - {None}),
         "num_truth_unread": len(grades) - len(kept) + len(_told_by_words(grades)),
         "num_unknown_type": len(predictions.of_no_known_kind()),
         "rule": "strict" if strict else "careful",

@@ -13,7 +13,7 @@ from avlm.evals.figures import percent, points, print_line, print_table, scope, 
 from avlm.evals.outputs import write_json, write_json_lines
 from avlm.evals.paired import compare, different_rows, finding
 from avlm.evals.predictions import Predictions, caveats_of
-from avlm.evals.record import GROUPINGS, NO_GROUP
+from avlm.evals.record import COLUMN_GROUPINGS, GROUPINGS, NO_GROUP
 from avlm.runs.records import OPEN_ENDED
 from avlm.runs.sweep import SweepInfo
 
@@ -126,8 +126,8 @@ def _print_accuracy(results: dict[str, Any]) -> None:
         headings.append("unscored")
     macro = ["macro (classes alike)", "", percent(results["macro_pct_correct"]), span(results["macro_ci95"], percent)]
     sections = [[line(scope(results["predictions"]), results), macro]]
-    for grouping in GROUPINGS:
-        if list(table := results[f"per_{grouping}"]) != [NO_GROUP]:
+    for grouping in (*GROUPINGS, *COLUMN_GROUPINGS):
+        if (table := results.get(f"per_{grouping}", {})).keys() - {NO_GROUP}:
             sections.append([[grouping], *(line(f"  {name}", tally) for name, tally in table.items())])
     print_table(headings, sections)
 

@@ -67,8 +67,9 @@ def _judged(row: Prediction, result: Verdict | Failure | None, text: str) -> Ans
 
 
 def _failed(answer: Answer, row: Prediction) -> Answer:
-    error, clip = str(row.error), (row.clip or "").rpartition("/")[2]
-    cause = error.rpartition(f"{clip}: ")[2] if clip else error
+    error = cause = str(row.error)
+    for path in filter(None, (row.clip, *(path for medium in row.media for path in (medium.path, *medium.frames)))):
+        cause = cause.rpartition(f"{path.rstrip('/').rpartition('/')[2]}: ")[2]
     answer = answer._replace(causes=(f"Inference failed: {cause[:_MAX_CAUSE]}", *answer.causes))
     if row.kind == MCQ and answer.outcome == UNGRADED:
         return answer._replace(remark=shortened(f"{answer.remark} Inference failed too: {error}"))

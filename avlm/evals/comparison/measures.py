@@ -50,7 +50,8 @@ class Earned(NamedTuple):
 
 
 def figure_of(earned: Sequence[Earned], measure: Measure) -> Figure:
-    mean, interval = estimate_mean([item.value for item in earned], [item.row.clip for item in earned], measure.limits)
+    clips = [item.row.footage for item in earned]
+    mean, interval = estimate_mean([item.value for item in earned], clips, measure.limits)
     assert mean is not None
     chances = [1 / item.options for item in earned if item.options]
     return Figure(mean, interval, len(earned), fmean(chances) if chances else None)

@@ -4,7 +4,7 @@ The best of many is partly lucky. So the intervals are widened until those of al
 doesn't matter that the pairs were chosen after the scores were seen.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -83,7 +83,7 @@ def rank(eval_set: EvalSet, rows: Rows) -> Iterator[Ranking]:
             yield Ranking(eval_set, measure, judge, _places(runs, measure, rows))
 
 
-def differences_from_best(earned: np.ndarray, clips: Sequence[str | None], widest: int) -> list[Figure | None]:
+def differences_from_best(earned: np.ndarray, clips: Sequence[Hashable], widest: int) -> list[Figure | None]:
     """`earned` is by run and row. The best run, which is the first of any that tie, gets None."""
     best, tail = earned.sum(axis=1).argmax(), tail_among(len(earned))
 
@@ -105,7 +105,7 @@ def _places(runs: Sequence[Run], measure: Measure, rows: Rows) -> list[Place]:
     if len(rivals) == 1:
         places[rivals[0]] = places[rivals[0]]._replace(standing=_NO_RIVAL)
     elif rivals and len(shared):
-        clips = [rows.questions[number].clip for number in shared]
+        clips = [rows.questions[number].footage for number in shared]
         gaps = differences_from_best(earned[:, shared], clips, measure.widest)
         for run, own, gap in zip(rivals, earned[:, shared], gaps, strict=True):
             if (figure := run.figures[measure]).rows > len(shared):

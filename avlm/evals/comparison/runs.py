@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +18,7 @@ from avlm.evals.intervals import Estimate
 from avlm.evals.judge.results import scores_with_unanswered, tally_verdicts
 from avlm.evals.judge.saved import read_saved
 from avlm.evals.predictions import Predictions, caveats_of
-from avlm.evals.record import GROUPINGS, NO_GROUP, Prediction, Question
+from avlm.evals.record import COLUMN_GROUPINGS, GROUPINGS, NO_GROUP, Prediction, Question
 from avlm.runs.info import RunInfo
 from avlm.runs.records import OPEN_ENDED
 from avlm.runs.sweep import Cell
@@ -83,7 +84,7 @@ class RunReader:
 
     def __init__(self, strict: bool, fields: Sequence[str]) -> None:
         """Besides the usual groupings, figures are split by each of `fields`."""
-        self._grader, self._fields = Grader(strict), list(dict.fromkeys([*GROUPINGS, *fields]))
+        self._grader, self._fields = Grader(strict), list(dict.fromkeys([*GROUPINGS, *COLUMN_GROUPINGS, *fields]))
         self._unseen, self._seen = list(fields), dict[str, None]()
         self._questions: dict[Hashable, Question] = {}
         self._shared: dict[Any, Any] = {}
@@ -132,7 +133,8 @@ class RunReader:
     def _look_for_fields(self, rows: list[Prediction]) -> None:
         self._unseen = [field for field in self._unseen if all(row.group(field) == NO_GROUP for row in rows)]
         for row in rows if self._unseen else []:
-            self._seen |= dict.fromkeys(key for key, value in row.record.items() if value is not None)
+            fields = chain(row.columns.items(), row.record.items())
+            self._seen |= dict.fromkeys(key for key, value in fields if value not in (None, "") and key != "columns")
             if isinstance(metadata := row.record.get("metadata"), dict):
                 self._seen |= dict.fromkeys(f"metadata.{key}" for key, value in metadata.items() if value is not None)
 
@@ -144,7 +146,10 @@ class RunReader:
         key = (str(row.index), str(row.id), row.kind, *row.groups.values(), row.clip, row.truth, data or row.question)
         if key not in self._questions:
             self._questions[key] = row.without_answer()
-        return self._questions[key]
+        first = self._questions[key]
+        if (first.media, first.times) == (shown := (row.media, row.times)):  # which `trim` may change
+            return first
+        return self._questions.setdefault((key, shown), replace(first, media=row.media, times=row.times))
 
 
 def _earned(rows: list[Prediction], answers: list[Answer], grades: list[Grade]) -> dict[Measure, list[Earned]]:

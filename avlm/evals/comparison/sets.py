@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from avlm.evals.comparison.runs import Run
-from avlm.evals.paired import row_keys
+from avlm.evals.paired import finer, row_keys
 from avlm.evals.record import Question
 
 
@@ -38,7 +38,9 @@ class Rows:
         if key not in self._numbers:
             self._numbers[key] = len(self.questions)
             self.questions.append(question)
-        return self._numbers[key]
+        number = self._numbers[key]
+        self.questions[number] = finer(self.questions[number], question)
+        return number
 
     def shared(self, one: Run, other: Run) -> list[tuple[int, int]]:
         """For each row that both have, its place in each."""

@@ -1,8 +1,6 @@
 """scores.csv: a line for each run or cell."""
 
-import csv
-import io
-import re
+from pathlib import Path
 from typing import Any
 
 from avlm.evals.comparison.gather import Comparison
@@ -12,14 +10,15 @@ from avlm.evals.comparison.ranking import Place, Ranking
 from avlm.evals.comparison.runs import Run
 from avlm.evals.comparison.settings import answer_settings, compared_keys
 from avlm.evals.comparison.steps import checkpoint_step
+from avlm.evals.csv_file import write_csv
 from avlm.evals.figures import in_order
 
 _PREFIXES = {ACCURACY: "accuracy", JUDGE: "judge_score"}
-_FORMULA = re.compile(r"(?!-[\d.]+\Z)(?:\s*[-+=@\uff0b\uff0d\uff1d\uff20]|[\t\r])")
+_SWITCHES: dict[str | None, bool] = {"true": True, "false": False}
 Line = dict[str, Any]
 
 
-def as_csv(comparison: Comparison) -> str:
+def write_scores(comparison: Comparison, path: Path) -> Path:
     runs = {run.name: run for run in comparison.runs}
     keys = compared_keys(member.cell for member in comparison.members)
     lines = {member.name: _about(member, runs.get(member.name), keys, comparison) for member in comparison.members}
@@ -35,26 +34,20 @@ def as_csv(comparison: Comparison) -> str:
         lines[run.name] |= added
         columns |= dict.fromkeys(added)
 
-    file = io.StringIO()
-    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(line.get(column)) for column in columns] for line in lines.values())
-    text = file.getvalue()
-    return text if text.isascii() else f"\ufeff{text}"  # without the mark, Excel doesn't read UTF-8
+    table = [list(columns), *([_rounded(line.get(column)) for column in columns] for line in lines.values())]
+    is_ascii = all(str(value).isascii() for line in table for value in line)
+    return write_csv(path, table, "ascii" if is_ascii else "utf-8-sig")  # a script may not expect the mark
 
 
-def _cell(value: Any) -> Any:
-    """A spreadsheet would run a text that begins like a formula."""
-    if isinstance(value, float):
-        return round(value, 6)
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+def _rounded(value: Any) -> Any:
+    return round(value, 6) if isinstance(value, float) else value
 
 
 def _about(member: Member, run: Run | None, keys: list[str], comparison: Comparison) -> Line:
     values = (answer_settings(run) if run else {}) | (member.cell.values if member.cell else {})
     return {
         "run": member.name,
-        **{key: values.get(key) for key in keys},
+        **{key: _SWITCHES.get(values.get(key), values.get(key)) for key in keys},
         "step": checkpoint_step(values),
         "eval_set": None,
         "state": "no scores" if not run else "partial" if run.is_partial else "whole",

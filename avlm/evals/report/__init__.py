@@ -1,3 +1,3 @@
-"""One self-contained page about one or more runs."""
+"""One page about one or more runs. It needs no other file, except to play a clip."""
 
 DEFAULT_MAX_CLIPS = 100

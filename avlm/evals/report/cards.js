@@ -15,11 +15,12 @@ function namesFor(row) {
   return new Map(own.flatMap((set) => set.runs.map((run, place) => [run, own.length > 1 ? runs[run] : set.labels[place]])));
 }
 
-function caption({ frames, seen }, seenBy, names) {
+function caption({ frames, seen, isImage }, seenBy, names) {
   if (!seen) return `${frames.length} evenly spaced frames. The run didn't record which ones the model saw.`;
   const some = seenBy.slice(0, NAMES_SHOWN).map((run) => names.get(run));
   if (seenBy.length > NAMES_SHOWN) some.push(`${seenBy.length - NAMES_SHOWN} more`);
   const who = runs.length === 1 ? "the model" : seenBy.length === names.size && names.size > 2 ? "every run" : some.join(some.length > 2 ? "; " : " and ");
+  if (isImage) return `The image that ${who} saw`;
   return `${frames.length < seen ? `${frames.length} of the` : "The"} ${seen} frame${seen > 1 ? "s" : ""} that ${who} saw`;
 }
 
@@ -29,7 +30,7 @@ function enlarge(button, isLarge) {
   button.scrollIntoView({ block: "nearest" });
 }
 
-function drawStrip([number, seenBy], names) {
+function drawStrip([number, seenBy], names, isNamed) {
   const strip = strips[number];
   if (!strip.frames) return element("small", "", `No frames: ${strip.error}`);
   const frames = strip.frames.map(([index, src]) => {
@@ -40,7 +41,7 @@ function drawStrip([number, seenBy], names) {
   button.setAttribute("aria-label", "Enlarge the frames");
   button.setAttribute("aria-expanded", false);
   button.addEventListener("click", () => enlarge(button, button.getAttribute("aria-expanded") !== "true"));
-  return element("figure", "", button, element("figcaption", "", caption(strip, seenBy, names)));
+  return element("figure", "", button, element("figcaption", "", isNamed && `${strip.name}: `, caption(strip, seenBy, names)));
 }
 
 function drawAnswer([answer, givenBy], names, chosen) {
@@ -71,6 +72,8 @@ function drawRow(row, chosen) {
     element("dl", "", element("dt", "", "Truth"), element("dd", "truth", row.truth), ...lines.flat()),
     rest.length && element("details", "", element("summary", "", `${rest.length} other answers`), element("dl", "", ...rest.flat())),
   );
-  const pictures = row.strips.length ? row.strips.map((strip) => drawStrip(strip, names)) : [element("small", "", "No frames for this row.")];
+  const areNamed = new Set(row.strips.map(([number]) => strips[number].name)).size > 1;
+  const pictures = [...row.players.map(drawPlayer), ...row.strips.map((strip) => drawStrip(strip, names, areNamed))];
+  if (!row.strips.length && !row.players.some((player) => player.isSound)) pictures.push(element("small", "", "No frames for this row."));
   return element("article", "card", element("div", "pictures", ...pictures, element("small", "", row.clip)), texts);
 }

@@ -10,7 +10,7 @@ from avlm.evals.comparison.measures import ACCURACY, Figure
 from avlm.evals.comparison.ranking import Ranking
 from avlm.evals.comparison.runs import Run
 from avlm.evals.figures import in_order
-from avlm.evals.record import GROUPINGS, NO_GROUP
+from avlm.evals.record import COLUMN_GROUPINGS, GROUPINGS, NO_GROUP
 
 MAX_LINES = 60
 Line = tuple[str, dict[Run, Figure]]
@@ -71,11 +71,12 @@ def split_charts(ranking: Ranking, fields: Sequence[str], names_the_set: bool) -
     names = {place.run: eval_set.label(place.run) for place in ranking.places}
     axis = Axis(*measure.limits, (0, 0.5, 1) if measure == ACCURACY else (1, 4, 7, 10), measure.spell)
     best, charts = ranking.best and ranking.best.run, []
-    for field in dict.fromkeys([*fields, *(GROUPINGS if measure == ACCURACY else GROUPINGS[:1])]):
+    groupings = (*GROUPINGS, *COLUMN_GROUPINGS) if measure == ACCURACY else GROUPINGS[:1]
+    for field in dict.fromkeys([*fields, *groupings]):
         lines, left_out = largest_lines({run: run.splits[measure, field] for run in names})
         if [name for name, _ in lines] != [NO_GROUP]:
             subject = ranking.title if names_the_set else measure.name.capitalize()
-            title = f"{subject} by {field.replace('_', ' ') if field in GROUPINGS else field}"
+            title = f"{subject} by {field.replace('_', ' ') if field in groupings else field}"
             rows = {"set": eval_set.name, "kind": measure.kind} if field == "class" else None
             charts.append(Chart(title, names, lines, left_out, axis, best, class_filter=rows))
     return charts

@@ -17,7 +17,8 @@ const answers = data.answers.map(([outcome, reading, trueLetter, text, remark, c
 const rows = data.rows.map(([label, className, kind, clip, question, truth, disagree], number) => {
   const group = className || "(empty)";
   const heading = `${group} · ${label}`;
-  return { number, heading, group, kind, clip, question, truth, disagree, strips: data.stripsOfRows[number] ?? [] };
+  const players = (data.playersOfRows[number] ?? []).map((player) => data.players[player]);
+  return { number, heading, group, kind, clip, question, truth, disagree, players, strips: data.stripsOfRows[number] ?? [] };
 });
 
 // Undefined if the run doesn't have the row.

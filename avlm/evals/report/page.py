@@ -19,13 +19,14 @@ from avlm.evals.judge.results import BANDS
 from avlm.evals.outputs import write_file, write_text
 from avlm.evals.report import DEFAULT_MAX_CLIPS, facts, panels
 from avlm.evals.report.differences import Differences, find_differences
+from avlm.evals.report.players import find_players
 from avlm.evals.report.rows import AnswerTable
 from avlm.evals.report.strips import make_strips
 from avlm.runs.info import now
 
 REPORT = "report.html"
 _HERE = Path(__file__).parent
-_SCRIPTS = ("data.js", "cards.js", "filters.js", "browser.js")
+_SCRIPTS = ("data.js", "players.js", "cards.js", "filters.js", "browser.js")
 
 
 def write_report(
@@ -47,6 +48,7 @@ def write_page(
 ) -> Path:
     runs, table = comparison.runs, AnswerTable(comparison)
     strips, failures = make_strips(comparison, table.interest(), video_root, max_clips), facts.failures(runs)
+    media = {"strips": strips.strips, "stripsOfRows": strips.of_rows} | find_players(comparison, folder, video_root)
     page = _render(
         comparison=comparison,
         runs=runs,
@@ -60,7 +62,7 @@ def write_page(
         frames_note=strips.note,
         has_frames=any("frames" in strip for strip in strips.strips),
         text_limit=table.text_limit,
-        data=_pack(table.as_json(failures.line_of) | {"strips": strips.strips, "stripsOfRows": strips.of_rows}),
+        data=_pack(table.as_json(failures.line_of) | media),
     )
     say(strips.note)
     if folder == runs[0].folder:  # then the page must be of the predictions beside it

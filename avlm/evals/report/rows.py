@@ -8,6 +8,8 @@ import numpy as np
 from avlm.evals.choices.grading import Standing
 from avlm.evals.comparison.answers import MAX_TEXT, UNGRADED, Answer, shortened
 from avlm.evals.comparison.gather import Comparison
+from avlm.evals.footage import describe_medium
+from avlm.evals.record import Question
 from avlm.runs.records import OPEN_ENDED
 
 MAX_CHARACTERS = 50_000_000  # of all texts together; a browser must unpack and search them
@@ -55,7 +57,7 @@ class AnswerTable:
                     row.label,
                     row.groups["class"],
                     row.kind,
-                    row.clip,
+                    _what_is_shown(row),
                     shortened(row.question),
                     shortened(row.truth),
                     flag,
@@ -89,3 +91,9 @@ class AnswerTable:
         return next(
             (limit for limit in _TEXT_LIMITS if sizes.clip(max=limit).sum() <= MAX_CHARACTERS), _TEXT_LIMITS[-1]
         )
+
+
+def _what_is_shown(row: Question) -> str | None:
+    if row.clip and len(row.media) == 1 and not row.media[0].frames:
+        return describe_medium(row.media[0]._replace(path=row.clip))  # as the eval file spells it
+    return "; ".join(map(describe_medium, row.media)) or row.clip

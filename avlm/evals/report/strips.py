@@ -1,18 +1,20 @@
 """Which frames stand beside each row. A strip is one view of one clip, shared by all the rows that had it."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from avlm.errors import count
+from avlm.evals.choices.grading import Standing
 from avlm.evals.comparison.answers import Answer
 from avlm.evals.comparison.gather import Comparison
 from avlm.evals.comparison.runs import Frames, Run
+from avlm.evals.footage import short_name
+from avlm.evals.report.places import Place, places_of
 from avlm.evals.report.views import FRAMES_A_STRIP, FrameSet
+from avlm.media.paths import MediaRef
 
 MAX_DECODE_SECONDS = 60
 _HAS_DECORD = find_spec("decord") is not None
@@ -27,10 +29,10 @@ class Strips(NamedTuple):
 
 
 class _Showing(NamedTuple):
-    """What one run was shown of one row's clip."""
+    """What one run was shown of one of a row's media."""
 
     row: int
-    path: str
+    medium: MediaRef
     frames: Frames
     answer: Answer
 
@@ -41,34 +43,40 @@ def make_strips(comparison: Comparison, interest_by_row: list[int], video_root: 
         return Strips([], {}, f"No frames are shown, because {reason}.")
     from avlm.evals.report.thumbnails import draw_strips
 
-    runs, roots = comparison.runs, _roots(comparison.runs, video_root)
-    seen: dict[tuple[int, str], None] = {}
-    unseen: dict[str, str] = {}
+    runs, places = comparison.runs, places_of(comparison.runs, video_root)
+    seen: dict[tuple[int, MediaRef], None] = {}
+    unseen: dict[MediaRef, str] = {}
     for run in runs:
-        for row, path, frames, answer in _showings(comparison, run, roots[run]):
+        for row, medium, frames, answer in _showings(comparison, run, places[run]):
             if frames != ():
-                seen[row, path] = None
-            elif not unseen.get(path):
-                unseen[path] = answer.causes[0] if answer.causes else ""
-    interest = Counter[str]()
-    for row, path in seen:
-        interest[path] += interest_by_row[row]
-    ranks = {path: rank for rank, (path, _) in enumerate(interest.most_common(max_clips))}
+                seen[row, medium] = None
+            elif not unseen.get(medium):
+                unseen[medium] = answer.causes[0] if answer.causes else ""
+    interest = Counter[MediaRef]()
+    for row, medium in seen:
+        interest[medium] += interest_by_row[row]
+    ranks = {medium: rank for rank, (medium, _) in enumerate(interest.most_common(max_clips))}
 
-    views = _views(comparison, roots, ranks)
-    wanted = sorted(dict.fromkeys(view for own in views.values() for view in own), key=lambda view: ranks[view.path])
+    views = _views(comparison, places, ranks)
+    wanted = sorted(dict.fromkeys(view for own in views.values() for view in own), key=lambda view: ranks[view.medium])
     timeout = runs[0].settings.get("decode_timeout_seconds", MAX_DECODE_SECONDS)
     strips = draw_strips(wanted, min(MAX_DECODE_SECONDS, timeout))
     numbers = {view: number for number, view in enumerate(wanted)}
     of_rows = {row: [(numbers[view], seen_by) for view, seen_by in own.items()] for row, own in views.items()}
-    causes = [cause for path, cause in unseen.items() if path not in interest]
-    return Strips(strips, of_rows, _note(dict(zip(wanted, strips, strict=True)), len(interest), causes))
+    causes = [cause for medium, cause in unseen.items() if medium not in interest]
+    note = _note(dict(zip(wanted, strips, strict=True)), len(interest), causes)
+    if blind := list(filter(_is_blind, runs)):
+        note += f" No frames were shown in {comparison.name_runs(blind)} (include_video: false)."
+    named = [strip | {"name": short_name(view.medium)} for view, strip in zip(wanted, strips, strict=True)]
+    return Strips(named, of_rows, note)
 
 
 def _note(strips: dict[FrameSet, dict[str, Any]], seen: int, causes_of_unseen: list[str]) -> str:
-    shown = {view.path for view, strip in strips.items() if "frames" in strip}
-    errors = {view.path: strip["error"] for view, strip in strips.items() if "error" in strip}
+    shown = {view.medium for view, strip in strips.items() if "frames" in strip}
+    errors = {view.medium: strip["error"] for view, strip in strips.items() if "error" in strip}
     clips = seen + len(causes_of_unseen)
+    if not clips:
+        return "No row has frames."
     note = f"Frames are shown for {len(shown):,} of {clips:,} clips, at most {FRAMES_A_STRIP} of each."
     if len(shown | errors.keys()) < seen:
         note += " --max-clips keeps the page small, and prefers clips with disagreements and wrong answers."
@@ -81,32 +89,40 @@ def _note(strips: dict[FrameSet, dict[str, Any]], seen: int, causes_of_unseen: l
     return note
 
 
-def _roots(runs: list[Run], video_root: Path | None) -> dict[Run, Path]:
-    """The earlier tool recorded no video_root, so its runs borrow another's."""
-    recorded = {run: run.settings.get("video_root") for run in runs}
-    borrowed = next(filter(None, recorded.values()), ".")
-    return {run: Path(video_root or root or borrowed).absolute() for run, root in recorded.items()}
-
-
-def _showings(comparison: Comparison, run: Run, root: Path) -> Iterator[_Showing]:
-    locate = cache(lambda clip: os.path.join(root, os.path.expanduser(clip)))  # noqa: PTH111, PTH118 (never raises)
+def _showings(comparison: Comparison, run: Run, place: Place) -> Iterator[_Showing]:
+    if _is_blind(run):
+        return
     rows = zip(comparison.rows.of[run].tolist(), run.questions, run.frames, run.answers, strict=True)
-    return (_Showing(row, locate(asked.clip), frames, answer) for row, asked, frames, answer in rows if asked.clip)
+    for row, asked, frames, answer in rows:
+        was_shown = frames != () or answer.outcome != Standing.FAILED
+        for number, medium in enumerate(place.media_of(asked)):
+            # A record has the frames of its first medium only.
+            others: Frames = () if not was_shown else (0,) if medium.kind == "image" else None
+            if medium.kind != "sound":
+                yield _Showing(row, medium, others if number else frames, answer)
+
+
+def _is_blind(run: Run) -> bool:
+    return run.settings.get("include_video") is False
 
 
 def _views(
-    comparison: Comparison, roots: dict[Run, Path], paths: dict[str, int]
+    comparison: Comparison, places: dict[Run, Place], media: dict[MediaRef, int]
 ) -> dict[int, dict[FrameSet, list[int]]]:
-    """For each row on one of those clips, the runs that had each view of it. Known frames beat guessed ones."""
+    """For each row on one of those media, the runs that had each view of it."""
     views: dict[int, dict[FrameSet, list[int]]] = {}
     for number, run in enumerate(comparison.runs):
         decoder = "decord" if run.settings.get("video_decoder") == "decord" and _HAS_DECORD else "pyav"
-        for row, path, frames, _ in _showings(comparison, run, roots[run]):
-            if path in paths and frames != ():
-                view = (
-                    FrameSet(path, frames, decoder, bool(run.settings.get("resize")))
-                    if frames
-                    else FrameSet(path, None)
-                )
-                views.setdefault(row, {}).setdefault(view, []).append(number)
-    return {row: {view: runs for view, runs in own.items() if view.indices} or own for row, own in views.items()}
+        square = bool(run.settings.get("resize"))
+        for row, medium, frames, _ in _showings(comparison, run, places[run]):
+            if medium in media and frames != ():
+                view = FrameSet(medium, frames, decoder, square) if frames else FrameSet(medium, None)
+                seen_by = views.setdefault(row, {}).setdefault(view, [])
+                if number not in seen_by:  # a row may show one medium twice
+                    seen_by.append(number)
+    return {row: _without_needless_guesses(own) for row, own in views.items()}
+
+
+def _without_needless_guesses(views: dict[FrameSet, list[int]]) -> dict[FrameSet, list[int]]:
+    known = {view.medium for view in views if view.indices}
+    return {view: runs for view, runs in views.items() if view.indices or view.medium not in known}

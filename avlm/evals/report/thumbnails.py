@@ -27,11 +27,13 @@ def draw_strips(views: list[FrameSet], timeout: float) -> list[dict[str, Any]]:
 
 
 def _draw(pool: DecodePool, view: FrameSet, deadline: float) -> dict[str, Any]:
+    path = view.medium.path
     if time.monotonic() > deadline:
-        raise RowError(f"{view.path}: not reached in the {MINUTES_IN_ALL} minutes that a report spends on clips")
-    clip = pool.read(view.path, MediaOptions(FramesToShow(seen=view.indices), view.decoder, square=view.square))
+        raise RowError(f"{path}: not reached in the {MINUTES_IN_ALL} minutes that a report spends on clips")
+    options = MediaOptions(FramesToShow(seen=view.indices), view.decoder, square=view.square)
+    clip = pool.read(path, options.showing(view.medium))
     frames = [(index, _picture(frame)) for index, frame in zip(clip.frame_indices, clip.frames, strict=True)]
-    return {"frames": frames, "seen": view.indices and len(view.indices)}
+    return {"frames": frames, "seen": view.indices and len(view.indices), "isImage": view.medium.kind == "image"}
 
 
 def _picture(frame: Frames) -> str:

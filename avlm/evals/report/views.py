@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 from avlm.errors import RowError
 from avlm.media.frame_rule import FrameRule
+from avlm.media.paths import MediaRef
 
 FRAMES_A_STRIP = 12
 
 
 class FrameSet(NamedTuple):
-    """The frames of one clip that a run saw."""
+    """The frames of one clip, stretch or image that a run saw."""
 
-    path: str
-    indices: tuple[int, ...] | None  # None if the run didn't record them
+    medium: MediaRef
+    indices: tuple[int, ...] | None  # from the stretch's start; None if the run didn't record them
     decoder: str = "pyav"
     square: bool = False
 
