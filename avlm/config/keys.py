@@ -12,6 +12,7 @@ _MEANT = {
     r"(base_|pretrained_)?(model|checkpoint|ckpt|weights)(_path|_dir|_id|_name_or_path)?": "model_path",
     r"(data|dataset|input|eval|test)(_file|_path|_jsonl|_data)?": "data_path",
     r"(video|media|clip)s?_(dir|folder|path)": "video_root",
+    r"(column|col|field|header)s?(_(map|mapping|names))?|rename": "columns",
     r"(output|out|results)(_dir|_path)?": "base_output_dir",
     r"(\w+_)?fps|frame_rate": "video_fps",
     r"(max|num|n)_?(num_)?frames": "max_video_frames",

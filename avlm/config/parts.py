@@ -6,11 +6,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
+from avlm.config.columns import spell_columns
 from avlm.config.part import Part, fixed, free, rounding
 from avlm.config.presets import PRESETS, Preset
 
 DEFAULT_OUTPUT_DIR = "avlm/inference/outputs"
 Text = Annotated[str, Field(min_length=1)]
+AnswerFormat = Literal["auto", "letter", "text", "index_from_0", "index_from_1"]
 
 
 class Weights(Part):
@@ -31,12 +33,19 @@ class Weights(Part):
 class Data(Part):
     """The rows to answer. A resume compares the file and the selection by content."""
 
-    data_path: Path = free(..., "The JSONL file of questions")
+    data_path: Path = free(..., "The file of questions: JSONL, JSON, CSV, TSV, xlsx, parquet or text")
     video_root: Path = fixed(..., "Where relative clip paths start. Unset, it is the data file's folder")
     max_inference_samples: int | None = free(None, "Answer only this many rows")
     max_inference_samples_seed: int = free(-1, "Draw those rows with this seed; negative takes the first")
     text_only: bool = fixed(False, "Ask every row as text alone, without its clip")
     trim: bool | None = fixed(None, "Show a row only its start_time to end_time. Unset, flat rows are trimmed")
+    columns: str | None = fixed(None, "What the file calls a flat row's columns, as in video=Clip,question=Text")
+    answer_format: AnswerFormat = fixed("auto", "How a flat row's answer names its option")
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _in_one_spelling(cls, columns: object) -> str | None:
+        return None if columns is None else spell_columns(columns) or None
 
 
 class View(Part):

@@ -16,7 +16,10 @@ from pydantic_core import from_json
 
 from avlm.config.parts import Data
 from avlm.config.presets import Preset
-from avlm.data.jsonl import read_json_rows
+from avlm.data.flat.audit import Audit
+from avlm.data.flat.normaliser import Normaliser, kept_columns
+from avlm.data.readers import read_records
+from avlm.data.readers.record import Record
 from avlm.data.rows import Row, RowRules, media_of, parse_row
 from avlm.errors import RefusedError, naming
 from avlm.media.paths import Media, MediaRef, as_spelt_on_disk, is_url
@@ -48,21 +51,25 @@ class Dataset:
         locate = cache(lambda path: MediaRef(locate_clip(path, data.video_root)))
         self._data = data
         self._rules = RowRules(preset, data.text_only, data.continues_format_1, locate, bool(data.trim))
+        self._flat_rules = self._rules._replace(trim=data.trim is not False, continues_format_1=False)
+        self._normaliser = Normaliser(data)
         self._spool = tempfile.TemporaryFile(buffering=1 << 20)  # noqa: SIM115
         self._offsets = array("q", [0])
         self._lines = array("q")
-        self._with_lone_surrogates: set[int] = set()
+        self._problems: dict[int, str] = {}  # that the reader saw, by row number
+        audit = Audit(self._normaliser)
         content, end, shared = hashlib.sha256(), 0, cache(lambda media: media)
         clips: list[Media] = []
         with naming(f"{tempfile.gettempdir()} (TMPDIR)"):
-            for line, text, fields, has_lone_surrogate in read_json_rows(data.data_path, on_malformed):
-                if has_lone_surrogate:
-                    self._with_lone_surrogates.add(len(clips))
-                self._lines.append(line)
-                self._offsets.append(end := end + self._spool.write(text))
-                content.update(text)
-                clips.append(shared(media_of(fields, self._rules)))
+            for record in read_records(self._normaliser, on_malformed):
+                if record.problem:
+                    self._problems[len(clips)] = record.problem
+                self._lines.append(record.line)
+                self._offsets.append(end := end + self._spool.write(record.json))
+                content.update(record.content or record.json)
+                clips.append(shared(self._media_of(record, audit)))
             self._spool.flush()
+        audit.finish()
         self.names_a_clip = any(clips)  # in any row of the file, selected or not
         if not clips:
             raise RefusedError(f"{data.cite('data_path')} holds no rows")
@@ -80,6 +87,17 @@ class Dataset:
         self.clips = [ClipRows(*group) for group in by_clip.items()]
         self.groups = self.clips + [ClipRows((), [index]) for index in self.rows_without_clip]
 
+    def _media_of(self, record: Record, audit: Audit) -> Media:
+        roles = self._normaliser.roles_of(record.fields)
+        if roles is None:
+            return media_of(record.fields, self._rules)
+        try:
+            media = media_of(self._normaliser.normalise(record.fields, roles).fields, self._flat_rules)
+            audit.see(record.fields, roles, media)
+        except RefusedError as error:
+            raise RefusedError(f"{self._data.data_path}, line {record.line}: {error}") from None
+        return media
+
     def __len__(self) -> int:
         return len(self._selected)
 
@@ -87,10 +105,14 @@ class Dataset:
         number = self._selected[index]
         start, stop = self._offsets[number : number + 2]
         fields = from_json(os.pread(self._spool.fileno(), stop - start, start))
-        row = parse_row(index, fields, self._rules)
-        if number in self._with_lone_surrogates:
-            return replace(row, problem="the row holds half of a character (a lone surrogate, such as \\ud83d)")
-        return row
+        problem = self._problems.get(number)
+        if roles := self._normaliser.roles_of(fields):
+            flat = self._normaliser.normalise(fields, roles)
+            row = replace(parse_row(index, flat.fields, self._flat_rules), columns=kept_columns(fields))
+            problem = problem or flat.problem
+        else:
+            row = parse_row(index, fields, self._rules)
+        return replace(row, problem=problem) if problem else row
 
     def line(self, index: int) -> int:
         """Where the row starts in the file."""
@@ -103,8 +125,9 @@ class Dataset:
             first = self.row(0)
             data.refuse_new_run(
                 f"no row of {data.data_path} names a clip (line {self.line(0)}: "
-                f"{first.problem or 'its keys are ' + ', '.join(first.fields)}). Give each row's clip as `video`, "
-                "or set text_only: true if the questions are meant to be asked alone"
+                f"{first.problem or 'its keys are ' + ', '.join(first.columns or first.fields)}). Give each row's clip "
+                "as `video`, name a flat row's columns with `columns`, set video_root to a folder of clips to ask a "
+                "short file's questions of each, or set text_only: true if they are meant to be asked alone"
             )
         if self.clips and not any(os.path.exists(clip.path or "") for clip in self.clips):  # noqa: PTH110 (never raises)
             problem = f"none of the {len(self.clips):,} clips exists, such as {self.clips[0].path}"

@@ -1,0 +1,85 @@
+"""What only a whole file shows: times that were meant to trim and don't, and settings that apply to nothing."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+from avlm.console import warn
+from avlm.data.flat.headers import Roles, matching, plain
+from avlm.data.flat.normaliser import Normaliser
+from avlm.data.times import seconds
+from avlm.errors import RefusedError, RowError
+from avlm.media.paths import Media
+
+_WHOSE = r"(clip|point|rally|play|event|segment|time|timestamp|t)?"
+_UNIT = r"(time|timestamp|timecode|tc|at|point)?(s|secs?|seconds|ms|min|frame)?"
+_LIKE = {
+    "start_time": re.compile(rf"{_WHOSE}(start|begin|from|in){_UNIT}|time(stamp|code)?|position"),
+    "end_time": re.compile(rf"{_WHOSE}(end|stop|finish|to|out|until){_UNIT}|(duration|length){_UNIT}"),
+}
+
+
+class Audit:
+    """Sees each flat row once, as the file is read."""
+
+    def __init__(self, normaliser: Normaliser) -> None:
+        self._data, self._has_rows = normaliser.data, False
+        self._missing = [name for names in normaliser.named.values() for name in names]
+        self._first_times: dict[Media, tuple[float, ...]] = {}
+        self._warning: str | None = None
+
+    def see(self, record: dict[str, Any], roles: Roles, media: Media) -> None:
+        self._has_rows = True
+        if self._missing:
+            self._missing = [name for name in self._missing if not matching(name, list(record))]
+        if media and self._data.trim is not False and "video_start" not in roles.headers:
+            self._require_times_used(record, roles, media)
+
+    def finish(self) -> None:
+        data = self._data
+        if not self._has_rows:
+            for key in ("columns", "answer_format"):
+                if data.is_set(key):
+                    warn(f"{data.cite(key)} has no effect: {data.data_path} has no flat row with a question")
+        elif self._missing:
+            raise RefusedError(f"{data.data_path} has no column `{self._missing[0]}`; check {data.cite('columns')}")
+        if self._warning:
+            warn(self._warning)
+
+    def _require_times_used(self, record: dict[str, Any], roles: Roles, media: Media) -> None:
+        """Beside a clip that is already cut, `start` and `end` are notes. Beside a whole match, they are not."""
+        unused, times = {}, []
+        for role, header in _like_times(roles.others):
+            if role not in roles.headers and role not in unused and (time := _time_in(record[header])) is not None:
+                unused[role] = header
+                times.append(time)
+        if not unused:
+            return
+        has_one = "start_time" in roles.headers or "end_time" in roles.headers
+        if not has_one and "start_time" not in unused:
+            return
+        differs = self._first_times.setdefault(media, tuple(times)) != tuple(times)
+        if has_one or (differs and len(unused) == 2):
+            raise RefusedError(_not_trimmed(unused))
+        if self._warning is None and (differs or len(unused) == 2):
+            self._warning = _not_trimmed(unused)
+
+
+def _not_trimmed(unused: dict[str, str]) -> str:
+    columns = ",".join(f"{role}={header}" for role, header in unused.items())
+    return (
+        f"the times in `{'` and `'.join(unused.values())}` don't trim the clip. If they are seconds or h:mm:ss into "
+        f'it, set columns: "{columns}". If the clips are already cut, set trim: false'
+    )
+
+
+@lru_cache(maxsize=256)
+def _like_times(headers: tuple[str, ...]) -> list[tuple[str, str]]:
+    return [(role, header) for role, like in _LIKE.items() for header in headers if like.fullmatch(plain(header))]
+
+
+def _time_in(value: Any) -> float | None:
+    try:
+        return seconds(value)
+    except RowError:
+        return None

@@ -1,0 +1,123 @@
+"""Records from rows of cells, as a CSV file or a sheet has them: a header somewhere near the top, and rows below."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from avlm.data.flat.headers import Roles, twice
+from avlm.data.flat.normaliser import Normaliser
+from avlm.data.readers.record import TOO_LONG, Record
+from avlm.errors import RefusedError, list_names
+from avlm.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS
+
+ROWS_SEARCHED = 50  # for the header, not counting empty ones
+_LONGEST_HEADER = 200
+
+
+class Doubt(NamedTuple):
+    """A cell that may not be what was typed. It fails its row if its column has one of `roles`."""
+
+    text: str
+    why: str
+    roles: Sequence[str]
+
+
+class Line(NamedTuple):
+    """A row of cells that is not empty. Texts are stripped, and a blank is the empty one."""
+
+    number: int
+    cells: list[Any]
+
+
+class Header(NamedTuple):
+    """Where the header is among a table's first lines, and how many of its cells have a role."""
+
+    place: int
+    known: int
+
+
+def find_header(lines: Sequence[Line], normaliser: Normaliser) -> Header | None:
+    """The line with a question and the most other roles. Where cells are merged down, the lowest of equals."""
+    best = None
+    for place, line in enumerate(lines):
+        roles = roles_in(line, normaliser)
+        known = sum(map(len, roles.headers.values()))
+        if "question" in roles.headers and (not best or known > best.known or best == (place - 1, known)):
+            best = Header(place, known)
+    return best
+
+
+def roles_in(line: Line, normaliser: Normaliser) -> Roles:
+    names = [name for name in _names(line.cells[:MAX_COLUMNS]) if len(name) <= _LONGEST_HEADER]
+    return normaliser.roles(tuple(names))
+
+
+def no_header(where: Path, lines: Sequence[Line], normaliser: Normaliser) -> RefusedError:
+    if not lines:
+        return RefusedError(f"{where} holds no rows")
+    likeliest = max(lines, key=lambda line: sum(cell != "" for cell in line.cells))
+    found = list_names([f"`{cell!s:.40}`" for cell in likeliest.cells if cell != ""], 12)
+    return RefusedError(
+        f"{where} has no header with a column `{(normaliser.named.get('question') or ['question'])[0]}`; line "
+        f'{likeliest.number} has {found}. Say which is which, as in columns: "video=Clip,question=Text"'
+    )
+
+
+def read_grid(
+    where: str, header: Line, lines: Iterable[Line], normaliser: Normaliser, may_overflow: bool
+) -> Iterator[Record]:
+    """`may_overflow` is for a sheet, where a cell to the right of the header is a note and can't have slipped there."""
+    names = _names(header.cells)
+    roles = normaliser.roles(tuple(names))
+    _require_roles_once(f"{where}, line {header.number}", header, roles, normaliser)
+    titled = [(place, name) for place, name in enumerate(names) if header.cells[place] != ""]
+    untitled = [place for place, cell in enumerate(header.cells) if cell == ""]
+    for number, cells in lines:
+        if cells == header.cells:  # files joined by `cat`, or a header repeated for each page
+            continue
+        if len(cells) > MAX_COLUMNS:
+            raise RefusedError(f"{where}, line {number}: a row may have at most {MAX_COLUMNS:,} columns")
+        if sum(len(cell) for cell in cells if type(cell) is str) > MAX_ROW_CHARACTERS:
+            raise RefusedError(f"{where}, line {number}: {TOO_LONG}")
+        cells += [""] * (len(names) - len(cells))
+        fields, problem = {name: cells[place] for place, name in titled}, None
+        for place in (*untitled, *range(len(names), len(cells))):
+            if cells[place] != "":
+                fields[_untitled(place)] = cells[place]
+                if place >= len(names) and not may_overflow:
+                    problem = (
+                        "the row has more cells than the header; put quotes around a text that holds the separator"
+                    )
+        for name in [name for name, cell in fields.items() if type(cell) is Doubt]:
+            fields[name], why, matters_to = fields[name]
+            if roles.of(name).intersection(matters_to):
+                problem = problem or f"`{name}` {why}"
+        yield Record.of(number, fields, problem)
+
+
+def _texts(cells: Sequence[Any]) -> list[str]:
+    return [" ".join(str(cell.text if type(cell) is Doubt else cell).split()) for cell in cells]
+
+
+def _untitled(place: int) -> str:
+    return f"column {place + 1}"
+
+
+def _names(cells: Sequence[Any]) -> list[str]:
+    """A second `notes` is `notes (copy 2)`."""
+    seen, names = Counter[str](), []
+    for place, text in enumerate(_texts(cells)):
+        seen[text] += 1
+        names.append(_untitled(place) if not text else text if seen[text] == 1 else f"{text} (copy {seen[text]})")
+    return names
+
+
+def _require_roles_once(where: str, header: Line, roles: Roles, normaliser: Normaliser) -> None:
+    if len(header.cells) > MAX_COLUMNS:
+        raise RefusedError(f"{where}: a row may have at most {MAX_COLUMNS:,} columns")
+    if roles.clash:
+        raise RefusedError(f"{where}: {roles.clash}")
+    for text, name in zip(_texts(header.cells), _names(header.cells), strict=True):
+        if text and name != text and (own := roles.of(text) - normaliser.named.keys()):
+            raise RefusedError(f"{where}: {twice(min(own), [text, name])}")
