@@ -42,6 +42,14 @@ class MediaOptions:
     def showing(self, medium: MediaRef) -> Self:
         return replace(self, medium=medium)
 
+    @property
+    def frame_rule(self) -> FrameRule:
+        """The run's, but for what the row says itself."""
+        rule, medium = self.rule, self.medium
+        if medium.fps is not None:
+            rule = replace(rule, fps=medium.fps)
+        return rule if medium.max_frames is None else replace(rule, max_frames=medium.max_frames)
+
 
 @dataclass(frozen=True)
 class Clip:

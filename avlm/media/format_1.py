@@ -7,8 +7,8 @@ from avlm.media.audio import sound_track
 from avlm.media.clip import MediaOptions
 from avlm.media.containers import open_container
 from avlm.media.packets import list_packets
+from avlm.media.paths import is_still
 from avlm.media.reader import usable_file
-from avlm.media.stills import is_still
 from avlm.media.timeline import Timeline
 from avlm.media.video import choose_with_decord, open_with_decord
 

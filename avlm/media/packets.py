@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import av
 import numpy as np
 import numpy.typing as npt
+from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 
 from avlm.errors import RowError
@@ -98,6 +99,9 @@ def _is_one_clock(times: Integers, keys: Integers) -> bool:
 
 def video_stream(container: av.container.InputContainer) -> av.VideoStream:
     """Training's frames came from decord, which asks FFmpeg's library and not its command line."""
+    has_only_covers = all(stream.disposition & Disposition.attached_pic for stream in container.streams.video)
+    if container.streams.audio and has_only_covers:
+        raise RowError("it holds sound and no video stream, which is unsupported as a video; give it as audio")
     stream = container.streams.best("video")
     if not isinstance(stream, av.VideoStream):
         raise RowError("the file has no video stream")

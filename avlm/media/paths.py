@@ -4,8 +4,10 @@ import os
 import re
 import stat
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -13,6 +15,7 @@ from avlm.errors import RowError
 from avlm.media.truncation import require_whole
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_STILL_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 Kind = Literal["video", "image", "sound"]
 
 
@@ -28,12 +31,20 @@ class MediaRef(NamedTuple):
     fps: float | None = None  # these two are the row's own, and beat the run's
     max_frames: int | None = None
 
+    @property
+    def is_stretch(self) -> bool:
+        return self.start is not None or self.end is not None
+
 
 Media = tuple[MediaRef, ...]  # all that a row shows, in order
 
 
 def is_url(path: str) -> bool:
     return "://" in path and _URL.match(path) is not None
+
+
+def is_still(path: str) -> bool:
+    return Path(path).suffix.lower() in _STILL_SUFFIXES
 
 
 def as_spelt_on_disk(path: str) -> str:
@@ -59,6 +70,48 @@ def require_clip_file(path: Path) -> None:
         if start.startswith(b"version https://git-lfs"):
             raise RowError("this is a Git LFS pointer, not the clip; run `git lfs pull`")
         require_whole(file)
+
+
+def require_medium_file(medium: MediaRef) -> None:
+    """As `require_clip_file`, for a medium of any kind."""
+    if not frame_files(medium):
+        require_clip_file(Path(as_spelt_on_disk(medium.path)))
+
+
+def frame_files(medium: MediaRef) -> list[str]:
+    """The stills of a list or folder of frames, in order. Any other medium has none."""
+    if medium.frames:
+        files = list(map(as_spelt_on_disk, medium.frames))
+        for file in files:
+            with naming_frame(file):
+                require_clip_file(Path(file))
+        return files
+    folder = Path(as_spelt_on_disk(medium.path))
+    return _frames_in(folder) if medium.kind == "video" and folder.is_dir() else []
+
+
+@contextmanager
+def naming_frame(file: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RowError) as error:
+        raise RowError(f"its frame {file}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _frames_in(folder: Path) -> list[str]:
+    files = [file for file in folder.iterdir() if is_still(file.name) and not file.name.startswith(".")]
+    if not files:
+        raise RowError(f"it is a folder, and holds no frames ({', '.join(_STILL_SUFFIXES)})")
+    files.sort(key=_natural_place)
+    for first, second in pairwise(files):
+        if _natural_place(first) == _natural_place(second):
+            raise RowError(f"its frames {first.name} and {second.name} have one place in the order; remove one")
+    return list(map(str, files))
+
+
+def _natural_place(file: Path) -> list[str | int]:
+    """Frame 2 comes before frame 10."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", file.stem.casefold()))]
 
 
 def file_sizes(paths: Sequence[str | None]) -> list[int | None]:

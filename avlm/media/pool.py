@@ -14,8 +14,8 @@ from avlm.media.children import ask, start_child
 from avlm.media.clip import Clip, MediaOptions
 from avlm.media.nvdec import MAX_LANES
 from avlm.media.nvdec.lanes import Lanes
+from avlm.media.paths import is_still
 from avlm.media.reader import read_clip
-from avlm.media.stills import is_still
 from avlm.processes import usable_cores
 from avlm.progress import Progress
 
@@ -40,6 +40,13 @@ def default_worker_count(on_gpu: bool, ranks_on_node: int = 1) -> int:
 def lane_count(workers: int, ranks_on_node: int = 1) -> int:
     """A clip that the GPU decodes takes as much host memory as any other."""
     return max(0, min(MAX_LANES, memory.total_bytes() // ranks_on_node // BYTES_A_WORKER - workers))
+
+
+def _suits_a_lane(path: str, options: MediaOptions) -> bool:
+    """Lanes decode the pictures of whole video files."""
+    medium = options.medium
+    is_whole_video = medium.kind == "video" and not (medium.is_stretch or medium.frames or is_still(path))
+    return is_whole_video and options.has_pictures and options.decoder == "pyav" and not os.path.isdir(path)  # noqa: PTH112
 
 
 class _Worker:
@@ -80,7 +87,7 @@ class DecodePool:
 
     def read(self, path: str, options: MediaOptions) -> Clip:
         """The GPU takes a clip only if the workers fall behind: the model stops for about 0.5 ms at each frame."""
-        if not (lanes := self.lanes) or options.decoder != "pyav" or is_still(path):
+        if not (lanes := self.lanes) or not _suits_a_lane(path, options):
             return self.call(read_clip, path, options)
         with self._changed:
             self._changed.wait_for(lambda: self._idle or (self._is_short and lanes.idle))

@@ -152,6 +152,6 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path):
         (tmp_path / "bad.mp4").write_bytes(content)
         with pytest.raises(RowError, match=f"bad.mp4: .*{cause}"):
             read_clip(str(tmp_path / "bad.mp4"), TWO_FPS)
-    for path, cause in [(tmp_path / "absent.mp4", "No such file"), (tmp_path, "not a regular file")]:
+    for path, cause in [(tmp_path / "absent.mp4", "No such file"), ("/dev/null", "not a regular file")]:
         with pytest.raises(RowError, match=cause):
             read_clip(str(path), TWO_FPS)
