@@ -18,7 +18,7 @@ from avlm.media.timeline import Timeline
 Integers = npt.NDArray[np.int64]
 
 # These store each picture's time of display. For others, such as AVI, FFmpeg guesses it.
-_TIMED_FORMATS = ("mov", "matroska", "mpegts")
+TIMED_FORMATS = ("mov", "matroska", "mpegts")
 _NO_TIME = np.iinfo(np.int64).min
 HEAD_FRAMES = 64  # a decoder holds back, or reorders, fewer than these
 
@@ -53,10 +53,10 @@ class Packets:
         return runs
 
 
-def list_packets(container: av.container.InputContainer) -> Packets:
+def list_packets(container: av.container.InputContainer, only_head: bool = False) -> Packets:
     """Headers lack the frame count or, after a cut without re-encoding, overstate it, so packets are counted."""
     stream, form = video_stream(container), container.format.name
-    is_timed = form.startswith(_TIMED_FORMATS)
+    is_timed = form.startswith(TIMED_FORMATS)
     clock, keys, shown, head = array("q"), array("q"), array("q"), []
     for packet in (packet for packet in container.demux(stream) if packet.size):
         if packet.is_keyframe:
@@ -67,7 +67,9 @@ def list_packets(container: av.container.InputContainer) -> Packets:
             head.append(packet)
         time = packet.pts if is_timed else packet.dts
         clock.append(_NO_TIME if time is None else time)
-    if _is_cut_short(container, stream, len(clock)):
+        if only_head and len(shown) > HEAD_FRAMES:
+            break
+    if not only_head and _is_cut_short(container, stream, len(clock)):
         raise RowError(f"the file is truncated: it holds {len(clock)} of its {stream.frames} frames")
     if not shown:
         raise RowError("the video is damaged: it has no key frame" if clock else "the video has no frames")
@@ -76,7 +78,7 @@ def list_packets(container: av.container.InputContainer) -> Packets:
         raise RowError("the video is damaged: its first frames can't be decoded")
 
     times, key_numbers, frames = np.array(clock), np.array(keys), np.array(shown)
-    has_clock = _is_one_clock(times, key_numbers)
+    has_clock = is_one_clock(times, key_numbers)
     if has_clock and is_timed:
         frames = frames[times[frames].argsort(kind="stable")]
         # Frames that are shown before the first key frame may depend on what was cut away.
@@ -90,7 +92,7 @@ def list_packets(container: av.container.InputContainer) -> Packets:
     return Packets(picture, timeline, times if can_seek else None, frames, key_numbers)
 
 
-def _is_one_clock(times: Integers, keys: Integers) -> bool:
+def is_one_clock(times: Integers, keys: Integers) -> bool:
     """Recordings joined end to end start their times again."""
     if times.min() == _NO_TIME or (times[keys[1:]] <= times[keys[:-1]]).any():
         return False
@@ -108,7 +110,8 @@ def video_stream(container: av.container.InputContainer) -> av.VideoStream:
     if stream.codec_context is None:
         raise RowError("its video codec is unsupported; convert it to H.264")
     require_frames_fit(1, stream.codec_context.height, stream.codec_context.width)
-    stream.codec_context.thread_count = 1  # clips are decoded side by side instead
+    if not stream.codec_context.is_open:
+        stream.codec_context.thread_count = 1  # clips are decoded side by side instead
     return stream
 
 

@@ -7,12 +7,16 @@ from pathlib import Path
 import av
 
 from avlm.errors import RowError
+from avlm.media import stretch_sound, stretch_video
 from avlm.media.audio import read_sound, sound_track, stated_samples
 from avlm.media.clip import Clip, MediaOptions, Sound
 from avlm.media.containers import open_container
+from avlm.media.frame_rule import FrameRule
 from avlm.media.packets import Packets, list_packets, video_stream
 from avlm.media.paths import Kind, as_spelt_on_disk, frame_files, is_still, require_clip_file
+from avlm.media.recording import Recording, open_recording
 from avlm.media.stills import choose_stills, read_still, read_stills
+from avlm.media.stretch import Stretch
 from avlm.media.timeline import Choice
 from avlm.media.video import VideoDecoder
 
@@ -50,7 +54,9 @@ def open_source(path: str, options: MediaOptions, decode: VideoDecoder) -> Itera
             raise RowError("a still image has no stretch; remove the row's times, or set trim: false")
         yield _Still(path)
     elif medium.is_stretch:
-        raise RowError("stretches of a file can't be read yet")
+        stretch = Stretch.of(medium)
+        with open_recording(path) as recording:
+            yield _Stretch(recording, stretch, options)
     else:
         yield _WholeFile(path, options, decode)
 
@@ -99,6 +105,30 @@ class _WholeFile(Source):
     def _packets(self) -> Packets:
         with open_container(self._path, for_frames=False) as container:
             return list_packets(container)
+
+
+class _Stretch(Source):
+    def __init__(self, recording: Recording, stretch: Stretch, options: MediaOptions) -> None:
+        self._recording, self._stretch, self._options = recording, stretch, options
+        recording.require_holds(stretch, _main_stream(recording.container, options.medium.kind))
+
+    def pictures(self) -> Clip:
+        return stretch_video.read_frames(self._recording, self._stretch, self._rule())
+
+    def skim(self) -> Skimmed:
+        packets = stretch_video.list_stretch(self._recording, self._stretch)
+        return packets.timeline.choose(self._rule()), packets.size
+
+    def sound(self, rate: int) -> Sound | None:
+        return stretch_sound.read_sound(self._recording, self._stretch, rate, self._options.seconds_in_context)
+
+    def stated_samples(self, rate: int) -> int:
+        return stretch_sound.stated_samples(self._recording, self._stretch, rate, self._options.seconds_in_context)
+
+    def _rule(self) -> FrameRule:
+        if self._options.decoder != "pyav":
+            raise RowError(f"video_decoder: {self._options.decoder} can't read a stretch; set video_decoder: pyav")
+        return self._options.frame_rule
 
 
 def _main_stream(container: av.container.InputContainer, kind: Kind) -> av.VideoStream | av.AudioStream:

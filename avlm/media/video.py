@@ -1,6 +1,6 @@
 """The two video decoders. Each returns the frames that the frame rule picks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import dropwhile, islice
 from typing import Any
 
@@ -25,12 +25,12 @@ SEEK_MARGIN_SECONDS = 1  # some formats seek by the time of decoding, and none m
 def read_with_pyav(path: str, packets: Packets, rule: FrameRule) -> Clip:
     choice = packets.timeline.choose(rule)
     decoded: list[float | None] = []
-    frames = _to_rgb(_by_time(path, packets, choice.indices), len(choice.indices))
+    frames = to_rgb(_by_time(path, packets, choice.indices), len(choice.indices))
     if frames is None:
-        frames = _to_rgb(_by_counting(path, choice.indices, decoded), len(choice.indices))
+        frames = to_rgb(_by_counting(path, choice.indices, decoded), len(choice.indices))
     if frames is None and decoded:  # a packet may give no picture, as VP8's hidden frames and a cut's first do
         choice = packets.timeline.as_decoded(decoded).choose(rule)
-        frames = _to_rgb(_by_counting(path, choice.indices, []), len(choice.indices))
+        frames = to_rgb(_by_counting(path, choice.indices, []), len(choice.indices))
     if frames is None:
         raise RowError(f"the video is damaged: it lists {len(packets.shown)} frames, and not all can be decoded")
     return Clip(frames, choice.indices, choice.fps, ticks=choice.ticks)
@@ -41,9 +41,14 @@ def _by_time(path: str, packets: Packets, wanted: list[int]) -> Iterator[av.Vide
     if packets.times is None:
         return
     times = packets.times[packets.shown[wanted]].tolist()
+    yield from frames_at(times, _decode_some(path, packets.times, packets.runs_for(wanted), set(times)))
+
+
+def frames_at(times: list[int], decoded: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+    """Ends early at any damage."""
     found = 0
     try:
-        for frame in _decode_some(path, packets.times, packets.runs_for(wanted), set(times)):
+        for frame in decoded:
             if frame.is_corrupt:
                 return
             if found < len(times) and frame.pts == times[found]:
@@ -56,22 +61,36 @@ def _by_time(path: str, packets: Packets, wanted: list[int]) -> Iterator[av.Vide
 def _decode_some(path: str, times: Integers, runs: list[range], wanted: set[int]) -> Iterator[av.VideoFrame]:
     with open_container(path) as container:
         stream = video_stream(container)
-        decoder = stream.codec_context
-        for run in demux_runs(container, stream, times, runs):
-            for packet in run:
-                # In HEVC, a picture marked as no reference may still serve a higher temporal layer.
-                if decoder.name == "h264":
-                    decoder.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
-                yield from decoder.decode(packet)
-            yield from decoder.decode(None)
-            decoder.flush_buffers()
+        yield from decode_runs(stream, demux_runs(container, stream, times, runs), wanted)
+
+
+def decode_runs(
+    stream: av.VideoStream, runs: Iterable[Iterator[av.Packet]], wanted: set[int]
+) -> Iterator[av.VideoFrame]:
+    """The frames with the wanted times, among others."""
+    decoder = stream.codec_context
+    for run in runs:
+        for packet in run:
+            # In HEVC, a picture marked as no reference may still serve a higher temporal layer.
+            if decoder.name == "h264":
+                decoder.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
+            yield from decoder.decode(packet)
+        yield from decoder.decode(None)
+        decoder.flush_buffers()
 
 
 def demux_runs(
-    container: av.container.InputContainer, stream: av.VideoStream, times: Integers, runs: list[range]
+    container: av.container.InputContainer,
+    stream: av.VideoStream,
+    times: Integers,
+    runs: list[range],
+    source: Iterator[av.Packet] | None = None,
 ) -> Iterator[Iterator[av.Packet]]:
-    """Each run's packets, which must be read before the next run is asked for."""
-    source, position = container.demux(stream), 0
+    """Each run's packets, which must be read before the next run is asked for.
+
+    `source` gives the packets that `times` lists, if those don't begin with the file.
+    """
+    source, position = source or container.demux(stream), 0
     for run in runs:
         start = int(times[run.start])
         if run.start - position > SEEK_PAST_PACKETS and stream.time_base:
@@ -99,7 +118,7 @@ def _by_counting(path: str, wanted: list[int], decoded: list[float | None]) -> I
                 yield frame
 
 
-def _to_rgb(frames: Iterator[av.VideoFrame], count: int) -> Frames | None:
+def to_rgb(frames: Iterator[av.VideoFrame], count: int) -> Frames | None:
     """None if there are fewer than `count`."""
     converter = VideoReformatter()
     pictures, size, orientation, filled = None, None, Orientation(), 0

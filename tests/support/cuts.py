@@ -24,7 +24,7 @@ def write_cut(source, target, start=None, end=None):
     samples, write the source with `aac_pns: 0`, or in another codec.
     """
     with av.open(str(source)) as reader, av.open(str(target), "w") as writer:
-        origin = min(stream.start_time * stream.time_base for stream in reader.streams)
+        origin = min((stream.start_time or 0) * stream.time_base for stream in reader.streams)
         low, high = origin + Fraction(str(start or 0)), origin + Fraction(str(end or 10**9))
         frames = list(reader.decode())
         pictures = [f for f in frames if isinstance(f, av.VideoFrame) and low <= f.pts * f.time_base < high]
