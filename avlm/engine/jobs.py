@@ -41,6 +41,7 @@ class Request:
     is_complete: Callable[[Sequence[int]], bool]  # whether the tokens generated so far end the answer
     token_inputs: Mapping[str, torch.Tensor] = field(default_factory=dict)  # other model inputs with one entry a token
     script: Sequence[int] = ()  # the answer begins with these, whatever the logits say, so that engines stay comparable
+    pictures: Sequence[slice] = ()  # for each video or image, from its first placeholder to its last
 
     @property
     def max_length(self) -> int:

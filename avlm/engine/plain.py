@@ -21,10 +21,13 @@ class PlainEngine:
     def answer(self, feed: Feed) -> Iterator[Outcome]:
         return answer_singly(feed, self._generate)
 
-    @inference()
-    def _generate(self, request: Request, job: ClipJob) -> Outcome:
+    def _inputs(self, request: Request, job: ClipJob) -> dict[str, Any]:
         prompt = torch.from_numpy(request.tokens)[None]
         inputs = {"input_ids": prompt, "attention_mask": torch.ones_like(prompt), **request.token_inputs, **job.media}
+        return as_model_inputs(inputs, self._model)
+
+    @inference()
+    def _generate(self, request: Request, job: ClipJob) -> Outcome:
         generated: list[int] = []
 
         def note_token(sequences: torch.Tensor, scores: object, **_: object) -> torch.Tensor:
@@ -38,7 +41,7 @@ class PlainEngine:
             return scores
 
         result = self._model.generate(
-            **as_model_inputs(inputs, self._model),
+            **self._inputs(request, job),
             do_sample=False,
             num_beams=1,
             stop_strings=None,  # `is_complete` looks for them

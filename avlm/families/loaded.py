@@ -80,5 +80,7 @@ def bytes_of(model: torch.nn.Module) -> int:
     return sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
 
 
-def on_plain_engine(model: Any, prompter: Prompter, details: dict[str, str]) -> LoadedModel:
-    return LoadedModel(prompter, partial(PlainEngine, model), details, weight_bytes=bytes_of(model))
+def on_plain_engine(
+    model: Any, prompter: Prompter, details: dict[str, str], engine: type[PlainEngine] = PlainEngine
+) -> LoadedModel:
+    return LoadedModel(prompter, partial(engine, model), details, weight_bytes=bytes_of(model))

@@ -4,6 +4,7 @@ import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -19,6 +20,9 @@ from avlm.data.turns import Turn
 from avlm.engine.jobs import Request, Sampling, Tokens
 from avlm.errors import RefusedError, RowError
 from avlm.media.clip import Clip, MediaOptions
+from avlm.media.paths import MediaRef
+
+_FEWER_PICTURES = {"video": ("frames", "lower max_video_frames"), "image": ("images", "show fewer or smaller images")}
 
 
 class Prompt(NamedTuple):
@@ -34,8 +38,29 @@ def opens_thought(rendered: str) -> bool:
     return rendered.rstrip().endswith("<think>")
 
 
+def is_shown(clip: Clip) -> bool:
+    """`include_video` and `include_audio` may leave nothing of a medium."""
+    return len(clip.frames) > 0 or clip.sound is not None
+
+
+def as_shown(row: Row, clips: Sequence[Clip]) -> Row:
+    """The row as if it had never named the media of which nothing is shown."""
+    if all(map(is_shown, clips)):
+        return row
+    left, turns = iter(clips), []
+    for role, parts in row.turns:
+        kept: list[str | MediaRef] = []
+        for part in parts:
+            if isinstance(part, str) and kept and isinstance(last := kept[-1], str):
+                kept[-1] = last + part
+            elif isinstance(part, str) or is_shown(next(left)):
+                kept.append(part)
+        turns.append(Turn(role, tuple(kept)))
+    return replace(row, turns=tuple(turns))
+
+
 class ClipPrompts(Protocol):
-    """The prompts of one clip, for which the clip's share of the work is done once."""
+    """The prompts of rows that show the same media, for which the media's share of the work is done once."""
 
     @property
     def media(self) -> dict[str, torch.Tensor]:
@@ -48,6 +73,7 @@ class Prompter(ABC):
     """A model's way from rows to requests, and from tokens back to text."""
 
     sampling_rate: int | None = None  # None if the model is given no sound
+    why_deaf = "this model has no audio tower"
     lock = threading.Lock()  # a tokenizer may not be used by two threads at once, and a model's variants share theirs
 
     def __init__(self, spec: ModelSpec, model: Any, processor: Any) -> None:
@@ -84,9 +110,17 @@ class Prompter(ABC):
     def for_clips(self, *clips: Clip) -> ClipPrompts:
         """One clip for each of the rows' media, in their order."""
 
-    def request(self, row: Row, tokens: Tokens, media_end: int, **token_inputs: torch.Tensor) -> Request:
-        self._require_within_context(tokens)
-        return Request(row.index, tokens, media_end, self.sampling, self.is_complete, token_inputs)
+    def shown(self, clips: Sequence[Clip]) -> list[Clip]:
+        """Those that go into the prompt. A video does without its sound, but sound alone would be lost."""
+        if self.spec.view.include_audio and not self.sampling_rate and any(clip.kind == "sound" for clip in clips):
+            raise RowError(f"the row has sound alone, and {self.why_deaf}; include_audio: false asks it without")
+        return list(filter(is_shown, clips))
+
+    def request(
+        self, row: Row, tokens: Tokens, media_end: int, pictures: Sequence[slice] = (), **token_inputs: torch.Tensor
+    ) -> Request:
+        self._require_within_context(row, tokens, pictures)
+        return Request(row.index, tokens, media_end, self.sampling, self.is_complete, token_inputs, pictures=pictures)
 
     def as_text(self, text: str) -> str:
         """Marks what looks like a control token, so that a tokenizer with `sanitize_control_tokens` spells it out."""
@@ -118,16 +152,19 @@ class Prompter(ABC):
         hop = getattr(self.processor, "audio_hop_length", 160)
         return self._context * hop * getattr(self.processor, "audio_subsampling_factor", 8) / self.sampling_rate
 
-    def _require_within_context(self, tokens: Tokens) -> None:
+    def _require_within_context(self, row: Row, tokens: Tokens, pictures: Sequence[slice]) -> None:
         """The advice is to shrink the largest part, and the next too if the prompt wouldn't fit even without it."""
         if not self._context or len(tokens) < self._context:
             return
-        pictures = np.flatnonzero(np.isin(tokens, self.placeholder_ids))
-        frames = int(pictures[-1] - pictures[0]) + 1 if len(pictures) else 0  # with the labels between them
+        if not pictures and len(places := np.flatnonzero(np.isin(tokens, self.placeholder_ids))):
+            pictures = [slice(places[0], places[-1] + 1)]
+        frames = sum(len(tokens[span]) for span in pictures)  # with the labels between them
         sound = int((tokens == getattr(self.processor, "audio_token_id", -1)).sum())
+        kinds = {medium.kind for medium in row.media}
+        seen = [_FEWER_PICTURES[kind] for kind in _FEWER_PICTURES if kind in kinds]
         parts = [
-            (frames, "frames", "lower max_video_frames"),
-            (sound, "sound", "set include_audio: false"),
+            (frames, " and ".join(name for name, _ in seen), " or ".join(mend for _, mend in seen)),
+            (sound, "sound", "shorten the sound" if "sound" in kinds else "set include_audio: false"),
             (len(tokens) - frames - sound, "text", "shorten the row's text"),
         ]
         left, blamed, mends = len(tokens), [], []

@@ -10,12 +10,13 @@ import pytest
 from transformers import dynamic_module_utils
 
 from avlm.engine.jobs import ClipJob
-from avlm.errors import RefusedError
+from avlm.errors import RefusedError, RowError
 from tests.checkpoints.helpers import CLIP, QUESTIONS, copy_without_weights, edit_json, edit_tensors, load, run_loader
 from tests.engine.running import assert_each_is_a_load_of_its_own
 from tests.support.engines import answer_all
 from tests.support.forked_ranks import Launcher
-from tests.support.inputs import hf_row, make_spec, question_row, write_clip, write_rows
+from tests.support.inputs import hf_row, make_spec, write_clip, write_rows
+from tests.support.several_media import image, row_of, silent, sound, unseen
 
 STAND_IN = """
 from transformers.models import nemotron_h_omni as omni
@@ -55,9 +56,9 @@ def weights(own_copy, original):
     return own_copy
 
 
-def prompts_and_answers(loaded):
-    clip = loaded.prompter.for_clips(CLIP)
-    requests = [clip.prompt(question_row(index, question)).request for index, question in enumerate(QUESTIONS)]
+def prompts_and_answers(loaded, shown=CLIP):
+    clip = loaded.prompter.for_clips(shown)
+    requests = [clip.prompt(row_of([[shown]], question, index)).request for index, question in enumerate(QUESTIONS)]
     outcomes = answer_all(loaded.start_engine(), [ClipJob(requests, clip.media)])
     assert not any(outcome.error for outcome in outcomes.values())
     return [(request.tokens.tolist(), outcomes[request.key].tokens) for request in requests]
@@ -74,6 +75,16 @@ def test_remote_code_answers_as_the_native_model_with_an_adapter(weights, code, 
     expected = ours.start_engine()._model.state_dict()
     assert all(tensor.equal(expected[name]) for name, tensor in model.state_dict().items())
     assert prompts_and_answers(remote) == prompts_and_answers(ours)
+
+
+def test_remote_code_takes_one_medium_of_any_kind(weights, code):
+    values = {"engine": "plain", "max_new_tokens": 2}
+    remote = run_loader(weights, hf_model_path=code, trust_remote_code=True, **values)
+    ours = run_loader(weights, **values)
+    for clip in (image(1), sound(2), unseen(silent(CLIP))):
+        assert prompts_and_answers(remote, clip) == prompts_and_answers(ours, clip)
+    with pytest.raises(RowError, match=r"several media \(video, image\), and remote code is given one"):
+        remote.prompter.for_clips(CLIP, image(1))
 
 
 def test_remote_code_has_the_audio_tower_that_automodel_trained(weights, code, adapter, original):

@@ -61,7 +61,7 @@ def test_a_clip_that_never_fits_or_breaks_an_encoder_fails_alone(answer, plain, 
         if len(arguments[0]) > 1:
             raise error("too long")
 
-    model.vision_model.embeddings.register_forward_pre_hook(refuse_long_clips)
+    model.vision_model.embeddings.video_patch_projection.register_forward_pre_hook(refuse_long_clips)
     assert_only_these_fail(answer(model, plain), undisturbed, LONG_CLIP_ROWS, f"{error.__name__}: too long")
 
 

@@ -32,8 +32,8 @@ class LogitsLog:
 
 
 def make_job(prompter, clip, rows, lengths=None, sampling=None):
-    """`lengths` says after how many tokens each row's answer ends."""
-    prompts = prompter.for_clips(*filter(None, [clip]))
+    """`lengths` says after how many tokens each row's answer ends. `clip` may be None, or a list of them."""
+    prompts = prompter.for_clips(*(clip if isinstance(clip, list) else filter(None, [clip])))
     requests = [replace(prompts.prompt(row).request, sampling=sampling or prompter.sampling) for row in rows]
     if lengths:
         requests = [

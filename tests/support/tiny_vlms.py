@@ -10,7 +10,7 @@ _TEXT = {
 }  # fmt: skip
 _TEMPLATE = (
     "{%% for m in messages %%}<|im_start|>{{ m.role }}\n{%% for part in m.content %%}"
-    "{{ part.text if part.type == 'text' else '%s' }}{%% endfor %%}<|im_end|>{%% endfor %%}assistant:"
+    "{{ part.text if part.type == 'text' else '%s' %% part.type }}{%% endfor %%}<|im_end|>{%% endfor %%}assistant:"
 )
 
 
@@ -35,7 +35,7 @@ def make_smolvlm():
         byte_tokenizer(special),
         transformers.SmolVLMVideoProcessor(**sizes),
         image_seq_len=4,
-        chat_template=_TEMPLATE % "<video>",
+        chat_template=_TEMPLATE % "<%s>",
     )
     return _finish(transformers.SmolVLMForConditionalGeneration(config), len(special)), processor
 
@@ -56,7 +56,7 @@ def make_qwen2_vl():
         transformers.Qwen2VLImageProcessor(),
         byte_tokenizer(special),
         transformers.Qwen2VLVideoProcessor(size={"shortest_edge": 784, "longest_edge": 4 * 3136}),
-        chat_template=_TEMPLATE % "<|vision_start|><|video_pad|><|vision_end|>",
+        chat_template=_TEMPLATE % "<|vision_start|><|%s_pad|><|vision_end|>",
     )
     return _finish(transformers.Qwen2VLForConditionalGeneration(config), len(special)), processor
 

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from avlm.engine.jobs import ClipJob, Request, Tokens, share_prefixes
@@ -66,6 +66,7 @@ class Prefix:
     tokens: Tokens
     waiting: deque[Request]  # not forked yet
     unfinished: int
+    pictures: Sequence[slice] = ()
     is_last_of_clip: bool = False
     slot: int = EMPTY_STATE
     kv: range | None = None
@@ -142,7 +143,7 @@ class Planner:
 
     def add(self, job: ClipJob) -> None:
         for tokens, requests in share_prefixes(job.requests):
-            self._queue.append(Prefix(job, tokens, deque(requests), unfinished=len(requests)))
+            self._queue.append(Prefix(job, tokens, deque(requests), len(requests), requests[0].pictures))
         if job.requests:
             self._queue[-1].is_last_of_clip = True
 

@@ -1,6 +1,6 @@
 """Runs the planner's passes: embeds their tokens and media, applies the layers, and picks the next tokens."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
@@ -26,7 +26,7 @@ class Encoder(Protocol):
 
     def read_weights(self) -> None: ...
 
-    def is_placeholder(self, tokens: Tokens) -> npt.NDArray[np.bool_]: ...
+    def is_placeholder(self, tokens: Tokens, pictures: Sequence[slice]) -> npt.NDArray[np.bool_]: ...
 
     def encode(self, media: Mapping[str, torch.Tensor], patch_budget: int) -> Pending: ...
 
@@ -104,7 +104,7 @@ class PackedRunner:
         job = prefix.job
         if not job.media and job.features is None:
             return embeddings
-        places = np.flatnonzero(self._encoder.is_placeholder(prefix.tokens))
+        places = np.flatnonzero(self._encoder.is_placeholder(prefix.tokens, prefix.pictures))
         if len(features := self._features[job]) != len(places):
             raise ValueError(f"the encoders gave {len(features)} embeddings for {len(places)} placeholder tokens")
         first, last = np.searchsorted(places, [segment.offset, stop])

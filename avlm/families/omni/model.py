@@ -1,6 +1,7 @@
 """transformers' Nemotron Omni model without its weights' values: whole, or one rank's share of it."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import torch
@@ -73,7 +74,11 @@ def allocate_model(
 
 
 def use_video_embedder(model: Any, temporal_size: int) -> None:
-    """At temporal size 1 the tower takes a frame for an image, by its three channels. We never show it a real one."""
+    """At temporal size 1 the tower would take a frame for an image, by its three channels."""
     if temporal_size == 1:
         embeddings = model.vision_model.embeddings
-        embeddings.patch_projection.weight.copy_(embeddings.video_patch_projection.weight)
+        embeddings.forward = partial(_embed, embeddings)
+
+
+def _embed(embeddings: Any, pixels: torch.Tensor, image_grid: torch.Tensor | None = None) -> torch.Tensor:
+    return embeddings.embed_video(pixels) if image_grid is None else embeddings.embed_image(pixels, image_grid)

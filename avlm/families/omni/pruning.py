@@ -4,14 +4,13 @@ The host knows how many go, and only the device knows which. They move the frame
 span from the first video token to the last, labels included, is arranged on the device.
 """
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
 from avlm.engine.devices import upload
 from avlm.engine.jobs import Tokens
 
-SPAN = "video_span"  # among a clip's media: the span's tokens before pruning
+SPAN = "video_span"  # among a video's tensors: the span's tokens before pruning
 _ALWAYS_KEPT = 255  # the first tubelet's score. The others' are at most 2
 
 
@@ -19,16 +18,13 @@ def kept_count(tubelets: int, tokens_each: int, rate: float) -> int:
     return max(tokens_each, int(tubelets * tokens_each * (1 - rate)))
 
 
-def video_span(tokens: Tokens, placeholder: int) -> slice:
-    places = np.flatnonzero(tokens == placeholder)
-    return slice(places[0], places[-1] + 1) if len(places) else slice(0)
+def dropped_places(places: Tokens, tubelets: int, rate: float) -> Tokens:
+    """Without these of a video's placeholders, a prompt is as long as the pruned one, with its span in the same place.
 
-
-def shortened_prompt(tokens: Tokens, placeholder: int, tubelets: int, rate: float) -> Tokens:
-    """As long as the pruned prompt, with its span in the same place. The labels stay, as penalties see them."""
-    places = np.flatnonzero(tokens == placeholder)
+    The labels stay, as penalties see them.
+    """
     count = kept_count(tubelets, len(places) // tubelets, rate)
-    return np.delete(tokens, places[count - 1 : -1] if count > 1 else places[1:])
+    return places[count - 1 : -1] if count > 1 else places[1:]
 
 
 def pruned_span(

@@ -3,12 +3,13 @@
 import copy
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 import transformers
+from PIL import Image
 from transformers.video_utils import VideoMetadata
 
 from avlm.config.spec import ModelSpec
@@ -17,12 +18,13 @@ from avlm.errors import RefusedError, RowError
 from avlm.families.adaptable import Adaptable
 from avlm.families.adapter_settings import processor_for
 from avlm.families.loaded import LoadedModel, Placement, on_plain_engine
-from avlm.families.omni import names
+from avlm.families.omni import names, placeholders
 from avlm.families.omni.audio_scale import audio_details, choose_audio_scale
 from avlm.families.omni.conv_biases import CONV_BIASES, may_have_biases, stores_biases
+from avlm.families.omni.prompts import require_image_embedder
 from avlm.families.omni.setup import VideoSettings, audio_towers, read_video_settings, scale_audio_input
 from avlm.families.pretrained import load_pretrained, remote_class
-from avlm.families.prompter import Prompt, Prompter, opens_thought
+from avlm.families.prompter import Prompt, Prompter, as_shown, opens_thought
 from avlm.families.sources import ModelSources
 from avlm.media.clip import Clip
 
@@ -110,34 +112,40 @@ class _RemotePrompter(Prompter):
         # The processor also returns counts for its own use, which `generate` would refuse.
         methods = (model.generate, model.forward)
         self.model_arguments = {name for method in methods for name in inspect.signature(method).parameters}
+        self._config = model.config
 
     def for_clips(self, *clips: Clip) -> "_RemoteClip":
-        return _RemoteClip(self, clips[0] if clips else None)
+        if len(shown := self.shown(clips)) > 1:
+            kinds = ", ".join(clip.kind for clip in shown)
+            raise RowError(
+                f"the row has several media ({kinds}), and remote code is given one; unset trust_remote_code"
+            )
+        require_image_embedder(self._config, shown)
+        return _RemoteClip(self, clips)
 
 
 class _RemoteClip:
-    def __init__(self, prompter: _RemotePrompter, clip: Clip | None) -> None:
-        self._prompter = prompter
+    def __init__(self, prompter: _RemotePrompter, clips: Sequence[Clip]) -> None:
+        self._prompter, self._clips, self._shown = prompter, clips, prompter.shown(clips)
         self.media: dict[str, torch.Tensor] = {}
-        self._placeholders = ""
         self._inputs: dict[str, Any] = {}
-        if clip is None:
-            return
-        processor = prompter.processor
-        self._placeholders = processor.video_token
-        metadata = VideoMetadata(**prompter.video_metadata(clip))
-        self._inputs = {"videos": [list(clip.frames)], "videos_kwargs": {"video_metadata": [metadata]}}
-        if clip.sound is not None:
-            newline = "" if prompter.spec.view.single_line else "\n"
-            self._placeholders += newline + processor.audio_token + newline
-            self._inputs["audio"] = [clip.sound]
+        for clip in self._shown:
+            if clip.kind == "image":
+                self._inputs["images"] = [Image.fromarray(clip.frames[0])]
+            elif len(clip.frames):
+                metadata = VideoMetadata(**prompter.video_metadata(clip))
+                self._inputs = {"videos": [list(clip.frames)], "videos_kwargs": {"video_metadata": [metadata]}}
+            if clip.sound is not None:
+                self._inputs["audio"] = [clip.sound]
 
     def prompt(self, row: Row) -> Prompt:
-        prompter, processor = self._prompter, self._prompter.processor
+        prompter, processor, row = self._prompter, self._prompter.processor, as_shown(row, self._clips)
         for token in prompter.control_tokens:
             if any(token in turn.content() for turn in row.turns):
                 raise RowError(f"the text holds {token}, which remote code would not treat as text")
-        messages = row.messages(self._placeholders)
+        single_line = prompter.spec.view.single_line
+        texts = [placeholders.of_clip(clip, processor, single_line) for clip in self._shown]
+        messages = row.messages(*placeholders.in_row(row, self._shown, texts, single_line))
         text = prompter.tokenizer.apply_chat_template(
             messages,
             chat_template=processor.chat_template,
@@ -148,4 +156,6 @@ class _RemoteClip:
         inputs = dict(processor(text=[text], **self._inputs, return_tensors="pt"))
         tokens = inputs.pop("input_ids")[0].numpy()
         self.media = {name: inputs[name] for name in inputs.keys() & prompter.model_arguments - {"attention_mask"}}
+        if self._shown and not self.media:
+            raise RowError(f"the remote code made nothing of the row's {self._shown[0].kind}; unset trust_remote_code")
         return Prompt(prompter.request(row, tokens, len(tokens)), messages, opens_thought(text))

@@ -21,6 +21,7 @@ from avlm.families.omni.arithmetic import arithmetic_details, why_dequantised
 from avlm.families.omni.blueprint import Blueprint
 from avlm.families.omni.conv_biases import fit_conv_biases
 from avlm.families.omni.model import allocate_model, use_video_embedder
+from avlm.families.omni.plain import OmniPlainEngine
 from avlm.families.omni.positions import stretch_positions
 from avlm.families.omni.prompts import OmniPrompter
 from avlm.families.omni.quantised_layers import stored_parts
@@ -70,7 +71,7 @@ class Resident:
             problem = f"the weights are dequantised, as {cause}"
             warn(f"{problem}, so unlike a server this run rounds no activations", affects_scores=True)
         if plain:
-            loaded = on_plain_engine(self.model, prompter, details)
+            loaded = on_plain_engine(self.model, prompter, details, OmniPlainEngine)
         else:
             loaded = on_packed_engine(self.model, prompter, self._encoder, self._placement, self._split)
             loaded = replace(loaded, details=details, towers=run.towers)

@@ -23,7 +23,7 @@ DEFAULT_PATCHES = 1024
 DEFAULT_TEMPORAL_SIZE = 2
 _PATCHES = "video_target_num_patches"
 _VIDEO_KEYS = ("norm_mean", "norm_std", "patch_size", "downsample_ratio", "video_maintain_aspect_ratio")
-_IMAGE_KEYS = ("patch_size", "downsample_ratio", "min_num_patches", "max_num_patches", "max_model_len")
+_IMAGE_SIZES = ("min_num_patches", "max_num_patches", "max_model_len")
 _FOR_IMAGES = {"norm_mean": "image_mean", "norm_std": "image_std"}  # which serve where video has none
 _AUDIO_KEYS = ("feature_size", "sampling_rate", "hop_length", "n_fft", "win_length", "preemphasis")
 
@@ -157,9 +157,33 @@ def _stored_options(folder: Path) -> dict[str, tuple[Any, Path]]:
     sections = reversed(_processor_sections(folder))
     stored = {key: (value, path) for path, section in sections for key, value in section.items()}
     options = {key: stored[name] for key, name in _FOR_IMAGES.items() if name in stored}
-    options |= {key: stored[key] for key in _VIDEO_KEYS + _IMAGE_KEYS if key in stored and stored[key][0] is not None}
+    options |= {key: stored[key] for key in _VIDEO_KEYS if key in stored and stored[key][0] is not None}
     audio = read_json(path := folder / "processor_config.json").get("feature_extractor") or {}
     return options | {key: (audio[key], path) for key in _AUDIO_KEYS if key in audio}
+
+
+def _image_options(sources: ModelSources, of_video: dict[str, Any]) -> dict[str, Any]:
+    """As `_processor_options`. What images have no value for, they share with video."""
+    options = {key: getattr(omni.NemotronH_Omni_Reasoning_V3ImageProcessor, key) for key in _IMAGE_SIZES}
+    options |= {_FOR_IMAGES.get(key, key): of_video[key] for key in ("patch_size", "downsample_ratio", *_FOR_IMAGES)}
+    options |= {key: value for key, (value, _) in _stored_image_options(sources.processor_folder).items()}
+    trained = _stored_image_options(folder) if (folder := sources.trained_processor_folder) else {}
+    for key, (value, path) in trained.items():
+        # No run of format 1 shows an image, so it needs no warning.
+        if value != options[key] and not sources.extras.are_left_out and sources.extras.accepts(key, path):
+            options[key] = value
+    return options
+
+
+def _stored_image_options(folder: Path) -> dict[str, tuple[Any, Path]]:
+    nested, flat = folder / "processor_config.json", folder / "preprocessor_config.json"
+    sections = [(flat, read_json(flat)), (nested, read_json(nested).get("image_processor") or {})]
+    return {
+        _FOR_IMAGES.get(key, key): (section[key], path)
+        for path, section in sections
+        for key in (*_IMAGE_SIZES, *_FOR_IMAGES, *_FOR_IMAGES.values())
+        if section.get(key) is not None
+    }
 
 
 def load_tokenizer(sources: ModelSources, config: Any) -> Any:
@@ -174,11 +198,7 @@ def build_processor(sources: ModelSources, config: Any, video: VideoSettings, to
     video_options = {key: options[key] for key in _VIDEO_KEYS}
     extractor = transformers.ParakeetFeatureExtractor(**{key: options[key] for key in _AUDIO_KEYS})
     processor = omni.NemotronH_Omni_Reasoning_V3Processor(
-        image_processor=omni.NemotronH_Omni_Reasoning_V3ImageProcessor(  # no run uses it, but an export does
-            image_mean=video_options["norm_mean"],
-            image_std=video_options["norm_std"],
-            **{key: options[key] for key in _IMAGE_KEYS if key in options},
-        ),
+        image_processor=omni.NemotronH_Omni_Reasoning_V3ImageProcessor(**_image_options(sources, video_options)),
         video_processor=omni.NemotronH_Omni_Reasoning_V3VideoProcessor(
             video_target_num_patches=video.patches, temporal_patch_size=video.temporal_size, **video_options
         ),

@@ -42,7 +42,7 @@ class Variant(NamedTuple):
     @property
     def towers(self) -> Hashable:
         processor = self.description.processor
-        parts = (processor.video_processor, processor.feature_extractor)
+        parts = (processor.video_processor, processor.image_processor, processor.feature_extractor)
         view = self.spec.view  # pruned features hold the frame labels too
         pruning = view.video_pruning_rate and (view.video_pruning_rate, view.include_video_metadata)
         return self.settings, self.tower_edits, pruning, *(part.to_json_string() for part in parts)

@@ -1,10 +1,13 @@
 """Prompts for any transformers video model, built by its own processor and chat template."""
 
 import copy
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from avlm.checkpoints.chat_templates import Template
 from avlm.config.spec import ModelSpec
@@ -12,8 +15,9 @@ from avlm.console import warn
 from avlm.data.rows import Row
 from avlm.data.turns import Turn
 from avlm.errors import RefusedError, RowError
-from avlm.families.prompter import Prompt, Prompter, opens_thought
+from avlm.families.prompter import Prompt, Prompter, as_shown, opens_thought
 from avlm.media.clip import Clip
+from avlm.media.paths import MediaRef
 
 _TOKEN_INPUTS = ("token_type_ids", "mm_token_type_ids")
 
@@ -27,60 +31,96 @@ class VlmPrompter(Prompter):
         if not spec.view.include_video_metadata:
             raise RefusedError(f"{spec.cite('include_video_metadata')}, but this processor would invent times")
         super().__init__(spec, model, processor)
+        self.why_deaf = f"{spec.weights.model_name} gives a model no sound"
         if trained_template:  # SmolVLM's processor takes a built-in one for a video, unless it is handed another
             self.template_options["chat_template"] = trained_template.text
         for key in ("include_audio", "audio_sampling_rate", "single_line"):
             if spec.is_set(key) and spec.value(key):
-                problem = f"{spec.cite(key)} has no effect: {spec.weights.model_name} gives a model no sound"
-                warn(problem, affects_scores=True)
+                warn(f"{spec.cite(key)} has no effect: {self.why_deaf}", affects_scores=True)
 
-    def for_clips(self, *clips: Clip) -> "_VlmClip":
-        return _VlmClip(self, clips[0] if clips else None)
+    def for_clips(self, *clips: Clip) -> "_VlmClips":
+        if getattr(self.processor, "image_processor", None) is None and "image" in _kinds(self.shown(clips)):
+            raise RowError(f"the row has an image, and {self.spec.cite('model_path')} has no image processor")
+        return _VlmClips(self, clips)
+
+
+def _kinds(clips: Sequence[Clip]) -> list[str]:
+    return [clip.kind for clip in clips]
 
 
 class _OncePerClip:
-    """A video processor that works on its first call and repeats the result, for the clip's other questions."""
+    """An image or video processor that works for the first question, and repeats its results for the others."""
 
-    def __init__(self, video_processor: Any) -> None:
-        self._video_processor = video_processor
-        self._result: Any = None
+    def __init__(self, part: Any) -> None:
+        self._part = part
+        self._results: list[Any] = []
+        self.calls = 0  # for this question. A processor may make one for each medium
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._video_processor, name)
+        return getattr(self._part, name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._result is None:
-            self._result = self._video_processor(*args, **kwargs)
-        return self._result.copy()
+        if self.calls == len(self._results):
+            self._results.append(self._part(*args, **kwargs))
+        self.calls += 1
+        return self._results[self.calls - 1].copy()
 
 
-class _VlmClip:
-    def __init__(self, prompter: VlmPrompter, clip: Clip | None) -> None:
-        self._prompter = prompter
-        self._clip = clip
+class _VlmClips:
+    def __init__(self, prompter: VlmPrompter, clips: Sequence[Clip]) -> None:
+        self._prompter, self._clips, self._shown = prompter, clips, prompter.shown(clips)
         self._processor = copy.copy(prompter.processor)
-        self._processor.video_processor = _OncePerClip(prompter.processor.video_processor)
+        self._parts = {
+            kind: _OncePerClip(getattr(self._processor, f"{kind}_processor")) for kind in _kinds(self._shown)
+        }
+        for kind, part in self._parts.items():
+            setattr(self._processor, f"{kind}_processor", part)
         self.media: dict[str, torch.Tensor] = {}
 
     def prompt(self, row: Row) -> Prompt:
-        prompter, clip = self._prompter, self._clip
+        prompter, row = self._prompter, as_shown(row, self._clips)
         turns = [prompter.as_text_turn(turn) for turn in row.turns]
         text = self._render(turns)
-        clip_first = [Turn(role, tuple(sorted(parts, key=lambda part: isinstance(part, str)))) for role, parts in turns]
-        if clip_first != turns and text == self._render(clip_first):
-            raise RowError("`content` has text before the video part, and the model's chat template would reorder it")
+        self._require_as_written(turns, text)
         inputs = self._process(text, has_control_tokens=turns != list(row.turns))
         tokens = inputs.pop("input_ids")[0].numpy()
         inputs.pop("attention_mask", None)
         token_inputs = {name: inputs.pop(name) for name in _TOKEN_INPUTS if name in inputs}
         placeholders = np.flatnonzero(np.isin(tokens, prompter.placeholder_ids))
-        if clip and not len(placeholders):
+        if self._shown and not len(placeholders):
             raise RowError("the model's chat template left the clip out of the prompt")
+        if len(self._parts) > 1 and not {"pixel_values", "pixel_values_videos"} <= inputs.keys():
+            name = prompter.spec.weights.model_name
+            raise RowError(f"the row has an image and a video, and {name} can give this model only one of the kinds")
         self.media = inputs
-        messages = row.messages(getattr(self._processor, "video_token", "<video>"))
-        media_end = int(placeholders[-1]) + 1 if clip else 0
-        request = prompter.request(row, tokens, media_end, **token_inputs)
-        return Prompt(request, messages, opens_thought(text))
+        shown = (str(getattr(self._processor, f"{kind}_token", f"<{kind}>")) for kind in _kinds(self._shown))
+        media_end = int(placeholders[-1]) + 1 if self._shown else 0
+        request = prompter.request(row, tokens, media_end, (), **token_inputs)
+        return Prompt(request, row.messages(*shown), opens_thought(text))
+
+    def _require_as_written(self, turns: list[Turn], text: str) -> None:
+        """If another order of the parts, or one medium fewer, gives the same text, the template doesn't keep them."""
+        media_first = [
+            Turn(role, tuple(sorted(parts, key=lambda part: isinstance(part, str)))) for role, parts in turns
+        ]
+        if media_first != turns and text == self._render(media_first):
+            kind = self._shown[-1].kind
+            raise RowError(f"`content` has text before the {kind} part, and the model's chat template would reorder it")
+        if len(self._shown) < 2:
+            return
+
+        def is_same_with(number: int, *parts: str | MediaRef) -> bool:
+            return text == self._render([*turns[:number], Turn(turns[number].role, parts), *turns[number + 1 :]])
+
+        for number, (_, parts) in enumerate(turns):
+            for at, (part, following) in enumerate(pairwise([*parts, ""])):
+                if isinstance(part, str):
+                    continue
+                if is_same_with(number, *parts[:at], *parts[at + 1 :]):
+                    raise RowError(f"the model's chat template would leave out one of the row's {part.kind} parts")
+                is_mixed = isinstance(following, MediaRef) and following.kind != part.kind
+                if is_mixed and is_same_with(number, *parts[:at], following, part, *parts[at + 2 :]):
+                    raise RowError("the model's chat template doesn't keep the order of the row's images and videos")
 
     def _render(self, turns: list[Turn]) -> str:
         chat = []
@@ -94,11 +134,15 @@ class _VlmClip:
 
     def _process(self, text: str, has_control_tokens: bool) -> dict[str, Any]:
         """What `apply_chat_template(tokenize=True)` does. That would expand a `<video>` in the question, too."""
-        prompter, clip = self._prompter, self._clip
+        prompter = self._prompter
         options: dict[str, Any] = {}
-        if clip:
-            metadata = [prompter.video_metadata(clip)]
-            options |= {"videos": [[clip.frames]], "video_metadata": metadata, "do_sample_frames": False}
+        for part in self._parts.values():
+            part.calls = 0
+        if videos := [clip for clip in self._shown if clip.kind == "video"]:
+            frames, metadata = [clip.frames for clip in videos], list(map(prompter.video_metadata, videos))
+            options |= {"videos": [frames], "video_metadata": metadata, "do_sample_frames": False}
+        if images := [Image.fromarray(clip.frames[0]) for clip in self._shown if clip.kind == "image"]:
+            options["images"] = [images]
         if prompter.tokenizer.bos_token and text.startswith(prompter.tokenizer.bos_token):
             options["add_special_tokens"] = False
         if has_control_tokens:  # not every tokenizer can do this

@@ -58,7 +58,7 @@ def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> Loaded
         base, projector = _base_of(spec, sources), spec.weights.vision_projector_activation
         with _as_megatrons_world(placement, first.split):
             model = build_model(base, sources.megatron_adapter, first.split, placement.dtype, projector)
-        runner = OmniRunner(model, config.text_config.vocab_size, placement.device)
+        runner = OmniRunner(model, config, placement.device)
         start_engine = partial(MegatronEngine, runner, replica)
         shared = LoadedModel(first.prompter, start_engine, found, lambda: partial(follow, runner, replica))
 
