@@ -11,16 +11,16 @@ from avlm.config.presets import PRESETS
 from avlm.data import jsonl
 from avlm.data.dataset import select_rows
 from avlm.data.rows import RowRules, parse_row
-from avlm.data.turns import Turn, clip_path
+from avlm.data.turns import Turn
 from avlm.errors import RefusedError
 from avlm.media.paths import MediaRef
 from tests.support.inputs import hf_row, make_spec, open_dataset, write_rows
 
-SHOWN = MediaRef("the row's clip")
+SHOWN = MediaRef("a.mp4")
 
 
 def parse(fields, legacy=False, **rules):
-    return parse_row(0, fields, RowRules(PRESETS["legacy" if legacy else "training"], locate=lambda _: SHOWN, **rules))
+    return parse_row(0, fields, RowRules(PRESETS["legacy" if legacy else "training"], **rules))
 
 
 def text(value):
@@ -55,7 +55,7 @@ def test_training_keeps_every_turn_and_legacy_the_last_question():
         Turn("assistant", ("Ann",)),
         Turn("user", ("How?(A) ace",)),
     )
-    assert (row.ground_truth, clip_path(DIALOGUE)) == ("(A) ace", "a.mp4")
+    assert (row.ground_truth, row.clip) == ("(A) ace", "a.mp4")
     assert parse(DIALOGUE, legacy=True).turns == (Turn("user", (SHOWN, "How?\n(A) ace")),)
 
 
@@ -63,7 +63,7 @@ def test_legacy_form_drops_its_placeholder_and_keeps_the_answer_as_it_is():
     turns = [{"from": "human", "value": "<video-sound>\nSum up. <video-sound>"}, {"from": "gpt", "value": " A lob. "}]
     fields = {"video": "clips/a.mp4", "video-sound": "a.mp4", "conversations": turns}
     row = parse(fields)
-    assert (row.turns, row.ground_truth, clip_path(fields)) == (
+    assert (row.turns, row.ground_truth, row.clip) == (
         (Turn("user", (SHOWN, "Sum up.")),),
         " A lob. ",
         "a.mp4",
@@ -140,11 +140,17 @@ def test_a_run_of_format_1_still_asks_what_it_asked_and_fails_what_it_failed():
     def parse_as_begun(fields):
         return parse(fields, continues_format_1=True)
 
-    for fields in (legacy_row("Who?", fps=25), {"video_file": "a.mp4", "messages": [user("Who?")]}):
+    for fields in (legacy_row("Who?", max_pixels=25), {"video_file": "a.mp4", "messages": [user("Who?")]}):
         assert (parse_as_begun(fields).turns[0].content(), parse_as_begun(fields).problem) == ("Who?", None)
         assert parse_as_begun(fields).passed_over == parse(fields).problem is not None
-    assert parse_as_begun({**DIALOGUE, "video": "top.mp4"}).turns == parse(DIALOGUE).turns
-    assert "`videos`" in parse_as_begun({"videos": ["a.mp4"], "messages": [user("Who?")]}).problem
+    assert parse_as_begun({**DIALOGUE, "video": "top.mp4"}).media == (MediaRef("top.mp4"),)
+    for applied_today in ({"fps": 25}, {"system": "Be brief."}, {"image": "b.png"}, {"video_start": 1}):
+        row = parse_as_begun(legacy_row("Who?", **applied_today))
+        assert (row.turns, row.problem) == ((Turn("user", (SHOWN, "Who?")),), None)
+        assert "format 1 left out" in row.passed_over
+    assert parse_as_begun(legacy_row("Who?")).passed_over is None
+    for key in ("videos", "image"):
+        assert "run without resume" in parse_as_begun({key: ["a.png"], "messages": [user("Who?")]}).problem
 
 
 @pytest.mark.parametrize("answer", [[], [{"role": "assistant", "content": float("nan")}]])
@@ -178,18 +184,13 @@ def test_the_same_turns_in_two_forms_fail_nothing():
         (hf_row("https://example.org/a.mp4", "x"), "a URL"),
         ({"video": "a.mp4", "conversations": [{"from": "human", "content": "x"}]}, "lacks `value`"),
         ({"video": "a.mp4", "messages": [{"role": "user", "text": "x"}]}, "lacks `content`"),
-        ({"messages": [{"role": "user", "content": [{"image": "a.png"}, text("x")]}]}, "lacks `text`"),
-        ({"videos": ["a.mp4"], "messages": [{"role": "user", "content": "<video>x"}]}, "has `videos` but no clip"),
+        ({"messages": [user([{"txt": "x"}])]}, "lacks `text`"),
         ({"id": 1}, "neither `conversation` nor `conversations`"),
         ({"conversation": "hello"}, "list of objects"),
         ({"conversation": [{"role": "assistant", "content": "x"}]}, "no user turn"),
         ({"conversation": [{"role": "robot", "content": "x"}]}, "role 'robot'"),
         ({"conversation": [{"role": "user", "content": [{"type": "video"}, text("x")]}]}, "gives no path"),
-        ({"conversation": [{"role": "user", "content": [{"type": "image", "path": "a.png"}]}]}, "type 'image'"),
-        (
-            {"conversation": [{"role": "user", "content": [{"type": "video", "path": p} for p in "ab"]}]},
-            "several clips",
-        ),
+        ({"messages": [user([{"type": "file", "path": "a.pdf"}])]}, "type 'file'"),
         ({"conversations": [{"from": "human", "value": "<video-sound>x"}]}, "gives no path"),
         (hf_row("a.mp4", None), "the question is empty"),
         (hf_row("a.mp4", float("nan")), "the question is empty"),
@@ -197,8 +198,6 @@ def test_the_same_turns_in_two_forms_fail_nothing():
         ({"video_file": "a", "messages": [user("x")]}, "has `video_file` but no clip"),
         ({"source": ["a.MP4"], "messages": [user("x")]}, "has `source` but no clip"),
         ({"messages": [user("x") | {"video": "a.mp4"}]}, "has `video` but no clip"),
-        (legacy_row("x", system="Be an umpire."), "has `system`"),
-        (legacy_row("x", **{"System Prompt": "Be an umpire."}), "has `System Prompt`"),
         (legacy_row("x", history=[["Hi", "Hello"]]), "has `history`"),
         (legacy_row("Ana or Bo?", options=["(A) Ana", "(B) Bo"]), "has `options`"),
         (legacy_row("Who?\n(A) Ana\n(B) Bob", choices={"A": "Ana", "B": "Bo"}), "has `choices`"),
@@ -206,10 +205,9 @@ def test_the_same_turns_in_two_forms_fail_nothing():
         (legacy_row("Who?\n(A) Bo\n(B) Ana", options_list=["Ana", "Bo"]), "has `options_list`"),
         (legacy_row("x", wav="b.wav"), "has `wav`"),
         (legacy_row("How many?", A=1, B=2), "has `A`"),
-        (legacy_row("x", image="b.png"), "has `image`"),
-        (legacy_row("x", audio={"array": [0.1]}), "has `audio`"),
+        (legacy_row("x", audio={"array": [0.1]}), "`audio` holds `array`"),
         (legacy_row("x", videos=["a.mp4", "b.mp4"]), "has `videos`"),
-        (legacy_row("x", **{"video-sound": "b.mp4"}), "has `video`: a second medium"),
+        (legacy_row("x", **{"video-sound": "b.mp4"}), "has `video`: a medium that would not be shown"),
         ({"video": "b.mxf", "messages": [user([CLIP | {"path": "a.mxf"}, text("x")])]}, "part's `path` is not"),
         ({"messages": [user([CLIP | {"video": "b.mp4"}, text("x")])]}, "part's `video` is not"),
         (legacy_row("x", messages=[user([CLIP | {"path": "b.mp4"}, text("x")])]), "part's `path` is not"),
@@ -217,20 +215,13 @@ def test_the_same_turns_in_two_forms_fail_nothing():
         ({**DIALOGUE, "messages": DIALOGUE["conversation"][1:]}, "`conversation` and `messages` differ"),
         (legacy_row("Who?", choice=["(A) Ana", "(B) Bo"]), "has `choice`"),
         (legacy_row("Who?", answerChoices=["Ana", "Bo"]), "has `answerChoices`"),
-        (legacy_row("x", system_msg="Be an umpire."), "has `system_msg`"),
         (legacy_row("x", frame_rate=1), "has `frame_rate`"),
-        (legacy_row("x", videoFps=1), "has `videoFps`"),
         (legacy_row("x", maxPixels=100), "has `maxPixels`"),
-        (legacy_row("x", nframes=8), "has `nframes`"),
-        (legacy_row("x", video_start=0), "has `video_start`"),
         ({"video": "a.mp4", "messages": [user("x") | {"images": ["b.png"]}]}, "a turn has `images`"),
-        ({"messages": [user([CLIP | {"fps": 1.0}, text("x")])]}, "a video part has `fps`"),
-        ({"messages": [user([CLIP | {"video_start": 0}, text("x")])]}, "a video part has `video_start`"),
-        ({"messages": [user([CLIP, text("x") | {"image": "b.png"}])]}, "a text part has `image`"),
-        ({"messages": [user([CLIP, text("x"), CLIP])]}, "several clips"),
+        ({"messages": [user([CLIP, text("x") | {"image": "b.png"}])]}, "text part has `image`"),
         ({"messages": [{"role": "system", "content": [CLIP]}, user("x")]}, "in the system's turn"),
         ({"messages": [user("x"), {"role": "system", "content": "y"}]}, "a system turn follows"),
-        ({"video": ["a", "b"], "conversations": [{"from": "human", "value": "x"}]}, "one string"),
+        (legacy_row("x", video=7), "`video` should give a file's path"),
     ],
 )
 def test_a_row_that_cannot_be_asked_has_a_problem(fields, problem):

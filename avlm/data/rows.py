@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from avlm.config.presets import Preset
-from avlm.data.turns import Turn, clip_path, final_answer, raw_turns, read_turns, require_plain_turns, with_clip
-from avlm.data.unused_fields import require_all_used, require_no_hidden_clip
+from avlm.data import format_1
+from avlm.data.placing import with_media
+from avlm.data.row_media import RowMedia, first_named, plain_clip, read_media
+from avlm.data.turns import Turn, final_answer, unmarked_turn, with_clip
+from avlm.data.unused_fields import require_no_hidden_clip, require_nothing_dropped, system_text
+from avlm.data.written import Fields, WrittenTurn, raw_turns, written_turns
 from avlm.errors import RowError
-from avlm.media.paths import Media, MediaRef, is_url
-
-# The only keys that failed a row without a clip in format 1.
-_MEDIA_KEYS_OF_FORMAT_1 = ("videos", "video_path", "video_sound", "clip", "image", "images", "audio", "audios")
+from avlm.media.paths import Media, MediaRef
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,14 @@ class Row:
     fields: dict[str, Any]  # as in the file
     turns: tuple[Turn, ...] = ()  # the prompt, ending with the question
     ground_truth: str = ""
-    clip: Any = None  # its path, as in the file
+    clip: str | None = None  # the first medium's path, as in the file
     problem: str | None = None  # why the row can't be answered
-    passed_over: str | None = None  # what would fail it, if its run had not begun in format 1
+    passed_over: str | None = None  # what would fail it or change its prompt, if its run had not begun in format 1
     columns: dict[str, Any] | None = None  # a flat row's cells, by the file's own headers
 
     @property
     def media(self) -> Media:
-        return tuple(part for turn in self.turns for part in turn.parts if isinstance(part, MediaRef))
+        return _media_in(self.turns)
 
     def messages(self, *media: str) -> list[dict[str, str]]:
         """The prompt as a chat template takes it, with a text in each medium's place."""
@@ -41,71 +42,122 @@ class RowRules(NamedTuple):
     """What a run's settings say about reading a row."""
 
     preset: Preset = Preset()
-    text_only: bool = False  # the clip is left out
-    # Format 1 asked some rows that fail today. Its runs can't finish without them, since their data may not change.
+    text_only: bool = False  # all media are left out
+    # Format 1 passed over fields that apply or fail today. Its runs go on so, since their data may not change.
     continues_format_1: bool = False
     locate: Callable[[str], MediaRef] = MediaRef  # given a clip's path as in the file
     trim: bool = False  # `start_time` and `end_time` give a stretch of the clip
 
 
-def media_of(fields: dict[str, Any], rules: RowRules) -> Media:
+def media_of(fields: Fields, rules: RowRules) -> Media:
     """Those of `parse_row`, if the row can be asked, and far quicker. It never raises."""
-    path = None if rules.text_only else clip_path(fields)
-    return (rules.locate(path),) if isinstance(path, str) else ()
-
-
-def parse_row(index: int, fields: dict[str, Any], rules: RowRules) -> Row:
-    preset, text_only, continues_format_1, locate, _ = rules
-    ground_truth, clip = final_answer(fields, preset.keeps_parts_as_written), clip_path(fields)
-    shown, passed_over = None if text_only else clip, None
+    if rules.text_only:
+        return ()
+    if path := plain_clip(fields, rules.trim) or (rules.continues_format_1 and format_1.clip_path(fields)):
+        return (rules.locate(path),)
     try:
-        turns = read_turns(fields, preset.keeps_parts_as_written)
-        end = max((place + 1 for place, turn in enumerate(turns) if turn.role == "user"), default=0)
-        if not end:
-            raise RowError("the row has no user turn")
-        _require_local_path(shown)
-        try:
-            if clip is None and not text_only:
-                _require_no_clip_meant(fields, turns)
-            _require_nothing_dropped(fields, turns, end, shown)
-        except RowError as error:
-            if not continues_format_1 or (clip is None and not _was_asked_as_text(fields, turns[end - 1])):
-                raise
-            passed_over = str(error)
-        asked = turns[:end] if preset.keeps_earlier_turns else [turns[end - 1]]
-        prompt = with_clip(asked, None if shown is None else locate(shown))
-        return Row(index, fields, prompt, ground_truth, clip, passed_over=passed_over)
+        media = read_media(fields, rules.trim).media
+    except RowError:
+        media = (first,) if (first := first_named(fields)) else ()
+    if len(media) > 1 or rules.continues_format_1:  # the turns decide
+        row = parse_row(0, fields, rules)
+        if not row.problem:
+            return row.media
+    return tuple(_located(medium, rules) for medium in media)
+
+
+def parse_row(index: int, fields: Fields, rules: RowRules) -> Row:
+    truth = final_answer(fields, rules.preset.keeps_parts_as_written)
+    turns: tuple[Turn, ...] = ()
+    problem = passed_over = None
+    try:
+        turns = _prompt(fields, rules)
     except RowError as error:
-        return Row(index, fields, ground_truth=ground_truth, clip=clip, problem=str(error))
+        problem = str(error)
+    if rules.continues_format_1:
+        turns, problem, passed_over = _as_begun(fields, rules, turns, problem)
+    clip = _first_path(fields, rules, turns)
+    return Row(index, fields, tuple(_with_files(turn, rules) for turn in turns), truth, clip, problem, passed_over)
 
 
-def _require_local_path(clip: Any) -> None:
-    if clip is not None and not isinstance(clip, str):
-        raise RowError(f"the clip's path should be one string, not a {type(clip).__name__}")
-    if clip is not None and is_url(clip):
-        raise RowError(f"{clip}: a URL, and only local files are opened; download it first")
-
-
-def _require_no_clip_meant(fields: dict[str, Any], turns: list[Turn]) -> None:
-    for item in (fields, *raw_turns(fields)):
-        require_no_hidden_clip(item)
-    if any(turn.has_clip for turn in turns):
-        raise RowError("the row refers to a clip but gives no path")
-
-
-def _require_nothing_dropped(fields: dict[str, Any], turns: list[Turn], end: int, clip: str | None) -> None:
-    """The prompt is `turns[:end]`."""
+def _prompt(fields: Fields, rules: RowRules) -> tuple[Turn, ...]:
+    """With paths as in the file."""
+    written = written_turns(fields)
+    named = None if rules.text_only else _named_media(fields, rules)
+    if system := system_text(fields, written):
+        written.insert(0, WrittenTurn("system", [(None, system)]))
+    turns, end = _read(written, rules.preset)
+    if named and not named.media:
+        for item in (fields, *raw_turns(fields)):
+            require_no_hidden_clip(item)
+        if any(turn.has_clip for turn in turns):
+            raise RowError("the row refers to a clip but gives no path")
     if not turns[end - 1].content().strip():
         raise RowError("the question is empty")
     if any(turn.role == "system" for turn in turns[end:]):
         raise RowError("a system turn follows the question; put it first")
-    require_plain_turns(fields, clip)
-    prompt = "\n".join(turn.content() for turn in turns[:end])
-    require_all_used(fields, clip, prompt, "the row")
-    for turn in raw_turns(fields):
-        require_all_used(turn, clip, prompt, "a turn")
+    for turn in written:
+        if turn.role != "user" and (kind := next((kind for kind, _ in turn.parts if kind), None)):
+            raise RowError(f"the {kind} part is in the {turn.role}'s turn; move it to a user turn")
+    require_nothing_dropped(fields, named, "\n".join(turn.content() for turn in turns[:end]))
+    if named and named.counts_markers:
+        return with_media(written[:end], named.media, rules.preset)
+    return _with_one_clip(turns[:end], named.media[0] if named and named.media else None, rules.preset)
 
 
-def _was_asked_as_text(fields: dict[str, Any], question: Turn) -> bool:
-    """By format 1, for a row without a clip."""
-    return bool(question.content()) and not question.has_clip and not any(map(fields.get, _MEDIA_KEYS_OF_FORMAT_1))
+def _named_media(fields: Fields, rules: RowRules) -> RowMedia:
+    path = plain_clip(fields, rules.trim)
+    return RowMedia((MediaRef(path),)) if path else read_media(fields, rules.trim)
+
+
+def _read(written: list[WrittenTurn], preset: Preset) -> tuple[list[Turn], int]:
+    """All the turns, and how many of them make the prompt."""
+    turns = [unmarked_turn(turn, preset.keeps_parts_as_written) for turn in written]
+    end = max((place + 1 for place, turn in enumerate(turns) if turn.role == "user"), default=0)
+    if not end:
+        raise RowError("the row has no user turn")
+    return turns, end
+
+
+def _with_one_clip(turns: list[Turn], clip: MediaRef | None, preset: Preset) -> tuple[Turn, ...]:
+    return with_clip(turns if preset.keeps_earlier_turns else turns[-1:], clip)
+
+
+def _as_begun(
+    fields: Fields, rules: RowRules, today: tuple[Turn, ...], problem: str | None
+) -> tuple[tuple[Turn, ...], str | None, str | None]:
+    """The prompt, the problem and what is passed over, given today's prompt or problem."""
+    path = None if rules.text_only else format_1.clip_path(fields)
+    try:
+        turns, end = _read(written_turns(fields), rules.preset)
+        begun = _with_one_clip(turns[:end], MediaRef(path) if path else None, rules.preset)
+        if begun == today:
+            return begun, None, None
+        format_1.require_was_asked(fields, turns[end - 1])
+    except RowError as error:
+        return (), problem or str(error), None
+    return begun, None, problem or "the row has system text, frame settings or further media, which format 1 left out"
+
+
+def _first_path(fields: Fields, rules: RowRules, turns: tuple[Turn, ...]) -> str | None:
+    """It is the same with `text_only`, so that such a run's rows pair with another's."""
+    if media := _media_in(turns):
+        return media[0].path
+    first = first_named(fields)
+    if first and turns and rules.text_only and not plain_clip(fields, trim=False):
+        return parse_row(0, fields, rules._replace(text_only=False)).clip
+    return first.path if first else None
+
+
+def _media_in(turns: tuple[Turn, ...]) -> Media:
+    return tuple(part for turn in turns for part in turn.parts if isinstance(part, MediaRef))
+
+
+def _with_files(turn: Turn, rules: RowRules) -> Turn:
+    return Turn(turn.role, tuple(part if isinstance(part, str) else _located(part, rules) for part in turn.parts))
+
+
+def _located(medium: MediaRef, rules: RowRules) -> MediaRef:
+    if medium.frames:
+        medium = medium._replace(frames=tuple(rules.locate(frame).path for frame in medium.frames))
+    return MediaRef(rules.locate(medium.path).path, *medium[1:])

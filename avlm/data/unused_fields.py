@@ -1,13 +1,24 @@
-"""Fields by which other tools shape a prompt. avlm doesn't apply them, so a row that relies on one must fail."""
+"""Other tools' fields beside the turns. System text is taken, and a row that relies on one not applied must fail."""
 
-import math
 import re
-from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
-from pathlib import PurePath
 from typing import Any
 
+from avlm.data.media_settings import setting_of
+from avlm.data.row_media import PATH_KEYS, RowMedia, names_only, paths_of, texts_in
+from avlm.data.turns import unmarked_turn
+from avlm.data.written import (
+    CONVERSATION_KEYS,
+    Fields,
+    WrittenTurn,
+    content_parts,
+    is_blank,
+    part_kind,
+    part_type,
+    raw_turns,
+    written_turns,
+)
 from avlm.errors import RowError
 
 # By a key's name. One of no kind counts as a medium if its value names a media file.
@@ -15,8 +26,8 @@ _KINDS = {
     "known": r"id|metadata|conversations?|messages|content|value",
     "medium": r"(video|video_sound|image|img|audio|sound|speech|frame)s?_?(\d|(file_?)?(path|file|name|dir|folder)s?)?"
     r"|(image|audio)_urls?",
-    "text": r"sys(tem)?_?(prompt|message|msg|instructions?|text|content)?|(pre_|post_)?prompt|instructions?|hint"
-    r"|context|subtitles?(_path|_file)?|history|tools|tool_calls",
+    "system": r"sys(tem)?_?(prompt|message|msg|instructions?|text|content)?",
+    "text": r"(pre_|post_)?prompt|instructions?|hint|context|subtitles?(_path|_file)?|history|tools|tool_calls",
     "options": r"(\w+_)?(options|choices|candidates)(_list)?|(option|choice|candidate)(_list)?|alternatives",
     "option": r"(option|choice)_?[a-z\d]|[a-e]|a\d",
     "stretch": r"(video|clip)_(start|end)(_time)?|(start|end)(_frame|_sec|_seconds|_ms)?",
@@ -27,12 +38,15 @@ _KINDS = {
 }
 _UNLISTED = "options that its question doesn't list, and avlm doesn't add them; write them into the question"
 _MENDS = {
-    "medium": "a second medium, and only the clip can be shown",
+    "medium": "a medium that would not be shown; list all of a kind under one key of the row: `videos`, `images` or "
+    "`audios`",
+    "system": "system text that is not in its system turn; keep one of the two",
     "text": "text that is not in its turns, and avlm doesn't add it; write it into a turn",
     "options": _UNLISTED,
     "option": _UNLISTED,
-    "stretch": "a stretch of the clip, and avlm shows all of it; cut the clip",
-    "setting": "a setting of its own, and avlm applies only the run's; remove it, and set it for the run",
+    "stretch": "a stretch that avlm doesn't apply; give the row's video a `video_start` and `video_end`, in seconds",
+    "setting": "a setting that avlm doesn't apply, as it takes only a video's `fps`, `nframes` and `max_frames` from a "
+    "row; remove it",
 }
 _CLIP_NAME = re.compile(r"clips?(_?(path|file)s?)?|media|video_urls?", re.IGNORECASE)
 _MEDIA_FILE = re.compile(r"\.(mp4|m4v|mov|mkv|webm|avi|m?ts|mpe?g|gif|jpe?g|png|webp|wav|mp3|flac)\Z", re.IGNORECASE)
@@ -43,30 +57,72 @@ _ITEM_START = re.compile(rf"^|{_LABEL}", re.MULTILINE)
 _BETWEEN_OPTIONS = re.compile(r"""\n|['"],? ['"]""")  # a list that a CSV file turned into text
 
 
-def require_no_hidden_clip(fields: dict[str, Any]) -> None:
+def system_text(fields: Fields, turns: list[WrittenTurn]) -> str | None:
+    """The row's own, unless its turns hold it already or have a system turn."""
+    given = (value for key, value in fields.items() if _kind_of(key) == "system" and isinstance(value, str))
+    text = next(filter(str.strip, given), None)
+    if text is None or any(turn.role == "system" for turn in turns):
+        return None
+    end = max((place + 1 for place, turn in enumerate(turns) if turn.role == "user"), default=0)
+    prompt = "\n".join(unmarked_turn(turn, as_written=True).content() for turn in turns[:end])
+    return None if _folded(text) in _folded(prompt) else text
+
+
+def require_no_hidden_clip(fields: Fields) -> None:
     """For a row that names no clip as avlm reads it. Asked as text alone, it would get a guess for an answer."""
     for key, value in fields.items():
         kind = _kind_of(key)
         is_a_clips_key = kind == "medium" or _CLIP_NAME.fullmatch(key)
-        if kind != "known" and any(is_a_clips_key or _MEDIA_FILE.search(text) for text in _texts(value)):
+        if kind != "known" and any(is_a_clips_key or _MEDIA_FILE.search(text) for text in texts_in(value)):
             raise RowError(f"the row has `{key}` but no clip; give the clip's path as `video`")
 
 
-def require_all_used(fields: dict[str, Any], clip: str | None, prompt: str, where: str) -> None:
-    """A field that only repeats the clip or the turns' text, `prompt`, loses nothing."""
+def require_nothing_dropped(fields: Fields, named: RowMedia | None, prompt: str) -> None:
+    """A field that only repeats the media or the turns' text, `prompt`, loses nothing. `text_only` names no media."""
+    paths = paths_of(*named.media) if named else set()
+    forms = {key: {key: fields[key]} for key in CONVERSATION_KEYS if fields.get(key)}
+    # A row may hold its conversation in several forms, if they say the same.
+    if len(forms) > 1 and len({_said(form) for form in forms.values()}) > 1:
+        raise RowError(f"the row's `{'` and `'.join(forms)}` differ, and only one can be asked; remove the other")
+    for place, form in enumerate(forms.values()):
+        for part in content_parts(form):
+            _require_part_used(part, paths if named else None, is_asked=place == 0)
+    applied = set(named.keys if named else filter(setting_of, fields))
+    _require_all_used({key: fields[key] for key in fields if key not in applied}, paths, prompt, "the row")
+    for turn in raw_turns(fields):
+        _require_all_used(turn, paths, prompt, "a turn")
+
+
+def _said(fields: Fields) -> tuple[tuple[str, str], ...]:
+    return tuple((turn.role, unmarked_turn(turn, as_written=True).content().strip()) for turn in written_turns(fields))
+
+
+def _require_part_used(part: Fields, paths: set[str] | None, is_asked: bool) -> None:
+    kind = part_kind(part)
+    for key, value in part.items():
+        if key == "type" or is_blank(value) or (key, value) == ("detail", "auto") or (key == "text" and not kind):
+            continue
+        if kind and key in PATH_KEYS[kind]:
+            if paths is not None and not names_only(paths, value):
+                raise RowError(f"the {kind} part's `{key}` is not the file that the row names elsewhere; keep one")
+        elif not (is_asked and (setting := setting_of(key)) and setting[0] == kind):
+            raise RowError(f"the {part_type(part)} part has `{key}`, which avlm doesn't apply; remove it from the row")
+
+
+def _require_all_used(fields: Fields, paths: set[str], prompt: str, where: str) -> None:
     for key, value in fields.items():
         kind = _kind_of(key)
-        if kind is None and any(map(_MEDIA_FILE.search, _texts(value))):
+        if kind is None and any(map(_MEDIA_FILE.search, texts_in(value))):
             kind = "medium"
-        if kind in _MENDS and not _is_blank(value) and not _is_used(kind, value, clip, prompt):
+        if kind in _MENDS and not is_blank(value) and not _is_used(kind, value, paths, prompt):
             raise RowError(f"{where} has `{key}`: {_MENDS[kind]}. If it is only a note, move it into `metadata`")
 
 
-def _is_used(kind: str, value: Any, clip: str | None, prompt: str) -> bool:
+def _is_used(kind: str, value: Any, paths: set[str], prompt: str) -> bool:
     if kind == "medium":
-        return names_only(clip, value)
-    if kind == "text":
-        return all(_folded(text) in _folded(prompt) for text in _texts(value))
+        return not paths or names_only(paths, value)
+    if kind in ("system", "text"):
+        return all(_folded(text) in _folded(prompt) for text in texts_in(value))
     if kind == "options":
         return _are_listed(_option_texts(value), prompt)
     return kind == "option" and _are_listed([str(value)], prompt)
@@ -76,30 +132,6 @@ def _is_used(kind: str, value: Any, clip: str | None, prompt: str) -> bool:
 def _kind_of(key: str) -> str | None:
     names = [re.sub(gap, "_", key.strip()).lower() for gap in (r"[-\s]", r"[-\s]|(?<=[a-z])(?=[A-Z])")]  # camelCase
     return next((kind for name in names for kind, pattern in _KINDS.items() if re.fullmatch(pattern, name)), None)
-
-
-def _is_blank(value: Any) -> bool:
-    return value in (None, "", [], {}) or (isinstance(value, float) and math.isnan(value))
-
-
-def _texts(value: Any) -> Iterator[str]:
-    """The strings in a value, at any depth."""
-    if isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
-    elif isinstance(value, str) and value.strip():
-        yield value
-
-
-def names_only(clip: str | None, value: Any) -> bool:
-    """Whether every path in the value is the clip's, from whatever folder it starts. No clip is no medium at all."""
-    if clip is None or clip == value:
-        return True
-    paths = list(_texts(value))
-    if isinstance(value, list | dict) and not paths:  # samples or pixels
-        return False
-    shorter_first = (sorted([PurePath(clip).parts, PurePath(path).parts], key=len) for path in paths)
-    return all(longer[len(longer) - len(shorter) :] == shorter for shorter, longer in shorter_first)
 
 
 def _folded(text: str) -> str:
