@@ -20,14 +20,14 @@ _MONTH = (
     "nov(?:ember)?|dec(?:ember)?"
 )
 # What may be read as a number, date, time, fraction, percentage or price: digits, with no words but those of a date.
-_LIKE_A_VALUE = re.compile(rf"(?=\D*\d)(?:[\W\d]|{_MONTH}|[ap]m?\b|(?<=\d)[et](?=[-+\d]))*+", re.IGNORECASE)
+_LIKE_A_VALUE = re.compile(rf"(?=\D*\d)(?:\d ?[ap]m?\b|\d[et](?=[-+\d])|[\W\d]|{_MONTH})*+", re.IGNORECASE)
 _LIKE_A_CONSTANT = re.compile(r"\s*(?:(?!TRUE\Z|FALSE\Z)(?i:true|false)|#[A-Za-z/0]+[!?]?)\s*")
 
 
 def write_csv(path: Path, lines: Iterable[Iterable[Any]], encoding: str = "utf-8-sig") -> Path:
     """A line at a time. Without the mark that `utf-8-sig` writes, Excel doesn't read UTF-8."""
     with writing_to(path), publish(path) as file:
-        text = codecs.getwriter(encoding)(file, errors="replace")
+        text = codecs.getwriter(encoding)(file, "replace")
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
         writer.writerows(map(_cell, line) for line in lines)
     return path

@@ -23,16 +23,16 @@ def read_media(value: Any) -> Media:
         return ()
 
 
-def read_times(start: Any, end: Any) -> Times:
-    """Times that were never trimmed to may be any label."""
+def read_time(value: Any) -> float | None:
+    """A time that was never trimmed to may be any label."""
     try:
-        return seconds(start), seconds(end)
+        return seconds(value)
     except RowError:
-        return None, None
+        return None
 
 
 def has_stretch(media: Media) -> bool:
-    return any(medium.start is not None or medium.end is not None for medium in media)
+    return any(medium.is_stretch for medium in media)
 
 
 def footage_of(clip: str | None, media: Media) -> Footage | None:
@@ -44,7 +44,7 @@ def footage_of(clip: str | None, media: Media) -> Footage | None:
 
 def describe_medium(medium: MediaRef) -> str:
     name = f"{medium.path} and {len(medium.frames) - 1:,} more" if len(medium.frames) > 1 else medium.path
-    if not has_stretch((medium,)):
+    if not medium.is_stretch:
         return name
     return f"{name}, {_clock(medium.start or 0)} to {'the end' if medium.end is None else _clock(medium.end)}"
 

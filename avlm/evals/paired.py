@@ -91,7 +91,8 @@ def row_keys(runs: Sequence[Sequence[Question]]) -> list[list[Hashable]]:
     depth = max(map(_telling_depth, runs))
     # The times of clips that are already cut are mere labels.
     times_tell = any(has_stretch(row.media) for rows in runs for row in rows)
-    return [_keys(rows, depth, times_tell) for rows in runs]
+    media_tell = all(any(row.media for row in rows) for rows in runs)  # a text_only run records none
+    return [_keys(rows, depth, times_tell, media_tell) for rows in runs]
 
 
 def _telling_depth(rows: Sequence[Question]) -> int:
@@ -106,24 +107,24 @@ def _tail(path: str, depth: int) -> str:
     return "/".join(path.split("/")[-depth:])
 
 
-def _keys(rows: Sequence[Question], depth: int, times_tell: bool) -> list[Hashable]:
+def _keys(rows: Sequence[Question], depth: int, times_tell: bool, media_tell: bool) -> list[Hashable]:
     seen: Counter[Hashable] = Counter()
     keys: list[Hashable] = []
     for row in rows:
         # With an id, the clips may have moved to another folder.
         clip = row.clip if row.id is None or row.clip is None else _tail(row.clip, depth)
-        shown = (clip, *_beyond_the_clip(row, depth, times_tell))
+        shown = (clip, *_beyond_the_clip(row, depth, times_tell, media_tell))
         content = (str(row.id), row.kind, shown, comparable_question(row), "".join(row.truth.split()))
         seen[content] += 1
         keys.append((content, seen[content]))
     return keys
 
 
-def _beyond_the_clip(row: Question, depth: int, times_tell: bool) -> Iterator[Hashable]:
+def _beyond_the_clip(row: Question, depth: int, times_tell: bool, media_tell: bool) -> Iterator[Hashable]:
     """What else tells a row's footage from another's. It is the same whether or not a run trimmed the row."""
-    for place, medium in enumerate(row.media or (MediaRef(""),)):
-        if place or not row.clip or medium.frames:
+    for place, medium in enumerate(row.media if row.media and media_tell else (MediaRef(""),)):
+        if place or medium.frames:
             yield tuple(_tail(path, depth) for path in medium.frames or (medium.path,))
-        if times_tell and medium.kind != "image":
-            start, end = (medium.start, medium.end) if has_stretch((medium,)) else row.times
+        if times_tell:
+            start, end = (medium.start, medium.end) if medium.is_stretch else row.times
             yield start or 0, end

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
-from avlm.evals.footage import Footage, Times, footage_of, read_media, read_times
+from avlm.evals.footage import Footage, Times, footage_of, read_media, read_time
 from avlm.media.paths import Media
 from avlm.runs.records import SUCCESS, clean_evaluation_type
 
 GROUPINGS = ("class", "super_category", "fine_category")
 COLUMN_GROUPINGS = ("task_type",)  # Video-MME's fourth; scores are split by it unasked, if the rows have it
 NO_GROUP = "null"
-_PLACEHOLDERS = re.compile(r"<(?:video|image|so_embedding|\|(?:video|image|audio)\w*\|)>\n?")
+_PLACEHOLDERS = re.compile(r"(?:(?:<image \d+>)?<(?:video|image|so_embedding|\|(?:video|image|audio)\w*\|)>\s*)+")
 _CLIP_PLACEHOLDERS = re.compile(r"<video>(?:\n?<so_embedding>\n?)?|<so_embedding>\n?|<\|video\w*\|>")
 _OPENING_PLACEHOLDERS = re.compile(r"\A(?:\s*<(?:video|video-sound|image|so_embedding|\|\w+\|)>)+")
 
@@ -124,7 +124,7 @@ def read_record(record: dict[str, Any], place: int) -> Prediction:
         turns=_turns(record.get("conversations"), was_shown, media),
         truth="" if truth == "nan" else truth,
         media=media,
-        times=read_times(record.get("start_time"), record.get("end_time")),
+        times=(read_time(record.get("start_time")), read_time(record.get("end_time"))),
         answer=answer,
         error=None if status == SUCCESS else _text(record.get("error")) or f"inference_status is {status!r}",
         is_cut_off=is_thinking or record.get("finish_reason") == "length",
@@ -150,7 +150,7 @@ def _turns(conversation: Any, was_shown: bool, media: Media) -> list[tuple[str, 
 
 
 def without_placeholders(text: str) -> str:
-    return _PLACEHOLDERS.sub("", text)
+    return _PLACEHOLDERS.sub("\n", text)
 
 
 class _AboutARow(Protocol):

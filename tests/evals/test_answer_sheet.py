@@ -26,6 +26,7 @@ SAFE = [
     "Świątek 🎾",
     "Marta 3",
     "3 aces",
+    "(A) 15",
     "A",
     "May",
     "12",

@@ -1,6 +1,9 @@
 """The report on stretches, images, frames and sound: its strips, and its players in a real browser."""
 
+import threading
 import wave
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from PIL import Image
@@ -78,6 +81,18 @@ def test_a_moved_page_says_so_and_shows_the_stretchs_frames(site, reader, tmp_pa
     expect(card).to_be_visible()
     sources = card.locator("img").evaluate_all("pictures => pictures.map(picture => picture.src)")
     assert list(map(shown_number, sources)) == [25, 29]
+
+
+def test_a_server_without_ranges_plays_whole_files_and_never_the_wrong_stretch(site, browser):
+    handler = partial(SimpleHTTPRequestHandler, directory=site.parents[2])
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, browser.new_page() as page:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        page.goto(f"http://127.0.0.1:{server.server_port}/outputs/run/report.html")
+        page.get_by_role("button", name="Play call.wav").click()
+        expect(page.locator("audio")).to_have_js_property("ended", True)
+        page.get_by_role("button", name="0:02.5 to 0:03").click()
+        expect(page.locator("article", has_text="allows no seeking")).to_be_visible()
+        server.shutdown()
 
 
 def test_each_kind_of_medium_has_its_own_strip_and_a_blind_run_has_none(tmp_path):

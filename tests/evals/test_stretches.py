@@ -49,8 +49,15 @@ def test_rows_that_differ_in_their_second_camera_are_not_paired(tmp_path):
         return write_run(tmp_path / name, [record(0, media=[{"path": "/0.mp4"}, {"path": camera}])])
 
     assert scores(run("a", "/north.mp4"), run("b", "/moved/north.mp4"))["baseline"]["same_rows"]
+    assert scores(tmp_path / "a", write_run(tmp_path / "text_only", [record(0)]))["baseline"]["same_rows"]
     with pytest.raises(RefusedError, match="different rows"):
         scores(tmp_path / "a", run("c", "/south.mp4"))
+
+
+def test_a_time_that_fails_its_row_only_when_it_is_trimmed_to_leaves_the_runs_paired(tmp_path):
+    failed = failed_record(0, start_time=None, end_time=3, media=[{"path": "/0.mp4", "end": 3}])
+    whole = write_run(tmp_path / "whole", [record(0, start_time="soon", end_time=3)])
+    assert scores(write_run(tmp_path / "trimmed", [failed]), whole)["baseline"]["same_rows"]
 
 
 def test_the_times_of_cut_clips_stay_labels(tmp_path):
@@ -80,14 +87,14 @@ def test_runs_that_differ_in_what_is_shown_compare_in_pairs_over_the_stretches_i
     [
         (["<video>\n<so_embedding>\n", "<video>"], ["video", "video"]),
         (["<image>", "<so_embedding>"], ["image", "sound"]),
+        (["<image 1><image>", "<image 2><image>\n"], ["image", "image"]),
         (["<|image_pad|>", "<|video_pad|>"], ["image", "video"]),
-        (["", ""], ["video", "image"]),
     ],
 )
 def test_a_question_reads_the_same_whatever_stood_for_its_media(shown, kinds):
-    turns = [{"role": "user", "content": "North: {} South: {} Who?".format(*shown)}]
+    turns = [{"role": "user", "content": "North:{}South:{}Who?".format(*shown)}]
     row = record(0, conversations=turns, media=[{"path": "a", "kind": kind} for kind in kinds])
-    assert read_record(row, 0).question == "North:  South:  Who?"
+    assert read_record(row, 0).question == "North:\nSouth:\nWho?"
 
 
 def test_failures_of_any_medium_are_grouped_by_cause(tmp_path):

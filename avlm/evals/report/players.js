@@ -25,6 +25,8 @@ function play({ links, name, isSound, start, end }, figure) {
   const note = element("figcaption", "", name);
   const untried = [...links];
   const giveUp = (cause) => {
+    media.removeAttribute("src");
+    media.load(); // which ends its download
     media.remove();
     note.textContent = `${name} can't be played: ${cause}.`;
   };
@@ -37,6 +39,7 @@ function play({ links, name, isSound, start, end }, figure) {
   media.addEventListener("error", tryNext);
   media.addEventListener("loadedmetadata", () => {
     if (start >= media.duration) giveUp("the file ends before the stretch begins");
+    else if (start && !(media.seekable.length && media.seekable.end(0))) giveUp("the file or its server allows no seeking");
     else if (!isSound && !media.videoWidth) note.textContent = `${name}: this browser can play only its sound.`;
   });
   media.addEventListener("play", () => document.querySelectorAll("audio, video").forEach((other) => other !== media && other.pause()));

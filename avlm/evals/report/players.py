@@ -11,10 +11,9 @@ from avlm.evals.comparison.gather import Comparison
 from avlm.evals.comparison.runs import Run
 from avlm.evals.footage import short_name
 from avlm.evals.report.places import Place, places_of
-from avlm.media.paths import MediaRef, as_spelt_on_disk
+from avlm.media.paths import MediaRef, as_spelt_on_disk, is_still
 
 MAX_SECONDS = 30  # to look for the files: a dead mount never answers
-_STILLS = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 
 
 def find_players(comparison: Comparison, folder: Path, video_root: Path | None) -> dict[str, Any]:
@@ -51,7 +50,7 @@ def _media_by_row(comparison: Comparison, places: Mapping[Run, Place]) -> dict[i
 
 
 def _has_duration(medium: MediaRef) -> bool:
-    return medium.kind != "image" and not medium.frames and not medium.path.lower().endswith(_STILLS)
+    return medium.kind != "image" and not medium.frames and not is_still(medium.path)
 
 
 def _files_on_disk(paths: Iterable[str]) -> dict[str, str]:
