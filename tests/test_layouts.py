@@ -5,6 +5,7 @@ import random
 import pytest
 
 from avlm.config.presets import PRESETS
+from avlm.data.row_media import plain_clip, read_media
 from avlm.data.rows import RowRules, media_of, parse_row
 from avlm.data.times import seconds
 from avlm.errors import RowError
@@ -236,6 +237,8 @@ def test_media_of_gives_the_media_of_every_row_that_can_be_asked():
         row, media = parse_row(0, fields, rules), media_of(fields, rules)
         assert row.problem or media == row.media, (fields, rules)
         assert row.clip is None or isinstance(row.clip, str)
+        if row.media and not row.passed_over and (path := plain_clip(fields, rules.trim)):  # both take this short cut
+            assert read_media(fields, rules.trim).media == (MediaRef(path),), (fields, rules)
         seen.add(len(row.media))
     assert seen >= {0, 1, 2, 3}
 
