@@ -93,7 +93,7 @@ class Dataset:
             return media_of(record.fields, self._rules)
         try:
             media = media_of(self._normaliser.normalise(record.fields, roles).fields, self._flat_rules)
-            audit.see(record.fields, roles, media)
+            audit.see(record.line, record.fields, roles, media)
         except RefusedError as error:
             raise RefusedError(f"{self._data.data_path}, line {record.line}: {error}") from None
         return media

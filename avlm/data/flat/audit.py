@@ -1,10 +1,11 @@
-"""What only a whole file shows: times that were meant to trim and don't, and settings that apply to nothing."""
+"""What only a whole file shows: columns that don't reach the model and perhaps should, and unused settings."""
 
 import re
 from functools import lru_cache
 from typing import Any
 
 from avlm.console import warn
+from avlm.data.flat.cells import is_blank, names_media
 from avlm.data.flat.headers import Roles, matching, plain
 from avlm.data.flat.normaliser import Normaliser
 from avlm.data.times import seconds
@@ -17,34 +18,58 @@ _LIKE = {
     "start_time": re.compile(rf"{_WHOSE}(start|begin|from|in){_UNIT}|time(stamp|code)?|position"),
     "end_time": re.compile(rf"{_WHOSE}(end|stop|finish|to|out|until){_UNIT}|(duration|length){_UNIT}"),
 }
+_FOR_THE_MODEL = re.compile(r"(pre|post|user)?prompt|instructions?|hint|subtitles?")
+_ORIGIN = re.compile(r"source|src|orig|raw|full|parent|match|thumb|preview|poster|url|link|id\Z")
+_ROWS_SAMPLED = 100  # for columns that look as if they were meant for the model
 
 
 class Audit:
     """Sees each flat row once, as the file is read."""
 
     def __init__(self, normaliser: Normaliser) -> None:
-        self._data, self._has_rows = normaliser.data, False
+        self._data, self._rows = normaliser.data, 0
+        self._unshown: dict[str, str] = {}  # the mend, by header
         self._missing = [name for names in normaliser.named.values() for name in names]
         self._first_times: dict[Media, tuple[float, ...]] = {}
         self._warning: str | None = None
+        self._first_half_stretch: int | None = None  # its line
 
-    def see(self, record: dict[str, Any], roles: Roles, media: Media) -> None:
-        self._has_rows = True
+    def see(self, line: int, record: dict[str, Any], roles: Roles, media: Media) -> None:
+        self._rows += 1
+        if self._rows <= _ROWS_SAMPLED:
+            self._note_unshown(record, roles, media)
         if self._missing:
             self._missing = [name for name in self._missing if not matching(name, list(record))]
         if media and self._data.trim is not False and "video_start" not in roles.headers:
             self._require_times_used(record, roles, media)
+        if self._first_half_stretch is None and media and (media[0].start is None) != (media[0].end is None):
+            self._first_half_stretch = line
 
     def finish(self) -> None:
         data = self._data
-        if not self._has_rows:
+        if not self._rows:
             for key in ("columns", "answer_format"):
                 if data.is_set(key):
                     warn(f"{data.cite(key)} has no effect: {data.data_path} has no flat row with a question")
         elif self._missing:
             raise RefusedError(f"{data.data_path} has no column `{self._missing[0]}`; check {data.cite('columns')}")
+        for header, mend in self._unshown.items():
+            warn(
+                f"{data.data_path}: the column `{header}` is kept, but not given to the model. If it should be, {mend}"
+            )
         if self._warning:
-            warn(self._warning)
+            warn(f"{data.data_path}: {self._warning}")
+        if self._first_half_stretch:
+            where = f"{data.data_path}, line {self._first_half_stretch}"
+            warn(f"{where}: a row with only one of its two times is shown from its clip's start, or to its end")
+
+    def _note_unshown(self, record: dict[str, Any], roles: Roles, media: Media) -> None:
+        for header in roles.others:
+            cell = record[header]
+            if _FOR_THE_MODEL.fullmatch(plain(header)) and not is_blank(cell):
+                self._unshown[header] = f'write it into the question, or set columns: "system={header}"'
+            elif media and _is_another_medium(header, cell, media):
+                self._unshown[header] = "name it under `columns` as a video, image or audio, with several joined by |"
 
     def _require_times_used(self, record: dict[str, Any], roles: Roles, media: Media) -> None:
         """Beside a clip that is already cut, `start` and `end` are notes. Beside a whole match, they are not."""
@@ -63,6 +88,11 @@ class Audit:
             raise RefusedError(_not_trimmed(unused))
         if self._warning is None and (differs or len(unused) == 2):
             self._warning = _not_trimmed(unused)
+
+
+def _is_another_medium(header: str, cell: Any, media: Media) -> bool:
+    is_shown = any(medium.path.endswith(str(cell)) for medium in media)
+    return names_media(cell) and not is_shown and not _ORIGIN.search(plain(header))
 
 
 def _not_trimmed(unused: dict[str, str]) -> str:

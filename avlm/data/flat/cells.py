@@ -11,6 +11,9 @@ from pydantic_core import from_json
 from avlm.errors import RowError
 
 _ERROR = re.compile(r"#(N/A|(DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC|ERROR)!|NAME\?)")
+_MEDIA_FILE = re.compile(
+    r"""(?i)\.(mp4|m4v|mov|mkv|webm|avi|m?ts|mxf|mpe?g|gif|jpe?g|png|webp|wav|mp3|flac)['"\]]*\Z"""
+)
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 _LIST_OF_QUOTED = re.compile(rf"\[(?:\s*+(?:{_QUOTED})\s*+,?)*+\s*\]")  # Python's, or NumPy's, which has no commas
 
@@ -19,6 +22,10 @@ def is_blank(value: Any) -> bool:
     if isinstance(value, str):
         return not value.strip()
     return value is None or value == [] or (isinstance(value, float) and math.isnan(value))
+
+
+def names_media(value: Any) -> bool:
+    return _MEDIA_FILE.search(str(value)) is not None
 
 
 def as_text(value: Any, header: str) -> str:

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple, TypeVar
 
 from avlm.config.columns import LABELS, parse_columns
 from avlm.config.parts import Data
-from avlm.data.flat.cells import as_list, as_text, is_blank
+from avlm.data.flat.cells import as_list, as_text, is_blank, names_media
 from avlm.data.flat.choices import ground_truth, options_within, read_options, with_options
 from avlm.data.flat.headers import MEDIA, Roles, find_roles
 from avlm.data.times import seconds
 from avlm.errors import RefusedError, RowError
+from avlm.media.paths import is_still
 
 Value = TypeVar("Value")
 _CONVERSATIONS = ("conversation", "conversations", "messages")
 _FRAME_SETTINGS = ("fps", "nframes", "max_frames")
 _EXPONENT = re.compile(r"\d+(\.\d+)?[eE][-+]?\d\d?")
-MEDIA_FILE = re.compile(r"\.(mp4|m4v|mov|mkv|webm|avi|m?ts|mxf|mpe?g|gif|jpe?g|png|webp|wav|mp3|flac)\Z", re.IGNORECASE)
 
 
 class Normalised(NamedTuple):
@@ -63,7 +63,7 @@ class _FlatRow:
         record, headers = self._record, self._roles.headers
         question, options, answer = self._cell("question", as_text) or "", [], self._cell("answer", as_text) or ""
         if not question:
-            self._problems.append("the question is empty")
+            self._problems.append("the question is empty; if the row is a total or a note, remove it")
         try:
             listed = read_options({header: record[header] for header in headers.get("options", ())})
             options = listed or options_within(question)
@@ -107,7 +107,9 @@ class _FlatRow:
         parts = []
         for kind, header in columns:
             paths = self._read(header, _paths) or []
-            if kind == "video" and len(paths) > 1 and all(map(_is_still, paths)):
+            if kind != "video" and paths and "." not in paths[0]:
+                self._problems.append(f'`{header}` names no file; if the column is only a note, set columns: "{kind}="')
+            elif kind == "video" and len(paths) > 1 and all(map(is_still, paths)):
                 parts.append({"type": kind, "video": paths, **of_a_video})
             else:
                 parts += [{"type": kind, "path": path, **(of_a_video if kind == "video" else {})} for path in paths]
@@ -122,7 +124,7 @@ class _FlatRow:
         if headers:
             self._problems.append(f"`{headers[0]}` is empty; give each row its clip")
         for header in self._roles.others:
-            if MEDIA_FILE.search(str(self._record[header])):
+            if names_media(self._record[header]):
                 self._problems.append(
                     f'the row has no `video`; if `{header}` is its clip, set columns: "video={header}"'
                 )
@@ -174,7 +176,3 @@ def _paths(value: Any, header: str) -> list[str]:
     texts = ((item, as_text(item, header)) for item in items)
     # The accents stay as they were typed. A backslash is Windows' separator.
     return [(item.strip() if isinstance(item, str) else text).replace("\\", "/") for item, text in texts if text]
-
-
-def _is_still(path: str) -> bool:
-    return path.lower().endswith((".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"))

@@ -103,7 +103,7 @@ def as_mvbench(records: Iterable[Record], task: str, data: Data) -> Iterator[Rec
 
 def _task_folder(task: str, data: Data) -> str:
     """If `video_root` has none of MVBench's folders, it is taken for one task's own."""
-    for place in _MVBENCH_PLACES:
+    for place in (*_MVBENCH_PLACES, f"{data.data_path.name}/video"):
         if any(os.path.isdir(data.video_root / place / folder) for folder in _MVBENCH_TASKS):  # noqa: PTH112
             return str(Path(place, _FOLDER_OF[task]))
     return ""

@@ -2,13 +2,12 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import IO
 
 from avlm.data.flat.choices import LABEL
-from avlm.data.flat.headers import TIMES
 from avlm.data.flat.normaliser import Normaliser
 from avlm.data.readers.grid import ROWS_SEARCHED, Line, find_header, no_header, read_grid
 from avlm.data.readers.record import TOO_LONG, Record
@@ -18,8 +17,9 @@ from avlm.text_files import open_text
 
 _SEPARATORS = "\t;,|"  # a tab first, so that a file of one column keeps its commas
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*\Z', re.IGNORECASE)
+_HEADING = re.compile(r"\W*questions?\W*", re.IGNORECASE)
+_ANSWER_LINE = re.compile(r"answer\s*:\s*", re.IGNORECASE)
 _HEADER_CHARACTERS = 1 << 14  # that are searched for known names
-_THREE_DIGITS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 
 def read_delimited(path: Path, normaliser: Normaliser) -> Iterator[Record]:
@@ -33,17 +33,17 @@ def read_delimited(path: Path, normaliser: Normaliser) -> Iterator[Record]:
         for separator in (stated[1] if stated else _SEPARATORS)
     }
     headers = {separator: found for separator, top in tops.items() if (found := find_header(top, normaliser))}
-    if not headers:
-        if ".txt" not in path.name.lower() or normaliser.named or any("\t" in text.strip() for _, text in start):
-            widest = max(tops.values(), key=lambda top: sum(len(line.cells) for line in top))
-            raise no_header(path, widest, normaliser)
+    has_tabs = any("\t" in text.strip() for _, text in start)
+    has_columns = has_tabs or any(len(tops[mark][header.place].cells) > 1 for mark, header in headers.items())
+    if ".txt" in path.name.lower() and not has_columns and not normaliser.named:
         yield from _read_questions(path)
         return
+    if not headers:
+        raise no_header(path, max(tops.values(), key=lambda top: sum(len(line.cells) for line in top)), normaliser)
     separator = max(headers, key=lambda separator: headers[separator].known)
     with open_text(path) as file:
         lines = _lines(path, file, separator, tops[separator][headers[separator].place].number)
-        records = read_grid(str(path), next(lines), lines, normaliser, may_overflow=False)
-        yield from _with_decimal_commas(path, records, normaliser) if separator == ";" else records
+        yield from read_grid(str(path), next(lines), lines, normaliser, separator)
 
 
 def _start(file: IO[str]) -> list[tuple[int, str]]:
@@ -87,40 +87,25 @@ def _lines(path: Path, file: IO[str], separator: str, first: int) -> Iterator[Li
         ) from None
 
 
-def _with_decimal_commas(path: Path, records: Iterable[Record], normaliser: Normaliser) -> Iterator[Record]:
-    """Semicolons come from where a comma marks decimals, so 1,250 is no thousand there. But 1.250 may be one."""
-    has_commas, grouped = False, None
-    for record in records:
-        roles = normaliser.roles(tuple(record.fields))
-        for header in (header for role in TIMES for header in roles.headers.get(role, ())):
-            time = record.fields[header]
-            has_commas |= "," in time
-            if (match := _THREE_DIGITS.fullmatch(time)) and match[1] == ",":
-                record = Record.of(record.line, record.fields | {header: time.replace(",", ".")}, record.problem)
-            elif match:
-                grouped = f"line {record.line}: the point in the time {time}"
-        if has_commas and grouped:
-            raise RefusedError(f"{path}, {grouped} may mark thousands, as others have decimal commas; write it without")
-        yield record
-
-
 def _read_questions(path: Path) -> Iterator[Record]:
-    """A line such as `(A) Near` belongs to the question above it."""
-    first, question = 0, ""
+    """Lines such as `(A) Near` and `Answer: A` belong to the question above them."""
+    first, fields = 0, dict[str, str]()
     with open_text(path) as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
-            if len(line) + len(question) > MAX_ROW_CHARACTERS:
+            if len(line) + len(fields.get("question", "")) > MAX_ROW_CHARACTERS:
                 raise RefusedError(f"{path}, line {number}: {TOO_LONG}")
-            if not (text := line.strip()):
+            if not (text := line.strip()) or _HEADING.fullmatch(text):
                 continue
-            if question and _is_next_option(text, question):
-                question += f"\n{text}"
-                continue
-            if question:
-                yield Record.of(first, {"question": question})
-            first, question = number, text
-    if question:
-        yield Record.of(first, {"question": question})
+            if fields and _is_next_option(text, fields["question"]):
+                fields["question"] += f"\n{text}"
+            elif fields and (answer := _ANSWER_LINE.match(text)):
+                fields["answer"] = text[answer.end() :]
+            else:
+                if fields:
+                    yield Record.of(first, fields)
+                first, fields = number, {"question": text}
+    if fields:
+        yield Record.of(first, fields)
 
 
 def _is_next_option(text: str, question: str) -> bool:

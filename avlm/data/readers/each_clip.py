@@ -6,8 +6,9 @@ from itertools import chain
 from pathlib import Path, PurePath
 
 from avlm.config.parts import Data
+from avlm.data.flat.cells import names_media
 from avlm.data.flat.headers import MEDIA, TIMES
-from avlm.data.flat.normaliser import MEDIA_FILE, Normaliser
+from avlm.data.flat.normaliser import Normaliser
 from avlm.data.readers.record import Record
 from avlm.errors import RefusedError
 from avlm.limits import MAX_QUESTIONS
@@ -26,8 +27,8 @@ def of_each_clip(records: Iterator[Record], normaliser: Normaliser) -> Iterator[
     for record in records:
         questions.append(record)
         roles = normaliser.roles_of(record.fields)
-        names_media = not roles or any(kind in roles.headers or normaliser.named.get(kind) for kind in MEDIA)
-        if names_media or data.text_only or len(questions) > MAX_QUESTIONS:
+        has_own_media = not roles or any(kind in roles.headers or normaliser.named.get(kind) for kind in MEDIA)
+        if has_own_media or data.text_only or len(questions) > MAX_QUESTIONS:
             yield from chain(questions, records)
             return
     kind, clips = _clips(data) if questions else ("", [])
@@ -67,7 +68,7 @@ def _require_about_any_clip(questions: Sequence[Record], clips: Sequence[str], n
         roles, where = normaliser.roles(tuple(fields)), f"{normaliser.data.data_path}, line {line}"
         for header in roles.others:
             cell = str(fields[header])
-            if MEDIA_FILE.search(cell) or (cell.casefold() in stems and not cell.isdecimal()):
+            if names_media(cell) or (cell.casefold() in stems and not cell.isdecimal()):
                 mend = f'if `{header}` is the clip\'s path, with its suffix, set columns: "video={header}"'
                 raise RefusedError(f"{where}: there is no column `video`; {mend}")
         question = str(

@@ -1,11 +1,12 @@
 """Records from rows of cells, as a CSV file or a sheet has them: a header somewhere near the top, and rows below."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from avlm.data.flat.headers import Roles, twice
+from avlm.data.flat.headers import TIMES, Roles, twice
 from avlm.data.flat.normaliser import Normaliser
 from avlm.data.readers.record import TOO_LONG, Record
 from avlm.errors import RefusedError, list_names
@@ -13,6 +14,8 @@ from avlm.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS
 
 ROWS_SEARCHED = 50  # for the header, not counting empty ones
 _LONGEST_HEADER = 200
+_THREE_DIGITS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_DECIMAL_COMMA = re.compile(r",\d\d?\Z")
 
 
 class Doubt(NamedTuple):
@@ -20,7 +23,7 @@ class Doubt(NamedTuple):
 
     text: str
     why: str
-    roles: Sequence[str]
+    roles: tuple[str, ...]
 
 
 class Line(NamedTuple):
@@ -38,18 +41,20 @@ class Header(NamedTuple):
 
 
 def find_header(lines: Sequence[Line], normaliser: Normaliser) -> Header | None:
-    """The line with a question and the most other roles. Where cells are merged down, the lowest of equals."""
+    """The first line with a question and another role, or else a question alone. A header of two rows is its lower."""
     best = None
     for place, line in enumerate(lines):
         roles = roles_in(line, normaliser)
         known = sum(map(len, roles.headers.values()))
+        if best and best.known > 1 and place > best.place + 1:
+            break
         if "question" in roles.headers and (not best or known > best.known or best == (place - 1, known)):
             best = Header(place, known)
     return best
 
 
 def roles_in(line: Line, normaliser: Normaliser) -> Roles:
-    names = [name for name in _names(line.cells[:MAX_COLUMNS]) if len(name) <= _LONGEST_HEADER]
+    names = _names([cell for cell in line.cells[:MAX_COLUMNS] if 0 < len(str(cell)) <= _LONGEST_HEADER])
     return normaliser.roles(tuple(names))
 
 
@@ -65,17 +70,22 @@ def no_header(where: Path, lines: Sequence[Line], normaliser: Normaliser) -> Ref
 
 
 def read_grid(
-    where: str, header: Line, lines: Iterable[Line], normaliser: Normaliser, may_overflow: bool
+    where: str, header: Line, lines: Iterable[Line], normaliser: Normaliser, separator: str | None = None
 ) -> Iterator[Record]:
-    """`may_overflow` is for a sheet, where a cell to the right of the header is a note and can't have slipped there."""
+    """A sheet has no `separator`. There, a cell to the right of the header is a note, and can't have slipped."""
     names = _names(header.cells)
     roles = normaliser.roles(tuple(names))
     _require_roles_once(f"{where}, line {header.number}", header, roles, normaliser)
     titled = [(place, name) for place, name in enumerate(names) if header.cells[place] != ""]
     untitled = [place for place, cell in enumerate(header.cells) if cell == ""]
+    asking = roles.headers["question"][0]
+    spellings = {asking, asking.lower(), asking.title(), asking.upper()}
+    decimals = _Decimals(where, roles, separator)
     for number, cells in lines:
         if cells == header.cells:  # files joined by `cat`, or a header repeated for each page
             continue
+        if not spellings.isdisjoint(cells) and len(roles_in(Line(number, cells), normaliser).headers) > 1:
+            raise RefusedError(f"{where}, line {number}: a second header, unlike the first; make the tables one")
         if len(cells) > MAX_COLUMNS:
             raise RefusedError(f"{where}, line {number}: a row may have at most {MAX_COLUMNS:,} columns")
         if sum(len(cell) for cell in cells if type(cell) is str) > MAX_ROW_CHARACTERS:
@@ -85,7 +95,7 @@ def read_grid(
         for place in (*untitled, *range(len(names), len(cells))):
             if cells[place] != "":
                 fields[_untitled(place)] = cells[place]
-                if place >= len(names) and not may_overflow:
+                if place >= len(names) and separator:
                     problem = (
                         "the row has more cells than the header; put quotes around a text that holds the separator"
                     )
@@ -93,7 +103,31 @@ def read_grid(
             fields[name], why, matters_to = fields[name]
             if roles.of(name).intersection(matters_to):
                 problem = problem or f"`{name}` {why}"
+        decimals.settle(number, fields)
         yield Record.of(number, fields, problem)
+
+
+class _Decimals:
+    """Semicolons come from where a comma marks decimals, so 1,250 is no thousand there. But 1.250 may be one."""
+
+    def __init__(self, where: str, roles: Roles, separator: str | None) -> None:
+        self._where, self._has_semicolons = where, separator == ";"
+        self._headers = [header for role in TIMES for header in roles.headers.get(role, ())]
+        self._has_commas, self._doubt = False, ""
+
+    def settle(self, number: int, fields: dict[str, Any]) -> None:
+        for header in self._headers:
+            if not isinstance(time := fields[header], str):
+                continue
+            grouped = _THREE_DIGITS.fullmatch(time)
+            if grouped and grouped[1] == ".":
+                self._doubt = f"{self._where}, line {number}: the point in the time {time} may mark thousands"
+            elif grouped and self._has_semicolons:
+                fields[header], self._has_commas = time.replace(",", "."), True
+            elif _DECIMAL_COMMA.search(time):
+                self._has_commas = True
+        if self._has_commas and self._doubt:
+            raise RefusedError(f"{self._doubt}, as other times have decimal commas; write all in one way, without it")
 
 
 def _texts(cells: Sequence[Any]) -> list[str]:

@@ -1,6 +1,6 @@
 """A parquet file's rows.
 
-pyarrow takes more memory than the index of a million rows does, and never gives it back. So it runs in a process of
+pyarrow takes as much memory as the index of a million rows does, and never gives it back. So it runs in a process of
 its own, which has ended before the first row is indexed. A damaged file or a bomb then costs only that process.
 """
 

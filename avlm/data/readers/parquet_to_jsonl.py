@@ -1,48 +1,71 @@
 """A program that prints a parquet file's rows as JSONL. It runs by its path, and imports nothing of avlm.
 
 Usage: parquet_to_jsonl.py FILE MAX_ROW_CHARACTERS MAX_BYTES MAX_MEMORY. Its last line on stderr tells why it failed.
+
+pyarrow holds about 2 MB for each column that it is reading. So the columns are read one by one into a scratch file,
+and joined from there.
 """
 
 import json
 import resource
 import sys
+import tempfile
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any
+from typing import IO, Any
 
 _BATCH_ROWS = 128
-_BUFFER_BYTES = 1 << 16  # or a whole row group is read at once
+_BUFFER_BYTES = 1 << 16  # or a row group's whole column is read at once
 
 
 def main(path: str, max_row: int, max_bytes: int, max_memory: int) -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)
     resource.setrlimit(resource.RLIMIT_DATA, (max_memory if hard < 0 else min(max_memory, hard), hard))
-    encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain).encode
-    written = 0
-    for number, row in enumerate(_rows(path, max_bytes), 1):
-        if len(text := encode(row)) > max_row:
-            sys.exit(f"row {number}: a row may have at most {max_row:,} characters")
-        if (written := written + sys.stdout.buffer.write(text.encode() + b"\n")) > max_bytes:
-            sys.exit(_too_much(max_bytes))
+    with open(path, "rb") as file, tempfile.TemporaryFile() as scratch:  # noqa: PTH123
+        reader, columns = _open(file, max_bytes), []
+        for name in reader.schema_arrow.names:
+            start, key = scratch.tell(), _encode(name)
+            for cells in _batches(reader, name):
+                texts = [f"{key}:{_encode(cell)}" for cell in cells]
+                _require_short(max(map(len, texts)), max_row)
+                scratch.write("\t".join(texts).encode() + b"\n")  # JSON escapes both
+                _require_small(scratch.tell(), max_bytes)
+            columns.append(_read_back(scratch, start, scratch.tell()))
+        for members in zip(*columns, strict=True):
+            row = b"{%s}\n" % b",".join(members)
+            _require_short(len(row) if row.isascii() else len(row.decode()), max_row)
+            sys.stdout.buffer.write(row)
 
 
-def _rows(path: str, max_bytes: int) -> Iterator[dict[str, Any]]:
+def _open(file: IO[bytes], max_bytes: int) -> Any:
     sys.modules["numpy"] = None  # type: ignore[assignment] # pyarrow does without, in 11 MB less
-    import pyarrow.parquet
+    # pyarrow.parquet has this class too, but loads the clients of four remote file systems, in 19 MB.
+    from pyarrow._parquet import ParquetReader
 
-    with open(path, "rb") as raw:  # noqa: PTH123 (given a name, pyarrow would take it for an address)
-        file = pyarrow.parquet.ParquetFile(raw, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-        names = file.schema_arrow.names
-        if len(set(names)) < len(names):
-            sys.exit(f"it has two columns named {max(names, key=names.count)}; rename one")
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        if sum(group.total_byte_size for group in groups) > max_bytes:
-            sys.exit(_too_much(max_bytes))
-        singles = [field.name for field in file.schema_arrow if field.type == pyarrow.float32()]
-        for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
-            for row in batch.to_pylist():
-                # Widened, 12.3 would be 12.300000190734863, and a stretch could lose its first frame.
-                yield row | {name: float(f"{row[name]:.7g}") for name in singles if row[name] is not None}
+    reader = ParquetReader()
+    reader.open(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+    names = reader.schema_arrow.names
+    if len(set(names)) < len(names):
+        sys.exit(f"it has two columns named {max(names, key=names.count)}; rename one")
+    groups = map(reader.metadata.row_group, range(reader.num_row_groups))
+    _require_small(sum(group.total_byte_size for group in groups), max_bytes)
+    return reader
+
+
+def _batches(reader: Any, name: str) -> Iterator[list[Any]]:
+    leaves = [number for number, path in enumerate(reader.column_paths) if path[0] == name]
+    is_float32 = str(reader.schema_arrow.field(name).type) == "float"
+    for batch in reader.iter_batches(_BATCH_ROWS, range(reader.num_row_groups), leaves, use_threads=False):
+        if cells := batch.column(0).to_pylist():
+            # Widened, 12.3 would be 12.300000190734863, and a stretch could lose its first frame.
+            yield [cell and float(f"{cell:.7g}") for cell in cells] if is_float32 else cells
+
+
+def _read_back(scratch: IO[bytes], start: int, end: int) -> Iterator[bytes]:
+    while start < end:
+        scratch.seek(start)
+        start += len(line := scratch.readline())
+        yield from line[:-1].split(b"\t")
 
 
 def _plain(value: Any) -> Any:
@@ -54,8 +77,17 @@ def _plain(value: Any) -> Any:
     return float(value) if isinstance(value, Decimal) else str(value)
 
 
-def _too_much(max_bytes: int) -> str:
-    return f"it unpacks to over {max_bytes:,} bytes of rows, the limit for its size; save it as CSV or JSONL"
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain).encode
+
+
+def _require_short(characters: int, limit: int) -> None:
+    if characters > limit:
+        sys.exit(f"a row may have at most {limit:,} characters")
+
+
+def _require_small(size: int, limit: int) -> None:
+    if size > limit:
+        sys.exit(f"it unpacks to over {limit:,} bytes of rows, the limit for its size; save it as CSV or JSONL")
 
 
 if __name__ == "__main__":

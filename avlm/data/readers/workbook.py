@@ -27,7 +27,7 @@ from avlm.limits import MAX_SHEET_ROWS, MAX_WORKBOOK_BYTES, MAX_ZIP_RATIO, SMALL
 _UNCOMPUTED = Doubt(
     "",
     "is a formula whose value was never saved; open the file in a spreadsheet program and save it",
-    [role for role in ROLES if role not in LABELS] + ["class", "evaluation_type"],
+    (*(role for role in ROLES if role not in LABELS), "class", "evaluation_type"),
 )
 _LITERALS = re.compile(r'"[^"]*"|\\.|\[[^\]hms]*\]|\[\$[^\]]*\]')  # of a number format
 
@@ -75,7 +75,7 @@ def _read_sheets(path: Path, book: Any, normaliser: Normaliser) -> Iterator[Reco
             del tables[title]  # a list for a drop-down menu, or notes on the columns
             warn(f"{path}: the sheet {title} is left out, since it has none of the columns beside `question`")
     for title, (first, rest, _) in tables.items():
-        for record in read_grid(f"{path}, sheet {title}", first, rest, normaliser, may_overflow=True):
+        for record in read_grid(f"{path}, sheet {title}", first, rest, normaliser):
             yield (
                 Record.of(record.line, {"sheet": title} | record.fields, record.problem) if len(tables) > 1 else record
             )
