@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
-from itertools import chain, dropwhile
+from itertools import chain, dropwhile, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import av
 
 from avlm.errors import RowError
 from avlm.media.audio import decode_from_start
-from avlm.media.containers import open_container
+from avlm.media.containers import length_of, open_container
 from avlm.media.packets import TIMED_FORMATS, Packets, list_packets
 from avlm.media.stretch import Stretch
 from avlm.media.timeline import BROADCAST_JUMP_SECONDS
@@ -82,16 +82,29 @@ class Recording:
 
     def require_holds(self, stretch: Stretch, stream: av.VideoStream | av.AudioStream) -> None:
         """By the packets, since headers may only guess the length, or give the longest stream's."""
-        formats = TIMED_FORMATS + _SOUND_FORMATS if stream.type == "audio" else TIMED_FORMATS
-        if not self.container.format.name.startswith(formats):
-            raise RowError(f"a stretch of its format ({self.container.format.name}) is unsupported; convert it to mp4")
-        if self.container.format.name == "mpegts" and not _has_one_clock(_version(self.path), stream.index):
-            raise RowError("its clock jumps or starts again, so the times of a stretch are unclear; convert it to mp4")
+        self._require_seekable(stream)
         length = 0.0
         for packet in self.packets_from(stream, stretch.must_pass):
             if not packet.is_discard and (length := max(length, self.span(packet)[1])) > stretch.must_pass:
                 return
+        length = length or length_of(self.path) or 0  # an edit list may hide all the packets that were read
         raise stretch.outside("sound" if stream.type == "audio" else "video", length)
+
+    def _require_seekable(self, stream: av.VideoStream | av.AudioStream) -> None:
+        form = self.container.format.name
+        if not form.startswith(TIMED_FORMATS + _SOUND_FORMATS if stream.type == "audio" else TIMED_FORMATS):
+            raise RowError(f"a stretch of its format ({form}) is unsupported; convert it to mp4")
+        if form == "mpegts" and not _has_one_clock(_version(self.path), stream.index):
+            raise RowError("its clock jumps or starts again, so the times of a stretch are unclear; convert it to mp4")
+        if form.startswith("mov") and self._is_spliced:
+            raise RowError("a stretch of an edit list of several parts is unsupported; export it as one plain video")
+
+    @cached_property
+    def _is_spliced(self) -> bool:
+        """FFmpeg's index then runs back at each part, and a seek may land in the wrong one."""
+        streams = (*self.container.streams.video, *self.container.streams.audio)
+        steps = (pairwise(entry.timestamp for entry in stream.index_entries) for stream in streams)
+        return any(later < earlier for earlier, later in chain.from_iterable(steps))
 
 
 @contextmanager

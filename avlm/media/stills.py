@@ -60,7 +60,7 @@ def read_stills(files: list[str]) -> Frames:
     frames = np.empty((len(files), *first.shape), np.uint8)
     frames[0] = first
     for place, file in enumerate(files[1:], 1):
-        frames[place] = Image.fromarray(_read_frame(file)).resize((width, height), Image.Resampling.BICUBIC)
+        frames[place] = np.asarray(Image.fromarray(_read_frame(file)).resize((width, height), Image.Resampling.BICUBIC))
     return frames
 
 

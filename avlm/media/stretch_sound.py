@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator
-from itertools import chain, dropwhile, takewhile
+from itertools import chain, dropwhile, pairwise, takewhile
 from typing import NamedTuple
 
 import av
@@ -52,11 +52,13 @@ def _checked_seconds(
 ) -> float:
     """Sound that is too long is refused here, before any is decoded."""
     seconds = 0.0
-    for start, end in map(recording.span, recording.packets_from(track, stretch.start)):
+    spans = map(recording.span, recording.packets_from(track, stretch.start))
+    for (start, end), (next_start, _) in pairwise(chain(spans, [(0, 0)])):
         if start >= stretch.end:
             break
+        end = end if end > start else next_start  # FFmpeg knows no durations for a track that begins deep in the file
         seconds += max(0, min(end, stretch.end) - max(start, stretch.start))
-        require_within_limits(seconds, seconds_in_context)
+        require_within_limits(round(seconds, 3), seconds_in_context)
     return seconds
 
 

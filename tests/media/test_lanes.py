@@ -17,6 +17,7 @@ from avlm.driver import session
 from avlm.driver.blocks import Readers
 from avlm.errors import RowError
 from avlm.media.nvdec import MAX_LANES, lanes
+from avlm.media.paths import MediaRef
 from avlm.media.pool import AMPLE_STOCK, BYTES_A_WORKER, DecodePool, lane_count
 from avlm.media.reader import read_clip
 from tests.media.nvdec_stand_in import ABSENT_GPU, WIDTH_THAT_CRASHES, WIDTH_THAT_HANGS
@@ -188,3 +189,13 @@ def test_settings_keep_the_helper_from_starting(monkeypatch, capsys, native, cli
 def test_lanes_take_only_the_host_memory_that_the_workers_leave(monkeypatch):
     monkeypatch.setattr(memory, "total_bytes", lambda: 20 * BYTES_A_WORKER)
     assert (lane_count(4), lane_count(8, ranks_on_node=2), lane_count(30)) == (MAX_LANES, 2, 0)
+
+
+def test_a_lane_follows_a_rows_frame_settings_and_leaves_stretches_to_the_workers(pool, threads, clip):
+    own_rate, stretch = (OPTIONS.showing(MediaRef(clip, **medium)) for medium in ({"fps": 2}, {"start": 1}))
+    with busy_worker(pool, threads, clip):
+        waiting = threads.submit(pool.read, clip, stretch)
+        whole = pool.read(clip, own_rate)
+    assert (whole.is_from_gpu, whole.frame_indices) == (True, [0, 6, 13, 19])
+    assert np.array_equal(waiting.result().frames, read_clip(clip, stretch).frames)
+    assert (pool.lanes.clips, pool.lanes.declined) == (1, {})
