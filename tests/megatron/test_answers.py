@@ -7,6 +7,7 @@ import pytest
 from tests.checkpoints.test_megatron import edit_run_config
 from tests.megatron.conftest import BASE, ITERATION
 from tests.megatron.runs import EP, ETP, TOLERANCE, TP, largest_gap
+from tests.support.several_media import write_rows_of_every_kind
 
 SPREAD = {"fsdp_sharding_strategy": "optim_grads_params"}
 
@@ -45,6 +46,13 @@ def test_encoders_run_once_a_clip_and_a_new_token_costs_one_step(new_run):
     expected = [[record["prompt_tokens"], *[1] * (record["generated_tokens"] - 1)] for record in run.records]
     assert sorted(run.noted("tokens")) == sorted(length for passes in expected for length in passes)
     assert largest_gap(run, new_run("fast").on_the_fast_engine()) < TOLERANCE
+
+
+def test_images_sound_alone_and_several_media_on_a_split_replica(new_run, tmp_path):
+    rows = {"data_path": write_rows_of_every_kind(tmp_path)}
+    run = new_run("megatron", **rows).on_megatron(2, **{TP: 2})
+    assert [record["error"] for record in run.records] == [None] * 6
+    assert largest_gap(run, new_run("fast", **rows).on_the_fast_engine()) < TOLERANCE
 
 
 def test_a_split_rank_holds_only_its_share(new_run):

@@ -86,7 +86,8 @@ class OmniEncoder:
     def _start_pixels(self, medium: Tensors, images: int, patch_budget: int) -> Iterator[Pending]:
         """Each chunk is started when it is asked for."""
         if (image := medium.get("image")) is not None:
-            yield self._side.start(self._pixels, image, *self._image_size(*image.shape[1:3], images), self._image)
+            height, width = self._image_size(image.shape[1], image.shape[2], images)
+            yield self._side.start(self._pixels, image, height, width, self._image)
         if (frames := medium.get("frames")) is not None:
             height, width = self._frame_size(*frames.shape[1:3])
             tubelets_at_once = max(1, patch_budget * self._video.patch_size**2 // (height * width))
