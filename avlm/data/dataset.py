@@ -92,8 +92,9 @@ class Dataset:
         if roles is None:
             return media_of(record.fields, self._rules)
         try:
-            media = media_of(self._normaliser.normalise(record.fields, roles).fields, self._flat_rules)
-            audit.see(record.line, record.fields, roles, media)
+            flat = self._normaliser.normalise(record.fields, roles)
+            media = media_of(flat.fields, self._flat_rules)
+            audit.see(record.line, record.fields, roles, flat, media)
         except RefusedError as error:
             raise RefusedError(f"{self._data.data_path}, line {record.line}: {error}") from None
         return media

@@ -134,6 +134,12 @@ def test_a_column_that_may_have_been_meant_otherwise_gets_a_warning(flat, column
     assert warning in warnings[0].message
 
 
+def test_a_stretch_from_zero_gets_no_warning(flat):
+    with collect_warnings() as warnings:
+        assert flat({"start_time": "0:00", "end_time": 4}).media[0].end == 4
+    assert not warnings
+
+
 def test_start_and_end_beside_a_whole_match_need_a_decision(tmp_path, flat):
     path = write_csv(
         tmp_path, [["video", "question", "Start", "End"], ["m.mp4", "Who?", 1, 5], ["m.mp4", "Who?", "1:00", 65]]

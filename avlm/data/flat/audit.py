@@ -7,7 +7,7 @@ from typing import Any
 from avlm.console import warn
 from avlm.data.flat.cells import is_blank, names_media
 from avlm.data.flat.headers import Roles, matching, plain
-from avlm.data.flat.normaliser import Normaliser
+from avlm.data.flat.normaliser import Normalised, Normaliser
 from avlm.data.times import seconds
 from avlm.errors import RefusedError, RowError
 from avlm.media.paths import Media
@@ -34,7 +34,7 @@ class Audit:
         self._warning: str | None = None
         self._first_half_stretch: int | None = None  # its line
 
-    def see(self, line: int, record: dict[str, Any], roles: Roles, media: Media) -> None:
+    def see(self, line: int, record: dict[str, Any], roles: Roles, flat: Normalised, media: Media) -> None:
         self._rows += 1
         if self._rows <= _ROWS_SAMPLED:
             self._note_unshown(record, roles, media)
@@ -42,8 +42,8 @@ class Audit:
             self._missing = [name for name in self._missing if not matching(name, list(record))]
         if media and self._data.trim is not False and "video_start" not in roles.headers:
             self._require_times_used(record, roles, media)
-        if self._first_half_stretch is None and media and (media[0].start is None) != (media[0].end is None):
-            self._first_half_stretch = line
+            if not flat.problem and ("start_time" in flat.fields) != ("end_time" in flat.fields):
+                self._first_half_stretch = self._first_half_stretch or line
 
     def finish(self) -> None:
         data = self._data

@@ -63,28 +63,29 @@ def matching(name: str, headers: Sequence[str]) -> list[str]:
 def find_roles(headers: Sequence[str], named: Named) -> Roles:
     found = {role: [header for name in names for header in matching(name, headers)] for role, names in named.items()}
     taken = {header for role, own in found.items() if role not in LABELS for header in own}
-    free = [header for header in headers if header not in taken]
+    free = {header: plain(header) for header in headers if header not in taken}
     clashes = []
     for role in ROLES:
         if role in named:
             continue
-        own = [header for header in free if plain(header) == plain(role)]
+        own = [header for header, name in free.items() if name == role.replace("_", "")]
         if not own and role in _OTHER_NAMES:
-            own = [header for header in free if re.fullmatch(_OTHER_NAMES[role], plain(header))]
+            own = [header for header, name in free.items() if re.fullmatch(_OTHER_NAMES[role], name)]
         if len(own) > 1:
             clashes.append(twice(role, own))
         elif role in MEDIA:
-            numbered = (header for header in free if re.fullmatch(rf"{role}\d", plain(header)))
+            numbered = (header for header, name in free.items() if name[:-1] == role and name[-1].isdecimal())
             own += sorted(numbered, key=plain)
         elif role == "options":
-            lettered, clash = _option_columns(free)
+            lettered, clash = _option_columns(list(free))
             if lettered and own:
                 clash = f"`{own[0]}` and `{lettered[0]}` both give options; {_choose(role, own[0])}"
             own, clashes = own or lettered, [*clashes, *filter(None, [clash])]
         found[role] = own
     used = {header for own in found.values() for header in own}
     settings = tuple(header for header in headers if header not in used and _SETTING.fullmatch(plain(header)))
-    others = tuple(header for header in headers if header not in used and header not in settings)
+    used.update(settings)
+    others = tuple(header for header in headers if header not in used)
     return Roles({role: tuple(own) for role, own in found.items() if own}, settings, others, next(iter(clashes), None))
 
 

@@ -10,6 +10,7 @@ import json
 import resource
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import IO, Any
@@ -23,9 +24,12 @@ def main(path: str, max_row: int, max_bytes: int, max_memory: int) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (max_memory if hard < 0 else min(max_memory, hard), hard))
     with open(path, "rb") as file, tempfile.TemporaryFile() as scratch:  # noqa: PTH123
         reader, columns = _open(file, max_bytes), []
-        for name in reader.schema_arrow.names:
+        leaves = defaultdict(list)  # a column of objects is stored as several
+        for number, (name, *_) in enumerate(reader.column_paths):
+            leaves[name].append(number)
+        for name, numbers in leaves.items():
             start, key = scratch.tell(), _encode(name)
-            for cells in _batches(reader, name):
+            for cells in _batches(reader, numbers):
                 texts = [f"{key}:{_encode(cell)}" for cell in cells]
                 _require_short(max(map(len, texts)), max_row)
                 scratch.write("\t".join(texts).encode() + b"\n")  # JSON escapes both
@@ -49,14 +53,14 @@ def _open(file: IO[bytes], max_bytes: int) -> Any:
         sys.exit(f"it has two columns named {max(names, key=names.count)}; rename one")
     groups = map(reader.metadata.row_group, range(reader.num_row_groups))
     _require_small(sum(group.total_byte_size for group in groups), max_bytes)
+    _require_small(reader.metadata.num_rows * len(_encode(dict.fromkeys(names, 0))), max_bytes)  # the keys alone
     return reader
 
 
-def _batches(reader: Any, name: str) -> Iterator[list[Any]]:
-    leaves = [number for number, path in enumerate(reader.column_paths) if path[0] == name]
-    is_float32 = str(reader.schema_arrow.field(name).type) == "float"
+def _batches(reader: Any, leaves: list[int]) -> Iterator[list[Any]]:
     for batch in reader.iter_batches(_BATCH_ROWS, range(reader.num_row_groups), leaves, use_threads=False):
         if cells := batch.column(0).to_pylist():
+            is_float32 = str(batch.column(0).type) == "float"
             # Widened, 12.3 would be 12.300000190734863, and a stretch could lose its first frame.
             yield [cell and float(f"{cell:.7g}") for cell in cells] if is_float32 else cells
 
