@@ -47,9 +47,9 @@ def repeat(source, path, loops):
         for loop in range(loops):
             reader.seek(0)
             for packet in reader.demux():
-                if packet.size and 0 <= packet.pts * packet.time_base < LOOP_SECONDS:
+                if packet.pts is not None and 0 <= packet.pts * packet.time_base < LOOP_SECONDS:
                     shift = int(loop * LOOP_SECONDS / packet.time_base)
-                    packet.pts, packet.dts = packet.pts + shift, packet.dts + shift
+                    packet.pts, packet.dts = packet.pts + shift, (packet.dts or 0) + shift
                     packet.stream = streams[packet.stream.index]
                     writer.mux(packet)
     return path

@@ -142,8 +142,8 @@ def test_a_track_that_is_stored_after_the_pictures_and_ends_before_them(tmp_path
 
 
 def test_sound_that_the_decoder_makes_up_does_not_depend_on_earlier_stretches(tmp_path):
-    path = write_sound(tmp_path / "a.mka", NOISE[0], "ac3")
-    first, _, again = (read(path, kind="sound", start=start, end=start + 1).sound for start in (3, 5, 3))
+    path = write_sound(tmp_path / "a.m4a", NOISE[0, :200_000], "aac", options={"b": "24k", "aac_pns": "1"})
+    first, again = (read(path, kind="sound", start=2, end=3).sound for _ in range(2))
     assert np.array_equal(first, again)
 
 

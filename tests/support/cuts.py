@@ -20,8 +20,8 @@ def write_sound(path, sound, codec, rate=48000, options=None):
 def write_cut(source, target, start=None, end=None):
     """Writes what `source` shows and plays from `start` up to `end` to `target`, an mkv file.
 
-    The noise that FFmpeg's AAC encoder leaves for the decoder to make up depends on where decoding began. So for equal
-    samples, write the source with `aac_pns: 0`, or in another codec.
+    The noise that an AAC or AC-3 decoder makes up depends on where decoding began. So for samples equal to the bit,
+    write an AAC source with `aac_pns: 0`.
     """
     with av.open(str(source)) as reader, av.open(str(target), "w") as writer:
         origin = min((stream.start_time or 0) * stream.time_base for stream in reader.streams)
