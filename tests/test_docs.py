@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from safetensors.torch import load_file
 
-from avlm import cli
+from avlm import cli, demo
 from avlm.launch.slurm.libraries import take_snapshot
 from tests.checkpoints.helpers import IN_PROJ, low_rank, save_adapter
 from tests.support import tiny_omni, tiny_vlms
@@ -93,6 +93,31 @@ def test_the_lora_guide_leads_from_smoke_test_to_report(users_folder, run_comman
     named = re.findall(r"`(outputs/\S+)`", guide)
     assert named
     assert [path for path in named if not Path(path).is_file()] == []
+
+
+@pytest.mark.parametrize("is_real", [False, True], ids=["tiny model", "the demo's model"])
+def test_the_match_guide_leads_from_a_spreadsheet_to_one_of_answers(tmp_path, monkeypatch, run_command, is_real):
+    if is_real and not os.environ.get("AVLM_TEST_DOWNLOADS"):
+        pytest.skip("downloads 1 GB; set AVLM_TEST_DOWNLOADS=1")
+    monkeypatch.chdir(tmp_path)
+    demo.write_example(tmp_path / "avlm-demo")
+    guide = (ROOT / "docs/match.md").read_text()
+    [sheet], [settings] = code_blocks(guide, "csv"), code_blocks(guide, "yaml")
+    assert demo.MODEL in settings
+    model = demo.MODEL if is_real else tiny_vlms.save(tmp_path / "tiny", *tiny_vlms.make_smolvlm())
+    Path("points.csv").write_text(sheet)
+    Path("match.yaml").write_text(settings.replace(demo.MODEL, str(model)) + "device: cpu\ndecode_workers: 1\n")
+    printed = "".join(run_command(line) for block in code_blocks(guide, "bash") for line in block.splitlines())
+
+    assert "no row would fail" in printed
+    assert [path for path in re.findall(r"`(outputs/\S+)`", guide) if not Path(path).is_file()] == []
+    records = read_rows(Path("outputs/match/predictions.jsonl"))
+    assert [record["media"][0]["end"] for record in records] == [2, 4, 6, 4]
+    with Path("outputs/match/predictions.csv").open(encoding="utf-8-sig", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert (header[:9], len(rows)) == (sheet.splitlines()[0].split(";"), 4)
+    if is_real:
+        assert "FOUL" in records[3]["prediction"].upper()
 
 
 def make_the_edits(guide, checkout):

@@ -4,7 +4,6 @@ from collections.abc import Callable, Container
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from importlib.util import find_spec
 from itertools import islice
-from pathlib import Path
 from typing import Literal
 
 from avlm.checkpoints.watch import Watch
@@ -17,7 +16,7 @@ from avlm.driver.inputs import Inputs
 from avlm.errors import RefusedError, RowError, count, describe
 from avlm.families.family import Family
 from avlm.families.sources import ModelSources
-from avlm.media.paths import file_sizes, require_clip_file
+from avlm.media.paths import Media, file_sizes, require_medium_file
 from avlm.runs.files import require_writable
 from avlm.runs.folder import run_to_resume
 from avlm.runs.info import RUN_INFO, RunInfo
@@ -65,7 +64,7 @@ class Preflight:
             if dataset and sources:
                 if not self._sweep:
                     display.show_inputs(spec, sources, dataset)
-                _warn_of_rows_without_clip(spec, dataset)
+                _warn_of_what_rows_show(spec, dataset)
             if dataset and "rows" not in leave_out:
                 with attempt():
                     self._check_rows_once(spec, dataset)
@@ -91,17 +90,22 @@ class Preflight:
         self._row_warnings[dataset] = warnings
 
 
-def _warn_of_rows_without_clip(spec: RunSpec, dataset: Dataset) -> None:
+def _warn_of_what_rows_show(spec: RunSpec, dataset: Dataset) -> None:
     if spec.data.text_only:
         warn(f"{spec.cite('text_only')}: every row is asked without its clip", affects_scores=True)
     elif alone := sum(not dataset.row(index).problem for index in dataset.rows_without_clip):
         warn(f"rows that name no clip are asked as text alone, and the run has {alone:,}", affects_scores=True)
+    # A key `fps` may have been meant to describe the file, and it makes a sweep over video_fps change nothing.
+    groups = (group for group in dataset.clips if any(each.fps is not None or each.max_frames for each in group.media))
+    if own := sum(len(group.indices) for group in groups):
+        warn(f"the frame settings of {count(own, 'row')}, such as `fps`, beat the run's", affects_scores=True)
 
 
 def require_openable_clips(spec: RunSpec, dataset: Dataset, in_this_python: bool = True) -> None:
     if in_this_python and spec.view.video_decoder == "decord" and find_spec("decord") is None:
         raise RefusedError(f"{spec.cite('video_decoder')}, but it isn't installed; install avlm's decord extra")
     dataset.require_some_clip()
+    dataset.label_times.require_labels(spec.data)
 
 
 def _run_to_resume(spec: RunSpec, dataset: Dataset, sources: ModelSources, sweep: SweepInfo | None) -> RunInfo | None:
@@ -121,7 +125,7 @@ def is_answered(inputs: Inputs, sweep: SweepInfo | None) -> bool:
     answered = JournalIndex(spec.run_dir, earlier.rows).answered()
     for group in dataset.groups:
         is_worth_asking = any(not answered[index] and not dataset.row(index).problem for index in group.indices)
-        if is_worth_asking and not (group.path and _fault_of(group.path)):
+        if is_worth_asking and not _fault_of(group.media):
             return False
     return (spec.run_dir / PREDICTIONS).exists()
 
@@ -138,18 +142,17 @@ def askable_rows(dataset: Dataset, group: ClipRows, findings: Findings) -> list[
 def _check_rows(spec: RunSpec, dataset: Dataset) -> None:
     """Warns of the rows that are sure to fail, and refuses the data if that is all of them."""
     findings, parsed, can_answer_some = Findings(), 0, False
-    for group, size in zip(dataset.groups, file_sizes([group.path for group in dataset.groups]), strict=True):
+    paths = list({medium.path for group in dataset.clips for medium in group.media})
+    sizes = dict(zip(paths, file_sizes(paths), strict=True))
+    for group in dataset.groups:
         indices = group.indices
         if parsed < ROWS_PARSED or not can_answer_some:
             indices, parsed = askable_rows(dataset, group, findings), parsed + len(indices)
-        cause = None
-        if group.path and not size:
-            cause = "the file is missing" if size is None else "the file is empty"
-        elif group.path and indices and not can_answer_some:  # reading every clip's start would take minutes
-            cause = _fault_of(group.path)
-        if indices and cause:
-            findings.add_rows(dataset, indices, cause, group.path)
-        can_answer_some |= bool(indices and not cause)
+        # Reading every clip's start would take minutes.
+        doubtful = tuple(medium for medium in group.media if not can_answer_some or not sizes[medium.path])
+        if fault := _fault_of(doubtful) if indices else None:
+            findings.add_rows(dataset, indices, *fault)
+        can_answer_some |= bool(indices and not fault)
     listed = "".join(f"\n  {line}" for line in islice(findings.lines(EXAMPLES), LINES_SHOWN))
     if not can_answer_some:
         spec.refuse_new_run(f"every row would fail.{listed}")
@@ -160,9 +163,13 @@ def _check_rows(spec: RunSpec, dataset: Dataset) -> None:
         say(f"note: only {parsed:,} rows were checked beforehand; `avlm check` reads them all")
 
 
-def _fault_of(path: str) -> str | None:
-    try:
-        require_clip_file(Path(path))
-    except (RowError, OSError) as error:
-        return describe(error)
+def _fault_of(media: Media) -> tuple[str, str] | None:
+    """The first cause, and its medium's path."""
+    for medium in media:
+        try:
+            require_medium_file(medium)
+        except (FileNotFoundError, ValueError):
+            return "the file is missing", medium.path
+        except (RowError, OSError) as error:
+            return describe(error), medium.path
     return None

@@ -18,6 +18,7 @@ from avlm.config.parts import Data
 from avlm.config.presets import Preset
 from avlm.data.flat.audit import Audit
 from avlm.data.flat.normaliser import Normaliser, kept_columns
+from avlm.data.label_times import LabelTimes
 from avlm.data.readers import read_records
 from avlm.data.readers.record import Record
 from avlm.data.rows import Row, RowRules, media_of, parse_row
@@ -52,7 +53,7 @@ class Dataset:
         self._data = data
         self._rules = RowRules(preset, data.text_only, data.continues_format_1, locate, bool(data.trim))
         self._flat_rules = self._rules._replace(trim=data.trim is not False, continues_format_1=False)
-        self._normaliser = Normaliser(data)
+        self._normaliser, self.label_times = Normaliser(data), LabelTimes()
         self._spool = tempfile.TemporaryFile(buffering=1 << 20)  # noqa: SIM115
         self._offsets = array("q", [0])
         self._lines = array("q")
@@ -90,7 +91,10 @@ class Dataset:
     def _media_of(self, record: Record, audit: Audit) -> Media:
         roles = self._normaliser.roles_of(record.fields)
         if roles is None:
-            return media_of(record.fields, self._rules)
+            media = media_of(record.fields, self._rules)
+            if self._data.trim is None:
+                self.label_times.see(record.fields, media)
+            return media
         try:
             flat = self._normaliser.normalise(record.fields, roles)
             media = media_of(flat.fields, self._flat_rules)

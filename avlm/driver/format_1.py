@@ -41,7 +41,7 @@ def warn_of_finished_rows(spec: RunSpec, run_dir: Path, dataset: Dataset) -> Non
     left = (dataset.row(index) for index in range(len(dataset)) if index not in finished)
     if causes := Counter(row.passed_over for row in left if row.passed_over):
         rows, cause = count(causes.total(), "more row"), causes.most_common(1)[0][0]
-        warn(f"this run asks {rows} as it began to, though a new one would fail them: {cause}", affects_scores=True)
+        warn(f"this run asks {rows} as it began to, though a new one would not: {cause}", affects_scores=True)
     if other_truths:
         rows = count(other_truths, "row")
         warn(f"today's ground truth would differ in {rows} that this run has {mend}", affects_scores=True)

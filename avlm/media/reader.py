@@ -29,6 +29,8 @@ def read_clip(path: str, options: MediaOptions, decode: VideoDecoder | None = No
         if not _is_seen(options):
             return Clip(np.empty((0, 0, 0, 3), np.uint8), [], UNKNOWN_FPS, sound, kind=kind)
         clip = replace(source.pictures(), sound=sound, kind=kind)
+        if kind == "image":  # these settings are about a video's frames
+            return clip
         if options.square:
             require_frames_fit(len(clip.frames), *SQUARE_SIZE)
         if options.jpeg_round_trip or options.square:
@@ -54,7 +56,8 @@ def skim_outline(path: str, options: MediaOptions) -> Outline:
             return Outline((), UNKNOWN_FPS, (0, 0), samples, kind)
         (indices, fps, ticks), size = source.skim()
         require_frames_fit(len(indices), *size)
-        return Outline(tuple(ticks or indices), fps, SQUARE_SIZE if options.square else size, samples, kind)
+        size = SQUARE_SIZE if options.square and kind != "image" else size
+        return Outline(tuple(ticks or indices), fps, size, samples, kind)
 
 
 @contextmanager

@@ -22,6 +22,7 @@ TOYS = {
     "score_speed.py --rows 24": r"report on both",
     "small_model.py {folder} --model {folder}/model": r"8 rows: fast .* 8 equal texts",
     "sweep.py sparse --toy --clips 2 --set decode_workers=1": r"sparse: 8 adapters .* rows/s",
+    "stretches.py --toy": r"times as long as clips",
     "table_memory.py --rows 300": r"\| parquet \|",
     "throughput.py short --toy --clips 2 --set decode_workers=1": r"short: stock generate .* rows/s",
 }

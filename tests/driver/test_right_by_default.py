@@ -30,7 +30,7 @@ def never_loads(monkeypatch):
     [
         ([ALONE | {"video_file": "0.mp4"}] * 2, "no row .* names a clip .*`video_file`"),
         ([ALONE | {"vid": 7}], "its keys are messages, vid.*text_only: true"),
-        ([hf_row("0.mp4", "?", system="Be brief."), hf_row("absent.mp4", "?")], "(?s)every row would fail.*`system`"),
+        ([hf_row("0.mp4", "?", hint="Be brief."), hf_row("absent.mp4", "?")], "(?s)every row would fail.*`hint`"),
         ([hf_row("pointer.mp4", "?"), hf_row(".", "?")], "(?s)every row would fail.*Git LFS"),
     ],
 )
@@ -45,7 +45,7 @@ def test_past_the_rows_that_are_parsed_beforehand_a_bad_row_still_fails_and_a_go
     job, monkeypatch, capsys
 ):
     monkeypatch.setattr(preflight, "ROWS_PARSED", 1)
-    bad = [hf_row(f"{clip}.mp4", "?", system="Be brief.") for clip in (0, 1, 3)]
+    bad = [hf_row(f"{clip}.mp4", "?", hint="Be brief.") for clip in (0, 1, 3)]
     write_rows(job["data_path"], [*bad[:2], hf_row("2.mp4", "?"), bad[2], hf_row("absent.mp4", "?")])
     summary = avlm.run(**job)
     assert "at least 3 rows will fail" in capsys.readouterr().err
@@ -62,7 +62,7 @@ def test_text_only_asks_every_row_without_its_clip_and_says_so(job):
 
 
 def test_warnings_are_stored_and_those_that_are_mended_go(job, tmp_path):
-    rows = [hf_row("0.mp4", "?"), hf_row("late.mp4", "?"), ALONE, ALONE | {"videos": ["0.mp4"]}, ALONE]
+    rows = [hf_row("0.mp4", "?"), hf_row("late.mp4", "?"), ALONE, ALONE | {"video_file": "0.mp4"}, ALONE]
     write_rows(job["data_path"], rows)
 
     def stored(**settings):

@@ -5,8 +5,9 @@ import os
 
 import pytest
 
+from avlm.data.readers.benchmarks import folders_beside
 from avlm.errors import RefusedError
-from tests.support.inputs import hf_row
+from tests.support.inputs import hf_row, make_spec
 from tests.tables.files import asked, fingerprint, load, write_parquet
 
 
@@ -64,6 +65,13 @@ def test_one_task_of_mvbench(mvbench):
     for root in ({}, {"video_root": mvbench}, {"video_root": mvbench / "video"}):
         [row] = load(mvbench / "json/episodic_reasoning.json", **root)
         assert os.path.normpath(row.media[0].path) == f"{mvbench}/video/tvqa/frames_fps3_hq/e"
+
+
+@pytest.mark.parametrize(
+    ("name", "beside"), [("json/moving_count.json", ["video"]), ("mme/test.parquet", ["data"]), ("own/rows.json", [])]
+)
+def test_a_container_is_told_of_clips_beside_a_benchmarks_folder(tmp_path, name, beside):
+    assert folders_beside(make_spec(data_path=tmp_path / name).data) == [tmp_path / folder for folder in beside]
 
 
 def test_other_files_beside_mvbench(mvbench):

@@ -69,6 +69,12 @@ def _has_own_clip(fields: dict[str, Any]) -> bool:
     return any(fields.get(key) for key in ("video", "conversation", "conversations", "messages"))
 
 
+def folders_beside(data: Data) -> list[Path]:
+    """Where a benchmark's clips may lie outside `video_root`, for a container to mount."""
+    name = "data" if data.data_path.suffix == ".parquet" else "video" if data.data_path.stem in _FOLDER_OF else None
+    return [data.video_root.parent / name] if name else []
+
+
 def mvbench_files(path: Path) -> list[Path]:
     """Given one task's file, the json folder, or the folder above it. None for any other path."""
     if not os.path.isdir(path):  # noqa: PTH112 (never raises)

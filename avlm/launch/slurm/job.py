@@ -17,6 +17,7 @@ from avlm.config.launch import Launch
 from avlm.config.parallelism import replica_size
 from avlm.config.spec import RunSpec
 from avlm.console import warn
+from avlm.data.readers.benchmarks import folders_beside
 from avlm.errors import ExitStatus, RefusedError
 from avlm.inference.common.models import find_family
 from avlm.launch.slurm import job_folder
@@ -180,6 +181,7 @@ def _inputs_of(spec: JobSpec) -> list[Path]:
         folders = [Path(path) for path in models if path]
         if spec.sweep:  # a container doesn't start without a folder that it mounts, and training deletes old steps
             folders = [path if step_of(path) is None else step_folder(path).parent for path in folders]
+        folders += folders_beside(run.data)
         inputs |= dict.fromkeys([data.parent, data.resolve().parent, run.data.video_root, *folders])
     # Hub ids are relative, and a video_root of / only says that the rows' paths are absolute.
     return [path for path in inputs if path.is_absolute() and path.name and path.exists()]
