@@ -25,7 +25,8 @@ def open_text(path: Path) -> Iterator[IO[str]]:
         except UnicodeError as error:
             line = _first_undecodable_line(path) if getattr(error, "encoding", None) == "utf-8" else None
             where = f"{path}, line {line}" if line else path
-            raise RefusedError(f"{where}: not UTF-8 text; save the file as UTF-8") from None
+            how = ', which Excel calls "CSV UTF-8", or as xlsx' if ".csv" in path.name.lower() else ""
+            raise RefusedError(f"{where}: not UTF-8 text; save the file as UTF-8{how}") from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise RefusedError(f"{path} is a damaged gzip file: {error}") from None
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:

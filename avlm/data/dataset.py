@@ -25,6 +25,8 @@ from avlm.data.rows import Row, RowRules, media_of, parse_row
 from avlm.errors import RefusedError, naming
 from avlm.media.paths import Media, MediaRef, as_spelt_on_disk, is_url
 
+_PARTING = b"\0"  # no JSON text holds it
+
 
 class ClipRows(NamedTuple):
     """A unit of work: the rows that show the same media, or one row that shows none."""
@@ -66,8 +68,8 @@ class Dataset:
                 if record.problem:
                     self._problems[len(clips)] = record.problem
                 self._lines.append(record.line)
-                self._offsets.append(end := end + self._spool.write(record.json))
-                content.update(record.content or record.json)
+                self._offsets.append(end := end + self._spool.write(record.json + _PARTING + record.written))
+                content.update(record.written or record.json)
                 clips.append(shared(self._media_of(record, audit)))
             self._spool.flush()
         audit.finish()
@@ -109,11 +111,12 @@ class Dataset:
     def row(self, index: int) -> Row:
         number = self._selected[index]
         start, stop = self._offsets[number : number + 2]
-        fields = from_json(os.pread(self._spool.fileno(), stop - start, start))
-        problem = self._problems.get(number)
+        text, _, written = os.pread(self._spool.fileno(), stop - start, start).partition(_PARTING)
+        fields, problem = from_json(text), self._problems.get(number)
         if roles := self._normaliser.roles_of(fields):
             flat = self._normaliser.normalise(fields, roles)
-            row = replace(parse_row(index, flat.fields, self._flat_rules), columns=kept_columns(fields))
+            columns = kept_columns(from_json(written) if written else fields)
+            row = replace(parse_row(index, flat.fields, self._flat_rules), columns=columns)
             problem = problem or flat.problem
         else:
             row = parse_row(index, fields, self._rules)

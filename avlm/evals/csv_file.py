@@ -20,7 +20,8 @@ _MONTH = (
     "nov(?:ember)?|dec(?:ember)?"
 )
 # What may be read as a number, date, time, fraction, percentage or price: digits, with no words but those of a date.
-_LIKE_A_VALUE = re.compile(rf"(?=\D*\d)(?:\d ?[ap]m?\b|\d[et](?=[-+\d])|[\W\d]|{_MONTH})*+", re.IGNORECASE)
+_SIGN = r'[^\w\[\]{}"#&*;<=>?!|~]'
+_LIKE_A_VALUE = re.compile(rf"(?=\D*\d)(?:\d(?: ?[ap]m| [ap])\b|\d[et](?=[-+\d])|\d|{_SIGN}|{_MONTH})*+", re.IGNORECASE)
 _LIKE_A_CONSTANT = re.compile(r"\s*(?:(?!TRUE\Z|FALSE\Z)(?i:true|false)|#[A-Za-z/0]+[!?]?)\s*")
 
 

@@ -109,6 +109,19 @@ def test_a_row_that_fails_names_the_cause_and_keeps_its_answer(flat, columns, pr
     assert row.ground_truth == "Ana"
 
 
+@pytest.mark.parametrize("labels", [("", ""), ("A. ", "B. ")])
+def test_options_may_order_the_steps_that_a_question_lists(flat, labels):
+    question, orders = "In which order?\n(a) Lob.\n(b) Smash.", {"A": "(a)(b).", "B": "(b)(a)."}
+    options = [label + order for label, order in zip(labels, orders.values(), strict=True)]
+    row = flat({"question": question, "options": options, "answer": "B"})
+    assert asked([row])[0][:2] == (f"{question}\n(A) (a)(b).\n(B) (b)(a).", "(B) (b)(a).")
+    assert read_options(row.turns[0].content()) == orders
+
+
+def test_times_as_libreoffice_saves_them(flat):
+    assert asked([flat({"start_time": "12:59:05 AM", "end_time": "01:00:02.5 AM"})])[0][3:] == (3545, 3602.5)
+
+
 def test_media_settings_and_system_text_are_used(flat):
     row = flat({"Video 2": "side\\b.mp4", "Image": "c.png", "audio": "d.wav", "FPS": "0,5", "System": "Be an umpire."})
     videos = [MediaRef(f"/clips/{name}", fps=0.5) for name in ("a.mp4", "side/b.mp4")]
@@ -126,6 +139,8 @@ def test_media_settings_and_system_text_are_used(flat):
         ({"Hint": "Look left."}, "`Hint` is kept"),
         ({"Start": 3, "End": 9}, "don't trim the clip"),
         ({"start_time": 3, "end_time": None}, "only one of its two times"),
+        ({"Antwort A": "Ana", "Antwort B": "Bo", "answer": "B"}, "no options were found"),
+        ({"start_time": "1:30:00", "end_time": "01:45:00 AM"}, "every time is a whole minute"),
     ],
 )
 def test_a_column_that_may_have_been_meant_otherwise_gets_a_warning(flat, columns, warning):
@@ -136,7 +151,7 @@ def test_a_column_that_may_have_been_meant_otherwise_gets_a_warning(flat, column
 
 def test_a_stretch_from_zero_gets_no_warning(flat):
     with collect_warnings() as warnings:
-        assert flat({"start_time": "0:00", "end_time": 4}).media[0].end == 4
+        assert flat({"start_time": "0:00:00", "end_time": 4}).media[0].end == 4
     assert not warnings
 
 
@@ -227,6 +242,7 @@ def test_each_question_is_asked_of_each_clip(clips):
     [
         ([["question", "Datei"], ["Who?", "a.mp4"]], 'columns: "video=Datei"'),
         ([["question", "Match"], ["Who?", "b"]], 'columns: "video=Match"'),
+        ([["question", "Clip no."], ["Who?", 7]], 'columns: "video=Clip no."'),
         ([["question", "Point"], ["Who?", 1], ["Who?", 2]], "comes twice"),
         ([["question", "start_time", "end_time"], ["Who?", 1, 2]], "the rows have times"),
     ],
@@ -234,6 +250,14 @@ def test_each_question_is_asked_of_each_clip(clips):
 def test_rows_about_their_own_clips_are_not_asked_of_all(clips, lines, message):
     with pytest.raises(RefusedError, match=message):
         load(write_csv(clips, lines))
+
+
+def test_asking_of_each_clip_is_said_and_with_answers_is_a_warning(clips, capsys):
+    with collect_warnings() as warnings:
+        load(write_csv(clips, [["question"], ["Who?"]]))
+        assert ("1 question of 2 clips" in capsys.readouterr().err, warnings) == (True, [])
+        load(write_csv(clips, [["Point", "question", "answer"], [1, "Who?", "Bo"]]))
+    assert ("Each answer counts for all" in warnings[0].message, warnings[0].affects_scores) == (True, True)
 
 
 def test_a_sheet_of_points_needs_no_column_for_the_only_match(tmp_path):

@@ -93,6 +93,12 @@ def test_a_csv_file_that_cannot_be_read_for_sure_is_refused(tmp_path, text, mess
         load(tmp_path / "rows.csv")
 
 
+def test_a_csv_file_in_the_encoding_of_windows_is_told_how_to_be_saved(tmp_path):
+    (tmp_path / "rows.csv").write_text("video;question\na.mp4;Wer schlägt auf?", "cp1252")
+    with pytest.raises(RefusedError, match=r'line 2: not UTF-8 text; .* Excel calls "CSV UTF-8"'):
+        load(tmp_path / "rows.csv")
+
+
 def test_an_unquoted_comma_fails_its_row(tmp_path):
     (tmp_path / "rows.csv").write_text("video,question,answer\na.mp4,Who wins, and how?,Ana\na.mp4,Who?\n")
     slipped, short = load(tmp_path / "rows.csv")

@@ -26,6 +26,7 @@ def test_video_mme(tmp_path, name):
     labels = [rows[0].fields[key] for key in ("id", "class", "super_category", "fine_category")]
     assert (labels, rows[0].columns["task_type"]) == (["x-1", "long", "Sports", "Tennis"], "OCR")
     assert fingerprint(path) == before
+    assert rows[0].columns == {"videoID": "x", "question_id": "x-1"} | shared
 
 
 @pytest.fixture
@@ -50,6 +51,8 @@ def test_mvbench(mvbench, folder):
         ("What?\n(A) B\n(B) A", "(B) A", "mcq", 2, 4),
         ("What?\n(A) 3\n(B) 1\n(C) 2", "(B) 1", "mcq", None, None),
     ]
+    [written] = json.loads((mvbench / "json/episodic_reasoning.json").read_text())
+    assert rows[1].columns == {"class": "episodic_reasoning"} | written
     paths = [os.path.relpath(row.media[0].path, mvbench) for row in rows]
     assert [
         (row.fields["class"], path, row.media[0].frame_rate, row.media[0].fps)

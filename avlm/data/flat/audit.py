@@ -6,7 +6,7 @@ from typing import Any
 
 from avlm.console import warn
 from avlm.data.flat.cells import is_blank, names_media
-from avlm.data.flat.headers import Roles, matching, plain
+from avlm.data.flat.headers import TIMES, Roles, matching, plain
 from avlm.data.flat.normaliser import Normalised, Normaliser
 from avlm.data.times import seconds
 from avlm.errors import RefusedError, RowError
@@ -20,6 +20,8 @@ _LIKE = {
 }
 _FOR_THE_MODEL = re.compile(r"(pre|post|user)?prompt|instructions?|hint|subtitles?")
 _ORIGIN = re.compile(r"source|src|orig|raw|full|parent|match|thumb|preview|poster|url|link|id\Z")
+_LETTER = re.compile(r"\(?[A-E]\)?")
+_WHOLE_MINUTE = re.compile(r"\d+:\d\d:00(\sAM)?")
 _ROWS_SAMPLED = 100  # for columns that look as if they were meant for the model
 
 
@@ -33,6 +35,8 @@ class Audit:
         self._first_times: dict[Media, tuple[float, ...]] = {}
         self._warning: str | None = None
         self._first_half_stretch: int | None = None  # its line
+        self._first_bare_letter: int | None = None
+        self._whole_minutes: set[bool] = set()  # for each time, whether it is written h:mm:00
 
     def see(self, line: int, record: dict[str, Any], roles: Roles, flat: Normalised, media: Media) -> None:
         self._rows += 1
@@ -40,6 +44,12 @@ class Audit:
             self._note_unshown(record, roles, media)
         if self._missing:
             self._missing = [name for name in self._missing if not matching(name, list(record))]
+        is_taken_for_open = flat.fields["evaluation_type"] == "open_ended" and "evaluation_type" not in roles.headers
+        if is_taken_for_open and _has_letter_for_answer(record, roles):
+            self._first_bare_letter = self._first_bare_letter or line
+        if False not in self._whole_minutes and any(medium.is_stretch for medium in media):
+            times = (record[header] for role in TIMES for header in roles.headers.get(role, ()))
+            self._whole_minutes.update(bool(_WHOLE_MINUTE.fullmatch(str(time))) for time in times if not is_blank(time))
         if media and self._data.trim is not False and "video_start" not in roles.headers:
             self._require_times_used(record, roles, media)
             if not flat.problem and ("start_time" in flat.fields) != ("end_time" in flat.fields):
@@ -62,6 +72,18 @@ class Audit:
         if self._first_half_stretch:
             where = f"{data.data_path}, line {self._first_half_stretch}"
             warn(f"{where}: a row with only one of its two times is shown from its clip's start, or to its end")
+        if self._first_bare_letter:
+            warn(
+                f"{data.data_path}, line {self._first_bare_letter}: the answer is a letter, but no options were found, "
+                'so the row is open-ended. If columns hold them, set columns: "options=HEADER|HEADER"',
+                affects_scores=True,
+            )
+        if self._whole_minutes == {True}:
+            warn(
+                f"{data.data_path}: every time is a whole minute. A spreadsheet takes a typed 1:30 for 1:30:00; "
+                "if you meant minutes and seconds, type 0:01:30",
+                affects_scores=True,
+            )
 
     def _note_unshown(self, record: dict[str, Any], roles: Roles, media: Media) -> None:
         for header in roles.others:
@@ -88,6 +110,10 @@ class Audit:
             raise RefusedError(_not_trimmed(unused))
         if self._warning is None and (differs or len(unused) == 2):
             self._warning = _not_trimmed(unused)
+
+
+def _has_letter_for_answer(record: dict[str, Any], roles: Roles) -> bool:
+    return any(_LETTER.fullmatch(str(record[header])) for header in roles.headers.get("answer", ()))
 
 
 def _is_another_medium(header: str, cell: Any, media: Media) -> bool:

@@ -57,6 +57,8 @@ def _items(value: Any, header: str) -> Sequence[Any]:
 
 def _without_labels(items: Sequence[str]) -> list[str]:
     """Empty unless all begin with their own letter, as in `A. Near`."""
+    if items and items[0].startswith("(a)") and "(b)" in items[0]:  # an order of the question's steps
+        return []
     texts = []
     for letter, item in zip(ascii_uppercase, items, strict=False):
         label = LABEL.match(item)
@@ -79,9 +81,10 @@ def with_options(question: str, options: Sequence[str]) -> str:
     if not options:
         return question
     if own := options_within(question):
-        if list(map(_folded, own)) == list(map(_folded, options)):
+        asked, listed = list(map(_folded, own)), list(map(_folded, options))
+        if asked == listed:
             return question
-        if "\n" in question:  # within a line, (A) and (B) may be what the options speak of
+        if "\n" in question and set(asked) & set(listed):  # or else its (A) and (B) are what the options speak of
             raise RowError("the question lists other options than its columns do; keep one of the lists")
     return "\n".join([question, *(_lettered(place, options) for place in range(len(options)))])
 

@@ -17,9 +17,10 @@ from avlm.errors import RefusedError, RowError
 from avlm.media.paths import is_still
 
 Value = TypeVar("Value")
-_CONVERSATIONS = ("conversation", "conversations", "messages")
+CONVERSATIONS = ("conversation", "conversations", "messages")
 _FRAME_SETTINGS = ("fps", "nframes", "max_frames")
 _EXPONENT = re.compile(r"\d+(\.\d+)?[eE][-+]?\d\d?")
+_BEFORE_NOON = re.compile(r"(\d\d?)(:\d\d:[\d.]+)\sAM")  # LibreOffice saves a typed 0:00:05 as 12:00:05 AM
 
 
 class Normalised(NamedTuple):
@@ -39,7 +40,7 @@ class Normaliser:
 
     def roles_of(self, record: dict[str, Any]) -> Roles | None:
         """None unless the record is a flat row: one with a question and no conversation."""
-        for key in _CONVERSATIONS:
+        for key in CONVERSATIONS:
             if isinstance(record.get(key), list | dict):
                 return None
         roles = self.roles(tuple(record))
@@ -146,6 +147,8 @@ def _label(value: Any, header: str) -> Any:
 def _time(value: Any, header: str) -> float | None:
     if isinstance(value, str) and _EXPONENT.fullmatch(value):
         value = float(value)
+    elif isinstance(value, str) and (clock := _BEFORE_NOON.fullmatch(value)):
+        value = f"{int(clock[1]) % 12}{clock[2]}"
     try:
         return seconds(value)
     except RowError as error:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from avlm.config.parts import Data
+from avlm.data.flat.normaliser import CONVERSATIONS
 from avlm.data.readers.record import Record
 from avlm.errors import RefusedError
 
@@ -55,7 +56,7 @@ def as_video_mme(records: Iterable[Record], data: Data) -> Iterator[Record]:
         if "videoID" in fields and fields.keys() >= _VIDEO_MME_COLUMNS and not _has_own_clip(fields):
             groups = {label: fields[column] for label, column in _VIDEO_MME_GROUPS.items()}
             answer = {"answer": _with_its_text(fields["answer"], fields["options"])} if "answer" in fields else {}
-            record = record.with_fields(groups | fields | answer | {"video": clip(str(fields["videoID"]))})
+            record = record.asked_as(groups | fields | answer | {"video": clip(str(fields["videoID"]))})
         yield record
 
 
@@ -66,7 +67,7 @@ def _with_its_text(answer: Any, options: Any) -> Any:
 
 
 def _has_own_clip(fields: dict[str, Any]) -> bool:
-    return any(fields.get(key) for key in ("video", "conversation", "conversations", "messages"))
+    return any(fields.get(key) for key in ("video", *CONVERSATIONS))
 
 
 def folders_beside(data: Data) -> list[Path]:
@@ -89,22 +90,18 @@ def mvbench_files(path: Path) -> list[Path]:
 def as_mvbench(records: Iterable[Record], task: str, data: Data) -> Iterator[Record]:
     folder = _task_folder(task, data)
     for record in records:
-        if not record.fields.keys() >= _MVBENCH_COLUMNS or record.fields.keys() & {
-            "conversation",
-            "conversations",
-            "messages",
-        }:
+        if not record.fields.keys() >= _MVBENCH_COLUMNS or record.fields.keys() & CONVERSATIONS:
             yield record
             continue
         fields = {"class": task} | record.fields
+        record = Record.of(record.line, fields, record.problem)
         fields["video"] = os.path.join(folder, str(fields["video"]))  # noqa: PTH118
         if task in _WITH_STRETCHES and data.trim is not False:
             fields |= {f"video_{edge}": fields.pop(edge) for edge in ("start", "end") if edge in fields}
         if task == "episodic_reasoning":
             fields["sample_fps"] = fields.pop("fps", 3)  # its `fps` is not a rate at which to show the frames
         fields["answer"] = _with_its_letter(fields["answer"], fields["candidates"])
-        mended = record.with_fields(fields)
-        yield mended._replace(content=task.encode() + record.json)
+        yield record.asked_as(fields)
 
 
 def _task_folder(task: str, data: Data) -> str:

@@ -19,14 +19,14 @@ class Record(NamedTuple):
     json: bytes
     fields: dict[str, Any]
     problem: str | None = None  # what the reader saw, and the fields can't show
-    content: bytes | None = None  # what a resume compares, if `json` also tells where a clip was found
+    written: bytes = b""  # the file's own cells, if the reader changed them. A resume compares these
 
     @classmethod
     def of(cls, line: int, fields: dict[str, Any], problem: str | None = None) -> Self:
         return cls(line, to_json(fields), fields, problem)
 
-    def with_fields(self, fields: dict[str, Any]) -> Self:
-        return self._replace(json=to_json(fields), fields=fields, content=self.json)
+    def asked_as(self, fields: dict[str, Any]) -> Self:
+        return self._replace(json=to_json(fields), fields=fields, written=self.json)
 
 
 def most_unpacked(path: Path) -> int:
