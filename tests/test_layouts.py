@@ -145,6 +145,7 @@ def test_a_rows_system_text_opens_its_prompt(key):
     [
         ({"fps": 0.5}, {"fps": 0.5}),
         ({"videoFps": "1", "max_frames": 16.0}, {"fps": 1, "max_frames": 16}),
+        ({"max_num_frames": 8, "videoMaxFrames": 8}, {"max_frames": 8}),
         ({"nframes": 8}, {"fps": 0, "max_frames": 8}),
         ({"num_frames": 8, "max_frames": 32}, {"fps": 0, "max_frames": 8}),
         ({"video_start": 1.5, "video_end": "1:00"}, {"start": 1.5, "end": 60}),
@@ -163,6 +164,10 @@ def test_trim_gives_every_timed_medium_the_rows_stretch():
     assert shown(asking(video(video_end=4), "Who?", end_time="4", start_time=""), trim=True)[0] == A._replace(end=4)
     assert shown(asking(video(), "Who?", start_time=2), trim=True)[0] == A._replace(start=2)
     assert shown(asking(part("audio", "s.wav", audio_start=2), "Who?"))[0] == S._replace(start=2)
+
+
+def test_a_stretch_is_not_followed_by_all_of_its_files_sound():
+    assert shown(asking(video(video_end=4), part("audio", "a.mp4"), "Who?")) == (A._replace(end=4), "Who?")
 
 
 def test_without_trim_the_times_are_labels():
@@ -190,6 +195,10 @@ def test_without_trim_the_times_are_labels():
         (asking(video(fps=1, min_frames=4), "Who?"), "video part has `min_frames`", "a.mp4"),
         (asking(part("image", "x.png", fps=1), "Who?"), "image part has `fps`", "x.png"),
         (asking("Who?", audio="s.wav", nframes=8), "has `nframes`", "s.wav"),
+        (asking(video(), "Who?", video_maxlen=8), "has `video_maxlen`", "a.mp4"),
+        (asking(video(), "Who?", min_num_frames=8), "has `min_num_frames`", "a.mp4"),
+        (asking(video(), "Who?", audio="a.mp4", audio_start=2), "has `audio_start`", "a.mp4"),
+        (asking(video(), "Who?", fps=30, num_frames=900), "into `metadata` if they describe the file", "a.mp4"),
         (asking(video(fps=1, nframes=8), "Who?"), "`nframes` asks for 8 frames and `fps`", "a.mp4"),
         (asking(video(nframes=8), "Who?", max_frames=4), "8 frames and `max_frames`", "a.mp4"),
         (asking(video(fps=1), "Who?", video_fps=2), "`fps` is 1.0 and `video_fps` is 2.0", "a.mp4"),

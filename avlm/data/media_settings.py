@@ -17,7 +17,7 @@ _SETTINGS: dict[str, tuple[Kind, str]] = {
     "audio_end": ("sound", "end"),
     "sample_fps": ("video", "frame_rate"),
     **dict.fromkeys(("fps", "video_fps", "video_sample_fps", "sampling_fps", "target_fps"), ("video", "fps")),
-    **dict.fromkeys(("max_frames", "max_video_frames"), ("video", "max_frames")),
+    **dict.fromkeys(("max_frames", "max_video_frames", "video_max_frames", "max_num_frames"), ("video", "max_frames")),
     **dict.fromkeys(("nframes", "num_frames"), ("video", _COUNT)),
 }
 _BY_LETTERS = {key.replace("_", ""): setting for key, setting in _SETTINGS.items()}
@@ -70,7 +70,8 @@ def with_settings(medium: MediaRef, settings: list[Setting]) -> MediaRef:
     if exact := values.pop(_COUNT, None):
         if "fps" in values or values.get("max_frames", exact) < exact:
             other = keys.get("fps") or keys["max_frames"]
-            raise RowError(f"`{keys[_COUNT]}` asks for {exact} frames and `{other}` for another number; remove one")
+            problem = f"`{keys[_COUNT]}` asks for {exact} frames and `{other}` for another number"
+            raise RowError(f"{problem}; remove one, or move both into `metadata` if they describe the file")
         values.update(fps=0.0, max_frames=exact)
     return medium._replace(**values)
 

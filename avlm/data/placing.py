@@ -35,7 +35,7 @@ def with_media(turns: list[WrittenTurn], media: Media, preset: Preset) -> tuple[
         _put_first(filled[0], unplaced)
 
     # A video's sound is heard with it, and some layouts list it again.
-    echoes = {MediaRef(video.path, "sound", video.start, video.end) for video in videos}
+    echoes = {MediaRef(video.path, "sound", *times) for video in videos for times in ((video.start, video.end), ())}
     tidied = (_tidy([piece for piece in pieces if piece not in echoes]) for pieces in filled)
     prompt = [next(tidied) if turn.role == "user" else without_clip(unmarked_turn(turn, as_written)) for turn in turns]
     if not preset.keeps_earlier_turns:

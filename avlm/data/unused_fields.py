@@ -30,8 +30,9 @@ _KINDS = {
     "text": r"(pre_|post_)?prompt|instructions?|hint|context|subtitles?(_path|_file)?|history|tools|tool_calls",
     "options": r"(\w+_)?(options|choices|candidates)(_list)?|(option|choice|candidate)(_list)?|alternatives",
     "option": r"(option|choice)_?[a-z\d]|[a-e]|a\d",
-    "stretch": r"(video|clip)_(start|end)(_time)?|(start|end)(_frame|_sec|_seconds|_ms)?",
-    "setting": r"(video_)?(sample_|sampling_|target_)?(fps|frame_?rate)|(n|num|min|max|max_video)_?frames"
+    "stretch": r"(video|clip)_(start|end)(_time)?|audio_(start|end)|(start|end)(_frame|_sec|_seconds|_ms)?",
+    "setting": r"(video_)?(sample_|sampling_|target_)?(fps|frame_?rate)|(n|num)_?frames|video_maxlen|frames_upbound"
+    r"|(video_|fps_)?(min|max)_?(num_?|video_?)?frames(_num)?"
     r"|frames?_(indices|idx|ids)|(video_)?(min|max|total)_pixels|resized_(height|width)|use_audio_in_video"
     r"|include_audio|enable_thinking|(mm_processor|chat_template)_kwargs|max_(new_)?tokens",
     "origin": r"\w*(source|src|orig|raw|full|parent|match|thumb|preview|poster)\w*|\w+_(id|url)",

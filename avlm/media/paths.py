@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -16,6 +17,7 @@ from avlm.media.truncation import require_whole
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 _STILL_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+_WHOLE, _DECIMAL = re.compile(r"(\d+)"), re.compile(r"(\d+(?:\.\d+)?)")
 Kind = Literal["video", "image", "sound"]
 
 
@@ -106,12 +108,14 @@ def _frames_in(folder: Path) -> list[str]:
     for first, second in pairwise(files):
         if _natural_place(first) == _natural_place(second):
             raise RowError(f"its frames {first.name} and {second.name} have one place in the order; remove one")
+        if _natural_place(first, _DECIMAL) > _natural_place(second, _DECIMAL):  # 1.5 and 1.25 may be times, or counts
+            raise RowError(f"its frames {first.name} and {second.name} could come in either order; give them as a list")
     return list(map(str, files))
 
 
-def _natural_place(file: Path) -> list[str | int]:
+def _natural_place(file: Path, number: re.Pattern[str] = _WHOLE) -> list[str | Decimal]:
     """Frame 2 comes before frame 10."""
-    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", file.stem.casefold()))]
+    return [Decimal(part) if place % 2 else part for place, part in enumerate(number.split(file.stem.casefold()))]
 
 
 def file_sizes(paths: Sequence[str | None]) -> list[int | None]:

@@ -41,7 +41,7 @@ def choose_stills(files: list[str], options: MediaOptions) -> tuple[list[str], C
     if (rate := medium.frame_rate) is None:
         if medium.is_stretch:
             raise RowError("a stretch of frames needs the rate at which they were taken; give sample_fps")
-        rate, rule = rule.fps or UNKNOWN_FPS, replace(rule, fps=0)
+        rate, rule = rule.fps or options.rule.fps or UNKNOWN_FPS, replace(rule, fps=0)
     elif medium.is_stretch:
         stretch = Stretch.of(medium)
         if len(files) / rate <= stretch.must_pass:

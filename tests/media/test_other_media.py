@@ -82,7 +82,16 @@ def test_frames_without_a_rate_are_all_shown_up_to_the_cap(folder):
     clip = read(folder, replace(TWO_FPS, rule=FrameRule(0.7, 128)))
     assert (numbers(clip), clip.frame_indices, clip.fps, clip.kind) == ([*range(12)], [*range(12)], 0.7, "video")
     assert numbers(read(folder, max_frames=3)) == [0, 6, 11]
+    assert read(folder, fps=0, max_frames=3).fps == read(folder).fps  # as `nframes` gives it
     assert_fails(folder, "give sample_fps", start=1)
+
+
+def test_frames_that_are_named_by_their_times_are_not_shown_out_of_order(tmp_path):
+    for number, name in enumerate(["at 0.0", "at 0.5", "at 2.0", "at 10.5"]):
+        Image.fromarray(numbered_frame(number)).save(tmp_path / f"{name}.png")
+    assert numbers(read(tmp_path)) == [0, 1, 2, 3]
+    Image.fromarray(numbered_frame(9)).save(tmp_path / "at 0.25.png")
+    assert_fails(tmp_path, "at 0.5.png and at 0.25.png could come in either order")
 
 
 def test_frames_with_a_rate_are_sampled_and_trimmed(folder, video):
