@@ -35,7 +35,8 @@ def open_clips(
 
     for group, outlines in zip(groups, map_clips("opening", outlines_of, groups, *limits), strict=True):
         if isinstance(outlines, RowError):
-            findings.add_rows(dataset, group.indices, str(outlines), group.path)
+            named = (medium.path for medium in group.media if str(outlines).startswith(f"{medium.path}: "))
+            findings.add_rows(dataset, group.indices, str(outlines), next(named, group.path))
         else:
             opened.append(Opened(group, outlines))
     return opened

@@ -164,7 +164,7 @@ class ClipFeed:
 
     def _prompt(self, rows: list[Row], clips: list[Clip], features: Features | None, prepared: _Prepared) -> None:
         prompts = self._prompter.for_clips(*clips)
-        frame_indices = clips[0].frame_indices if clips else []
+        frame_indices = next((clip.frame_indices for clip in clips if clip.kind != "sound"), [])
         used_audio = any(clip.sound is not None for clip in clips)
         requests = []
         for row in rows:

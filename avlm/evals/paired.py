@@ -1,7 +1,7 @@
 """The difference between two runs, row by row. Pairing cancels what the rows' own difficulty adds to the noise."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -9,7 +9,6 @@ from avlm.evals.earlier_tool import comparable_question
 from avlm.evals.footage import has_stretch
 from avlm.evals.intervals import Estimate, estimate_mean
 from avlm.evals.record import Question, split_by
-from avlm.media.paths import MediaRef
 
 WITHIN_NOISE = "within noise"
 
@@ -50,8 +49,8 @@ def compare(ours: Sequence[Scored], baseline: Sequence[Scored], widest: int = 1)
 
 
 def finer(row: Question, same: Question) -> Question:
-    """Of one row in two runs, the one that was trimmed, if only one was. Its stretch is the pair's cluster."""
-    return same if has_stretch(same.media) and not has_stretch(row.media) else row
+    """Of one row in two runs, the one that tells more of its footage. That is the pair's cluster."""
+    return max(row, same, key=lambda one: (has_stretch(one.media), len(one.media)))
 
 
 def _difference(pairs: list[_Pair], widest: int) -> dict[str, Any]:
@@ -88,16 +87,22 @@ def different_rows(comparison: dict[str, Any], name: object, baseline_name: obje
 
 def row_keys(runs: Sequence[Sequence[Question]]) -> list[list[Hashable]]:
     """Neither a row's place nor its id is enough: samples differ, and ids may repeat, lack, or outlive an edit."""
-    depth = max(map(_telling_depth, runs))
+    clip_depth = max(_telling_depth((row.id, row.clip) for row in rows if row.id is not None) for rows in runs)
+    depth = max(_telling_depth((row.id, path) for row in rows for path in _further_paths(row)) for rows in runs)
     # The times of clips that are already cut are mere labels.
     times_tell = any(has_stretch(row.media) for rows in runs for row in rows)
     media_tell = all(any(row.media for row in rows) for rows in runs)  # a text_only run records none
-    return [_keys(rows, depth, times_tell, media_tell) for rows in runs]
+    return [_keys(rows, clip_depth, depth, times_tell, media_tell) for rows in runs]
 
 
-def _telling_depth(rows: Sequence[Question]) -> int:
-    """How many of a path's last parts it takes to tell apart the clips of rows with one id."""
-    clips, depth = {(str(row.id), row.clip) for row in rows if row.id is not None and row.clip}, 1
+def _further_paths(row: Question) -> list[str]:
+    """All but the first, which is the row's clip."""
+    return [path for medium in row.media for path in medium.frames or (medium.path,)][1:]
+
+
+def _telling_depth(paths_by_id: Iterable[tuple[Any, str | None]]) -> int:
+    """How many of a path's last parts it takes to tell apart the files of rows with one id."""
+    clips, depth = {(str(name), path) for name, path in paths_by_id if path}, 1
     while len({(name, _tail(clip, depth)) for name, clip in clips}) < len(clips):
         depth += 1
     return depth
@@ -107,24 +112,21 @@ def _tail(path: str, depth: int) -> str:
     return "/".join(path.split("/")[-depth:])
 
 
-def _keys(rows: Sequence[Question], depth: int, times_tell: bool, media_tell: bool) -> list[Hashable]:
+def _keys(rows: Sequence[Question], clip_depth: int, depth: int, times_tell: bool, media_tell: bool) -> list[Hashable]:
     seen: Counter[Hashable] = Counter()
     keys: list[Hashable] = []
     for row in rows:
         # With an id, the clips may have moved to another folder.
-        clip = row.clip if row.id is None or row.clip is None else _tail(row.clip, depth)
-        shown = (clip, *_beyond_the_clip(row, depth, times_tell, media_tell))
+        clip = row.clip if row.id is None or row.clip is None else _tail(row.clip, clip_depth)
+        further = tuple(_tail(path, depth) for path in _further_paths(row)) if media_tell else ()
+        shown = (clip, further, _stretches(row, media_tell) if times_tell else ())
         content = (str(row.id), row.kind, shown, comparable_question(row), "".join(row.truth.split()))
         seen[content] += 1
         keys.append((content, seen[content]))
     return keys
 
 
-def _beyond_the_clip(row: Question, depth: int, times_tell: bool, media_tell: bool) -> Iterator[Hashable]:
-    """What else tells a row's footage from another's. It is the same whether or not a run trimmed the row."""
-    for place, medium in enumerate(row.media if row.media and media_tell else (MediaRef(""),)):
-        if place or medium.frames:
-            yield tuple(_tail(path, depth) for path in medium.frames or (medium.path,))
-        if times_tell:
-            start, end = (medium.start, medium.end) if medium.is_stretch else row.times
-            yield start or 0, end
+def _stretches(row: Question, media_tell: bool) -> Hashable:
+    """They are the same whether or not a run trimmed the row."""
+    times = [(medium.start, medium.end) if medium.is_stretch else row.times for medium in row.media if media_tell]
+    return tuple((start or 0, end) for start, end in times or [row.times])

@@ -169,3 +169,10 @@ def test_bad_rows_are_listed_though_no_clip_exists(check, job):
     assert "none of the 1 clips exists" in result.stdout
     assert "1 row: the question is empty" in result.stdout
     assert (result.exit_code, figure(result, "rows")) == (2, "2")
+
+
+def test_a_second_medium_that_would_fail_is_the_one_named(check, job):
+    turns = [{"role": "user", "content": "<video><video>Which?"}]
+    rows = [{"videos": ["0.mp4", second], "messages": turns} for second in ("gone.mp4", "lost.mp4", "2.mp4")]
+    write_rows(job["data_path"], rows)
+    assert re.search("2 rows: No such file.*\n  line 1: .*gone.mp4\n  line 2: .*lost.mp4", check().stdout)

@@ -91,3 +91,10 @@ def test_a_run_says_that_rows_have_frame_settings_of_their_own_and_which_of_thei
     assert "frame settings of 1 row" in settings
     assert missing.endswith("gone.mp4")
     assert len(read_rows(folder / "predictions.jsonl")[0]["frame_indices"]) == 10
+
+
+def test_a_record_has_the_frames_of_a_video_that_follows_sound(job):
+    parts = [{"type": "audio", "path": "0.mp4"}, {"type": "video", "path": "2.mp4"}, {"type": "text", "text": "?"}]
+    write_rows(job["data_path"], [{"messages": [{"role": "user", "content": parts}]}])
+    [record] = read_rows(avlm.run(**job).predictions)
+    assert (record["media"][0]["kind"], len(record["frame_indices"])) == ("sound", 4)

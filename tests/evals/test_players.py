@@ -9,7 +9,9 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from avlm.evals.comparison.gather import gather
 from avlm.evals.report.page import write_report
+from avlm.evals.report.players import find_players
 from tests.evals.folders import record, write_run
 from tests.evals.test_report import shown_number, strips_of
 from tests.support.inputs import numbered_frame, write_clip
@@ -106,7 +108,7 @@ def test_each_kind_of_medium_has_its_own_strip_and_a_blind_run_has_none(tmp_path
         ([1, 7], [clip | {"start": 1, "end": 2, "max_frames": 2, "fps": 1}, image, clip | {"start": 3.7}]),
         ([0, 2], [{"path": stills[8], "frames": stills[::-1]}]),
         ([0, 2], [{"path": str(tmp_path / "frames"), "frame_rate": 3, "start": 1}]),
-        ([], [{"path": "call.wav", "kind": "sound"}, image]),
+        ([0], [{"path": "call.wav", "kind": "sound"}, image]),
     ]
     rows = [record(number, frame_indices=seen, media=media) for number, (seen, media) in enumerate(shown)]
     blind = write_run(tmp_path / "blind", [row | {"frame_indices": []} for row in rows], include_video=False)
@@ -119,3 +121,16 @@ def test_each_kind_of_medium_has_its_own_strip_and_a_blind_run_has_none(tmp_path
         [([5], [0])],
     ]
     assert made.note.endswith("5 of 5 clips, at most 12 of each. No frames were shown in blind (include_video: false).")
+
+
+def test_a_text_only_run_adds_neither_the_whole_match_nor_a_clip_that_never_reached_a_model(tmp_path):
+    stretch = {"path": str(write_clip(tmp_path / "0.mp4", sound=False)), "start": 1}
+    rows = [record(0, frame_indices=[3], media=[{"path": "call.wav", "kind": "sound"}, stretch])]
+    folders = [
+        write_run(tmp_path / "run", rows, video_root=str(tmp_path)),
+        write_run(tmp_path / "text", [record(0, frame_indices=[])], video_root=str(tmp_path), text_only=True),
+    ]
+    assert [player["start"] for player in find_players(gather(folders), tmp_path, None)["players"]] == [1]
+    made = strips_of(*folders)
+    assert [shown_number(source) for _, source in made.strips[0]["frames"]] == [13]
+    assert made.note.endswith("1 of 1 clips, at most 12 of each. No frames were shown in text (text_only: true).")

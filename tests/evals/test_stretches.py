@@ -54,6 +54,26 @@ def test_rows_that_differ_in_their_second_camera_are_not_paired(tmp_path):
         scores(tmp_path / "a", run("c", "/south.mp4"))
 
 
+def after_a_diagram(right):
+    """Rows that only the folder of their second medium tells apart."""
+    rows = skilled(right, id=None, **{"video-sound": "court.png"})
+    diagram = {"path": "/clips/court.png", "kind": "image"}
+    return [row | {"media": [diagram, {"path": f"/clips/{row['index']}/point.mp4"}]} for row in rows]
+
+
+def test_samples_pair_by_the_folder_of_a_second_medium(tmp_path):
+    ours, theirs = write_run(tmp_path / "a", after_a_diagram(20)[:30]), after_a_diagram(20)[10:]
+    paired = scores(ours, write_run(tmp_path / "b", theirs))["baseline"]
+    assert (paired["num_paired"], paired["num_better"], paired["num_worse"]) == (20, 0, 0)
+
+
+def test_a_difference_from_a_text_only_run_has_one_interval_in_either_order(tmp_path):
+    shown = write_run(tmp_path / "shown", after_a_diagram(36))
+    text = write_run(tmp_path / "text", [row | {"media": None} for row in after_a_diagram(10)])
+    low, high = scores(shown, text)["baseline"]["ci95"]
+    assert scores(text, shown)["baseline"]["ci95"] == pytest.approx([-high, -low])
+
+
 def test_a_time_that_fails_its_row_only_when_it_is_trimmed_to_leaves_the_runs_paired(tmp_path):
     failed = failed_record(0, start_time=None, end_time=3, media=[{"path": "/0.mp4", "end": 3}])
     whole = write_run(tmp_path / "whole", [record(0, start_time="soon", end_time=3)])

@@ -41,9 +41,10 @@ def find_players(comparison: Comparison, folder: Path, video_root: Path | None) 
 
 
 def _media_by_row(comparison: Comparison, places: Mapping[Run, Place]) -> dict[int, dict[MediaRef, None]]:
-    """Runs may differ in them, by `trim` or `video_root`."""
+    """Runs may differ in them, by `trim` or `video_root`. A text_only run doesn't record a clip's kind or stretch."""
+    runs = [run for run in comparison.runs if not run.settings.get("text_only")]
     media: dict[int, dict[MediaRef, None]] = {}
-    for (questions, place), run in {(run.questions, places[run]): run for run in comparison.runs}.items():
+    for (questions, place), run in {(run.questions, places[run]): run for run in runs}.items():
         for row, question in zip(comparison.rows.of[run].tolist(), questions, strict=True):
             media.setdefault(row, {}).update(dict.fromkeys(filter(_has_duration, place.media_of(question))))
     return media

@@ -65,8 +65,9 @@ def make_strips(comparison: Comparison, interest_by_row: list[int], video_root: 
     of_rows = {row: [(numbers[view], seen_by) for view, seen_by in own.items()] for row, own in views.items()}
     causes = [cause for medium, cause in unseen.items() if medium not in interest]
     note = _note(dict(zip(wanted, strips, strict=True)), len(interest), causes)
-    if blind := list(filter(_is_blind, runs)):
-        note += f" No frames were shown in {comparison.name_runs(blind)} (include_video: false)."
+    if blind := list(filter(_why_blind, runs)):
+        causes = list(dict.fromkeys(map(_why_blind, blind)))
+        note += f" No frames were shown in {comparison.name_runs(blind)} ({' or '.join(causes)})."
     named = [strip | {"name": short_name(view.medium)} for view, strip in zip(wanted, strips, strict=True)]
     return Strips(named, of_rows, note)
 
@@ -90,20 +91,21 @@ def _note(strips: dict[FrameSet, dict[str, Any]], seen: int, causes_of_unseen: l
 
 
 def _showings(comparison: Comparison, run: Run, place: Place) -> Iterator[_Showing]:
-    if _is_blind(run):
+    if _why_blind(run):
         return
     rows = zip(comparison.rows.of[run].tolist(), run.questions, run.frames, run.answers, strict=True)
     for row, asked, frames, answer in rows:
         was_shown = frames != () or answer.outcome != Standing.FAILED
-        for number, medium in enumerate(place.media_of(asked)):
-            # A record has the frames of its first medium only.
+        for number, medium in enumerate(medium for medium in place.media_of(asked) if medium.kind != "sound"):
+            # A record has the frames of the first only.
             others: Frames = () if not was_shown else (0,) if medium.kind == "image" else None
-            if medium.kind != "sound":
-                yield _Showing(row, medium, others if number else frames, answer)
+            yield _Showing(row, medium, others if number else frames, answer)
 
 
-def _is_blind(run: Run) -> bool:
-    return run.settings.get("include_video") is False
+def _why_blind(run: Run) -> str:
+    if run.settings.get("text_only"):
+        return "text_only: true"
+    return "include_video: false" if run.settings.get("include_video") is False else ""
 
 
 def _views(
