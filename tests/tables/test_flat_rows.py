@@ -118,8 +118,11 @@ def test_options_may_order_the_steps_that_a_question_lists(flat, labels):
     assert read_options(row.turns[0].content()) == orders
 
 
-def test_times_as_libreoffice_saves_them(flat):
-    assert asked([flat({"start_time": "12:59:05 AM", "end_time": "01:00:02.5 AM"})])[0][3:] == (3545, 3602.5)
+@pytest.mark.parametrize(
+    ("start", "end"), [("12:59:05 AM", "01:00:02.5 AM"), ("3 545", "3\xa0602,5"), ("3.545E+03", "3,602.50")]
+)
+def test_times_as_a_spreadsheet_shows_them(flat, start, end):
+    assert asked([flat({"start_time": start, "end_time": end})])[0][3:] == (3545, 3602.5)
 
 
 def test_media_settings_and_system_text_are_used(flat):

@@ -106,6 +106,13 @@ def test_an_unquoted_comma_fails_its_row(tmp_path):
     assert (short.problem, short.ground_truth) == (None, "")
 
 
+def test_an_extra_blank_cell_fails_its_row_unless_all_rows_have_it(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("video,question,answer\na.mp4,Who?,\na.mp4,Who wins, and how?,\n")
+    assert [bool(row.problem) for row in load(path)] == [False, True]
+    path.write_text("video,question,answer\na.mp4,Who?,Bo,\na.mp4,Why?,,\n")
+    assert [row.problem for row in load(path)] == [None, None]
+
+
 def test_a_workbook_with_a_title_merged_cells_and_times(tmp_path):
     def edit(sheet):
         sheet.merge_cells("A1:F1")

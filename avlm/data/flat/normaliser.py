@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -20,6 +21,7 @@ Value = TypeVar("Value")
 CONVERSATIONS = ("conversation", "conversations", "messages")
 _FRAME_SETTINGS = ("fps", "nframes", "max_frames")
 _EXPONENT = re.compile(r"\d+(\.\d+)?[eE][-+]?\d\d?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:( )\d{3}(?:[.,]\d+)?|,\d{3}\.\d+)")  # where the mark can be nothing else
 _BEFORE_NOON = re.compile(r"(\d\d?)(:\d\d:[\d.]+)\sAM")  # LibreOffice saves a typed 0:00:05 as 12:00:05 AM
 
 
@@ -145,14 +147,20 @@ def _label(value: Any, header: str) -> Any:
 
 
 def _time(value: Any, header: str) -> float | None:
-    if isinstance(value, str) and _EXPONENT.fullmatch(value):
-        value = float(value)
-    elif isinstance(value, str) and (clock := _BEFORE_NOON.fullmatch(value)):
-        value = f"{int(clock[1]) % 12}{clock[2]}"
     try:
-        return seconds(value)
+        return seconds(_unformatted(value) if isinstance(value, str) else value)
     except RowError as error:
         raise RowError(f"`{header}`: {error}") from None
+
+
+def _unformatted(time: str) -> str | float:
+    """A spreadsheet saves a cell as it shows it."""
+    time = unicodedata.normalize("NFKC", time)
+    if clock := _BEFORE_NOON.fullmatch(time):
+        return f"{int(clock[1]) % 12}{clock[2]}"
+    if grouped := _THOUSANDS.fullmatch(time):
+        return time.replace(grouped[1] or ",", "")
+    return float(time) if _EXPONENT.fullmatch(time) else time
 
 
 def _time_or_label(value: Any, header: str) -> Any:

@@ -46,8 +46,13 @@ def read_delimited(path: Path, normaliser: Normaliser) -> Iterator[Record]:
         yield from read_grid(str(path), next(lines), lines, normaliser, separator)
 
 
+def _texts(file: IO[str]) -> Iterator[str]:
+    """Its lines. One that is too long comes in pieces, and is never held whole."""
+    return iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), "")
+
+
 def _start(file: IO[str]) -> list[tuple[int, str]]:
-    lines = enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), ""), 1)
+    lines = enumerate(_texts(file), 1)
     filled = ((number, text[:_HEADER_CHARACTERS]) for number, text in lines if text.strip(f" \n{_SEPARATORS}"))
     return list(islice(filled, ROWS_SEARCHED))
 
@@ -69,7 +74,7 @@ def _lines(path: Path, file: IO[str], separator: str, first: int) -> Iterator[Li
 
     def texts() -> Iterator[str]:
         nonlocal size
-        for text in islice(iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), ""), first - 1, None):
+        for text in islice(_texts(file), first - 1, None):
             if (size := size + len(text)) > MAX_ROW_CHARACTERS:
                 raise RefusedError(f"{path}, line {number}: {TOO_LONG}; is a quote left open?")
             yield text
@@ -91,7 +96,7 @@ def _read_questions(path: Path) -> Iterator[Record]:
     """Lines such as `(A) Near` and `Answer: A` belong to the question above them."""
     first, fields = 0, dict[str, str]()
     with open_text(path) as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
+        for number, line in enumerate(_texts(file), 1):
             if len(line) + len(fields.get("question", "")) > MAX_ROW_CHARACTERS:
                 raise RefusedError(f"{path}, line {number}: {TOO_LONG}")
             if not (text := line.strip()) or _HEADING.fullmatch(text):

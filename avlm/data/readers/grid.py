@@ -14,6 +14,7 @@ from avlm.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS
 
 ROWS_SEARCHED = 50  # for the header, not counting empty ones
 _LONGEST_HEADER = 200
+_SLIPPED = "the row has more cells than the header; put quotes around a text that holds the separator"
 _THREE_DIGITS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _DECIMAL_COMMA = re.compile(r",\d\d?\Z")
 
@@ -80,7 +81,7 @@ def read_grid(
     untitled = [place for place, cell in enumerate(header.cells) if cell == ""]
     asking = roles.headers["question"][0]
     spellings = {asking, asking.lower(), asking.title(), asking.upper()}
-    decimals = _Decimals(where, roles, separator)
+    decimals, has_fitted = _Decimals(where, roles, separator), False
     for number, cells in lines:
         if cells == header.cells:  # files joined by `cat`, or a header repeated for each page
             continue
@@ -90,15 +91,14 @@ def read_grid(
             raise RefusedError(f"{where}, line {number}: a row may have at most {MAX_COLUMNS:,} columns")
         if sum(len(cell) for cell in cells if type(cell) is str) > MAX_ROW_CHARACTERS:
             raise RefusedError(f"{where}, line {number}: {TOO_LONG}")
+        # Some programs end every row with a separator. One row's extra blank may have been pushed there.
+        has_slipped = separator and len(cells) > len(names) and (has_fitted or any(cells[len(names) :]))
+        has_fitted |= len(cells) == len(names)
         cells += [""] * (len(names) - len(cells))
-        fields, problem = {name: cells[place] for place, name in titled}, None
+        fields, problem = {name: cells[place] for place, name in titled}, _SLIPPED if has_slipped else None
         for place in (*untitled, *range(len(names), len(cells))):
             if cells[place] != "":
                 fields[_untitled(place)] = cells[place]
-                if place >= len(names) and separator:
-                    problem = (
-                        "the row has more cells than the header; put quotes around a text that holds the separator"
-                    )
         for name in [name for name, cell in fields.items() if type(cell) is Doubt]:
             fields[name], why, matters_to = fields[name]
             if roles.of(name).intersection(matters_to):
