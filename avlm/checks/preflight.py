@@ -98,7 +98,8 @@ def _warn_of_what_rows_show(spec: RunSpec, dataset: Dataset) -> None:
     # A key `fps` may have been meant to describe the file, and it makes a sweep over video_fps change nothing.
     groups = (group for group in dataset.clips if any(each.fps is not None or each.max_frames for each in group.media))
     if own := sum(len(group.indices) for group in groups):
-        warn(f"the frame settings of {count(own, 'row')}, such as `fps`, beat the run's", affects_scores=True)
+        mend = 'if they only describe the file, move them into `metadata`, or in a table set columns: "fps="'
+        warn(f"the frame settings of {count(own, 'row')}, such as `fps`, beat the run's; {mend}", affects_scores=True)
 
 
 def require_openable_clips(spec: RunSpec, dataset: Dataset, in_this_python: bool = True) -> None:

@@ -122,8 +122,7 @@ class _Surveyor:
             opened = open_clips(spec, options, dataset, groups, result.findings, self._decode)
             self._clips[dataset, options] = result.findings, opened
         result.findings, clips = self._clips[dataset, options]
-        named = sum(len(group.media) for group in dataset.clips)
-        result.figures |= _clip_figures(spec, named, clips, hears=bool(options.sampling_rate))
+        result.figures |= _clip_figures(spec, len(dataset.clips), clips, hears=bool(options.sampling_rate))
         if not model or not sources:
             return
         template, view = str(model.prompter.processor.chat_template), spec.view.model_dump_json(exclude={"sources"})
@@ -137,15 +136,16 @@ class _Surveyor:
 
 
 def _clip_figures(spec: RunSpec, named: int, clips: list[Opened], hears: bool) -> dict[str, str]:
-    outlines = [outline for clip in clips for outline in clip.outlines]
-    if not outlines:
+    opened = [clip.outlines for clip in clips if clip.outlines]
+    if not opened:
         return {"clips": f"{named:,}"}
-    frames = [len(outline.steady_indices) for outline in outlines]
-    silent, capped = sum(not outline.samples for outline in outlines), frames.count(spec.view.max_video_frames)
+    frames = [len(outline.steady_indices) for outlines in opened for outline in outlines]
+    silent = sum(not any(outline.samples for outline in outlines) for outlines in opened)
+    capped = frames.count(spec.view.max_video_frames)
     of_sound = f", {silent:,} of them without sound" if hears else ""
     of_cap = f", {capped:,} at max_video_frames" if capped else ""
     return {
-        "clips": f"{named:,}; {len(outlines):,} opened{of_sound}",
+        "clips": f"{named:,}; {len(opened):,} opened{of_sound}",
         "frames": f"{sum(frames):,}; {_spread(frames)} a clip{of_cap}",
     }
 

@@ -85,7 +85,7 @@ def test_rows_that_a_new_run_would_fail_are_still_asked_and_counted():
     plain, _, with_system, *_ = answers(summary.predictions)
     assert with_system == plain
     (message,) = (warning.message for warning in RunInfo.read(RUN).warnings if "asks 1 more row" in warning.message)
-    assert "`system`" in message
+    assert "system text" in message
 
 
 def test_a_new_run_of_it_is_refused_and_then_answers_otherwise():

@@ -267,3 +267,16 @@ def test_a_sheet_of_points_needs_no_column_for_the_only_match(tmp_path):
     (tmp_path / "final.mp4").touch()
     rows = load(write_csv(tmp_path, [["question", "start_time", "end_time"], ["Who?", 1, 2], ["Who?", 3, 4]]))
     assert [row.media for row in rows] == [(MediaRef(f"{tmp_path}/final.mp4", start=at, end=at + 1),) for at in (1, 3)]
+
+
+def test_a_linked_folder_of_clips_counts_once_even_in_a_circle(clips, tmp_path_factory):
+    (elsewhere := tmp_path_factory.mktemp("elsewhere")).joinpath("d.mp4").touch()
+    (clips / "set 3").symlink_to(elsewhere)
+    (elsewhere / "back").symlink_to(clips)
+    (path := clips / "questions.txt").write_text("Who?\n")
+    assert [row.clip for row in load(path, video_root=clips)] == ["a.mp4", "b.MOV", "set 2/c.mp4", "set 3/d.mp4"]
+
+
+def test_another_tools_name_for_a_frame_setting_applies_in_a_table_too(tmp_path):
+    [row] = load(write_csv(tmp_path, [["video", "question", "max_num_frames"], ["a.mp4", "Who?", "8"]]))
+    assert row.media[0].max_frames == 8

@@ -9,6 +9,7 @@ from string import ascii_lowercase
 from typing import NamedTuple
 
 from avlm.config.columns import LABELS, ROLES, TAKE_SEVERAL
+from avlm.data.media_settings import setting_of
 
 Named = Mapping[str, Sequence[str]]  # the `columns` setting: headers by role
 MEDIA = ("video", "image", "audio")
@@ -30,7 +31,7 @@ _OPTION = re.compile(r"(?P<word>option|choice|opt|answer|)(?P<mark>[a-z]|\d\d?)"
 _MAX_GAP = 2  # after A and B, a column D is a mistake, and a column X is something else
 # Other tools' settings for a row. They go on to `parse_row`, which applies them or fails the row.
 _SETTING = re.compile(
-    r"(video|sampling|target)fps|(min|maxvideo)frames|frames?(indices|idx)|(video)?(min|max|total)pixels"
+    r"(video)?min(num)?frames|videomaxlen|framesupbound|frames?(indices|idx)|(video)?(min|max|total)pixels"
     r"|resized(height|width)|useaudioinvideo|includeaudio|enablethinking|max(new)?tokens"
 )
 _UNIT = re.compile(r"[(\[]\s*(s|secs?|seconds|(h+:)?m+:s+(\.\w+)?)\s*[)\]]")
@@ -83,10 +84,15 @@ def find_roles(headers: Sequence[str], named: Named) -> Roles:
             own, clashes = own or lettered, [*clashes, *filter(None, [clash])]
         found[role] = own
     used = {header for own in found.values() for header in own}
-    settings = tuple(header for header in headers if header not in used and _SETTING.fullmatch(plain(header)))
+    settings = tuple(header for header in headers if header not in used and _is_setting(header, named))
     used.update(settings)
     others = tuple(header for header in headers if header not in used)
     return Roles({role: tuple(own) for role, own in found.items() if own}, settings, others, next(iter(clashes), None))
+
+
+def _is_setting(header: str, named: Named) -> bool:
+    is_switched_off = any(plain(role) == plain(header) for role in named)
+    return not is_switched_off and bool(setting_of(header) or _SETTING.fullmatch(plain(header)))
 
 
 def twice(role: str, headers: Sequence[str]) -> str:

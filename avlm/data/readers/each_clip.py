@@ -63,8 +63,13 @@ def _announce(questions: Sequence[Record], clips: Sequence[str], normaliser: Nor
 
 def _clips(data: Data) -> tuple[str, list[str]]:
     """The folders within count only if `video_root` was set: the data file may lie in a home folder."""
-    names = []
-    for folder, folders, files in os.walk(data.video_root):
+    names, seen = [], set()
+    for folder, folders, files in os.walk(data.video_root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:  # links may run in a circle
+            folders.clear()
+            continue
+        seen.add(real)
+        folders.sort()
         folders[:] = [name for name in folders if data.is_set("video_root") and not name.startswith(".")]
         names += [str(Path(folder, name).relative_to(data.video_root)) for name in files if not name.startswith(".")]
     for kind, suffixes in _SUFFIXES.items():
