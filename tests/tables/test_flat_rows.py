@@ -280,3 +280,10 @@ def test_a_linked_folder_of_clips_counts_once_even_in_a_circle(clips, tmp_path_f
 def test_another_tools_name_for_a_frame_setting_applies_in_a_table_too(tmp_path):
     [row] = load(write_csv(tmp_path, [["video", "question", "max_num_frames"], ["a.mp4", "Who?", "8"]]))
     assert row.media[0].max_frames == 8
+
+
+def test_totals_and_units_are_left_out_with_a_warning_and_pasted_spaces_are_plain(tmp_path, capsys):
+    lines = [["video", "end_time", "question"], ["", "s"], ["a.mp4", 4, "Who\xa0wins?"], ["b.mp4", 5], ["Total", 9]]
+    good, unasked = asked(load(write_csv(tmp_path, lines)))
+    assert (good[0], "the question is empty" in unasked) == ("Who wins?", True)
+    assert "are left out: line 2, 5" in capsys.readouterr().err

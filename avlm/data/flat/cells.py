@@ -14,6 +14,7 @@ _ERROR = re.compile(r"#(N/A|(DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC|ERROR)!|NAME\?)
 _MEDIA_FILE = re.compile(
     r"""(?i)\.(mp4|m4v|mov|mkv|webm|avi|m?ts|mxf|mpe?g|gif|jpe?g|png|webp|wav|mp3|flac)['"\]]*\Z"""
 )
+_NO_BREAK_SPACES = str.maketrans("\xa0\u202f", "  ")  # they come unseen with pasted text, and tokenise otherwise
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 _LIST_OF_QUOTED = re.compile(rf"\[(?:\s*+(?:{_QUOTED})\s*+,?)*+\s*\]")  # Python's, or NumPy's, which has no commas
 
@@ -33,7 +34,7 @@ def as_text(value: Any, header: str) -> str:
         text = value.strip()
         if text[:1] == "#" and _ERROR.fullmatch(text):
             raise RowError(f"`{header}` holds the spreadsheet's error {text}; mend its formula")
-        return text if text.isascii() else unicodedata.normalize("NFC", text)
+        return text if text.isascii() else unicodedata.normalize("NFC", text).translate(_NO_BREAK_SPACES)
     if is_blank(value):
         return ""
     if isinstance(value, list | dict):

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from avlm.console import warn
+from avlm.data.flat.cells import names_media
 from avlm.data.flat.headers import TIMES, Roles, twice
 from avlm.data.flat.normaliser import Normaliser
 from avlm.data.readers.record import TOO_LONG, Record
@@ -81,7 +83,7 @@ def read_grid(
     untitled = [place for place, cell in enumerate(header.cells) if cell == ""]
     asking = roles.headers["question"][0]
     spellings = {asking, asking.lower(), asking.title(), asking.upper()}
-    decimals, has_fitted = _Decimals(where, roles, separator), False
+    decimals, has_fitted, notes = _Decimals(where, roles, separator), False, []
     for number, cells in lines:
         if cells == header.cells:  # files joined by `cat`, or a header repeated for each page
             continue
@@ -103,8 +105,19 @@ def read_grid(
             fields[name], why, matters_to = fields[name]
             if roles.of(name).intersection(matters_to):
                 problem = problem or f"`{name}` {why}"
+        if not problem and _is_a_note(fields, roles):
+            notes.append(str(number))
+            continue
         decimals.settle(number, fields)
         yield Record.of(number, fields, problem)
+    if notes:
+        warn(f"{where}: rows with no question, answer or clip, such as totals, are left out: line {list_names(notes)}")
+
+
+def _is_a_note(fields: dict[str, Any], roles: Roles) -> bool:
+    """A total, or units under the header. A row that lacks only its question fails instead."""
+    said = (fields[header] for role in ("question", "options", "answer") for header in roles.headers.get(role, ()))
+    return all(cell == "" for cell in said) and not any(map(names_media, fields.values()))
 
 
 class _Decimals:
