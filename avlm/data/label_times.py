@@ -38,6 +38,7 @@ class LabelTimes:
                         f"{stretches[1]}. Set trim: true to show each row its stretch, or trim: false to show it all"
                     )
                     return
+        self._others.clear()  # a sweep's cells share their rows, and need not open these clips again
 
 
 def _stretch(written: _Written) -> Stretch | None:

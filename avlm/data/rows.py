@@ -10,7 +10,7 @@ from avlm.data.placing import with_media
 from avlm.data.row_media import RowMedia, first_named, plain_clip, read_media
 from avlm.data.turns import Turn, final_answer, unmarked_turn, with_clip
 from avlm.data.unused_fields import require_no_hidden_clip, require_nothing_dropped, system_text
-from avlm.data.written import Fields, WrittenTurn, raw_turns, written_turns
+from avlm.data.written import Fields, WrittenTurn, prompt_length, raw_turns, written_turns
 from avlm.errors import RowError
 from avlm.media.paths import Media, MediaRef
 
@@ -113,7 +113,7 @@ def _named_media(fields: Fields, rules: RowRules) -> RowMedia:
 def _read(written: list[WrittenTurn], preset: Preset) -> tuple[list[Turn], int]:
     """All the turns, and how many of them make the prompt."""
     turns = [unmarked_turn(turn, preset.keeps_parts_as_written) for turn in written]
-    end = max((place + 1 for place, turn in enumerate(turns) if turn.role == "user"), default=0)
+    end = prompt_length(written)
     if not end:
         raise RowError("the row has no user turn")
     return turns, end

@@ -22,6 +22,14 @@ def seconds(value: Any) -> float | None:
     return abs(float(value))  # without the sign of -0.0
 
 
+def seconds_if_a_time(value: Any) -> float | None:
+    """For a value that may be any label."""
+    try:
+        return seconds(value)
+    except RowError:
+        return None
+
+
 def _from_text(text: str) -> float | None:
     if text.lower() in ("", "nan"):
         return None

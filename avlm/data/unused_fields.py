@@ -16,6 +16,7 @@ from avlm.data.written import (
     is_blank,
     part_kind,
     part_type,
+    prompt_length,
     raw_turns,
     written_turns,
 )
@@ -64,8 +65,7 @@ def system_text(fields: Fields, turns: list[WrittenTurn]) -> str | None:
     text = next(filter(str.strip, given), None)
     if text is None or any(turn.role == "system" for turn in turns):
         return None
-    end = max((place + 1 for place, turn in enumerate(turns) if turn.role == "user"), default=0)
-    prompt = "\n".join(unmarked_turn(turn, as_written=True).content() for turn in turns[:end])
+    prompt = "\n".join(unmarked_turn(turn, as_written=True).content() for turn in turns[: prompt_length(turns)])
     return None if _folded(text) in _folded(prompt) else text
 
 

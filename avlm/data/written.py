@@ -32,6 +32,11 @@ def written_turns(fields: Fields) -> list[WrittenTurn]:
     return [read_turn(turn, _is_sharegpt(turn, key)) for turn in raw_turns(fields)]
 
 
+def prompt_length(turns: list[WrittenTurn]) -> int:
+    """How many of the turns make the prompt: those up to the user's last."""
+    return max((place + 1 for place, turn in enumerate(turns) if turn.role == "user"), default=0)
+
+
 def raw_turns(fields: Fields) -> list[Fields]:
     key = _asked_key(fields)
     if fields.get(key) is None:

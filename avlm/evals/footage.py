@@ -6,8 +6,6 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from avlm.data.times import seconds
-from avlm.errors import RowError
 from avlm.media.paths import Media, MediaRef
 
 Footage = Hashable
@@ -21,14 +19,6 @@ def read_media(value: Any) -> Media:
         return _MEDIA.validate_python(value) if value else ()
     except ValidationError:
         return ()
-
-
-def read_time(value: Any) -> float | None:
-    """A time that was never trimmed to may be any label."""
-    try:
-        return seconds(value)
-    except RowError:
-        return None
 
 
 def has_stretch(media: Media) -> bool:

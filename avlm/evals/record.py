@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
-from avlm.evals.footage import Footage, Times, footage_of, read_media, read_time
+from avlm.data.times import seconds_if_a_time
+from avlm.evals.footage import Footage, Times, footage_of, read_media
 from avlm.media.paths import Media
 from avlm.runs.records import SUCCESS, clean_evaluation_type
 
@@ -124,7 +125,7 @@ def read_record(record: dict[str, Any], place: int) -> Prediction:
         turns=_turns(record.get("conversations"), was_shown, media),
         truth="" if truth == "nan" else truth,
         media=media,
-        times=(read_time(record.get("start_time")), read_time(record.get("end_time"))),
+        times=(seconds_if_a_time(record.get("start_time")), seconds_if_a_time(record.get("end_time"))),
         answer=answer,
         error=None if status == SUCCESS else _text(record.get("error")) or f"inference_status is {status!r}",
         is_cut_off=is_thinking or record.get("finish_reason") == "length",

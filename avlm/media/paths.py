@@ -16,7 +16,7 @@ from avlm.errors import RowError
 from avlm.media.truncation import require_whole
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-_STILL_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+STILL_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 _WHOLE, _DECIMAL = re.compile(r"(\d+)"), re.compile(r"(\d+(?:\.\d+)?)")
 Kind = Literal["video", "image", "sound"]
 
@@ -46,7 +46,7 @@ def is_url(path: str) -> bool:
 
 
 def is_still(path: str) -> bool:
-    return Path(path).suffix.lower() in _STILL_SUFFIXES
+    return Path(path).suffix.lower() in STILL_SUFFIXES
 
 
 def as_spelt_on_disk(path: str) -> str:
@@ -103,7 +103,7 @@ def naming_frame(file: str) -> Iterator[None]:
 def _frames_in(folder: Path) -> list[str]:
     files = [file for file in folder.iterdir() if is_still(file.name) and not file.name.startswith(".")]
     if not files:
-        raise RowError(f"it is a folder, and holds no frames ({', '.join(_STILL_SUFFIXES)})")
+        raise RowError(f"it is a folder, and holds no frames ({', '.join(STILL_SUFFIXES)})")
     files.sort(key=_natural_place)
     for first, second in pairwise(files):
         if _natural_place(first) == _natural_place(second):

@@ -16,7 +16,15 @@ from avlm.media.clip import MediaOptions
 from avlm.media.frame_rule import FrameRule
 from avlm.media.reader import decode_outline, read_clip, skim_outline
 from tests.media.test_reader import TWO_FPS, remux
-from tests.support.inputs import frame_number, frame_rule, numbered_frame, tone, write_clip, write_timed_clip
+from tests.support.inputs import (
+    frame_number,
+    frame_rule,
+    numbered_frame,
+    tone,
+    write_clip,
+    write_clip_with_a_wiped_end,
+    write_timed_clip,
+)
 
 
 def read(path, options=TWO_FPS):
@@ -193,11 +201,7 @@ def test_a_header_that_overstates_the_frames_gives_the_real_ones(tmp_path):
 
 
 def test_damage_inside_a_frame_is_found_by_decoding(tmp_path):
-    path = write_clip(tmp_path / "clip.mp4", frames=100, sound=False, options={"g": "10"})
-    data = bytearray(path.read_bytes())
-    end = data.rindex(b"moov") - 4
-    data[end - 400 : end] = bytes(400)
-    path.write_bytes(data)
+    path = write_clip_with_a_wiped_end(tmp_path / "clip.mp4")
     with pytest.raises(RowError, match="damaged"):
         decode_outline(str(path), TWO_FPS)
 

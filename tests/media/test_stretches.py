@@ -17,7 +17,7 @@ from tests.media.test_kinds_of_clip import numbers
 from tests.media.test_other_media import BLIND, assert_fails, read
 from tests.media.test_reader import TWO_FPS, remux
 from tests.support.cuts import write_cut, write_sound
-from tests.support.inputs import numbered_frame, write_clip, write_timed_clip
+from tests.support.inputs import numbered_frame, write_clip, write_clip_with_a_wiped_end, write_timed_clip
 
 NTSC = Fraction(30000, 1001)
 CLOSED = "keyint=24:bframes=3:b-adapt=0:scenecut=0"
@@ -174,11 +174,7 @@ def test_a_stretch_that_cannot_be_read_fails_by_name(match, tmp_path):
 
 
 def test_damage_fails_only_the_stretches_that_it_is_in(tmp_path):
-    path = write_clip(tmp_path / "clip.mp4", frames=100, sound=False, options={"g": "10"})
-    data = bytearray(path.read_bytes())
-    end = data.rindex(b"moov") - 4
-    data[end - 400 : end] = bytes(400)
-    path.write_bytes(data)
+    path = write_clip_with_a_wiped_end(tmp_path / "clip.mp4")
     with pytest.raises(RowError, match="damaged"):
         read(path, start=8)
     assert numbers(read(path, start=2, end=3)) == [20, 29]

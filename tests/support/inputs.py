@@ -55,6 +55,16 @@ def write_clip(path, frames=20, fps=10, sound=True, seed=0, **encoding):
     return write_video(path, (numbered_frame(number, colour) for number in range(frames)), fps, track, **encoding)
 
 
+def write_clip_with_a_wiped_end(path):
+    """Ten seconds with a key frame in each. Only the last frames' data is damaged."""
+    write_clip(path, frames=100, sound=False, options={"g": "10"})
+    data = bytearray(path.read_bytes())
+    end = data.rindex(b"moov") - 4
+    data[end - 400 : end] = bytes(400)
+    path.write_bytes(data)
+    return path
+
+
 def write_timed_clip(
     path,
     ticks,

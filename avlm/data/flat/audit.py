@@ -8,8 +8,8 @@ from avlm.console import warn
 from avlm.data.flat.cells import is_blank, names_media
 from avlm.data.flat.headers import TIMES, Roles, matching, plain
 from avlm.data.flat.normaliser import Normalised, Normaliser
-from avlm.data.times import seconds
-from avlm.errors import RefusedError, RowError
+from avlm.data.times import seconds_if_a_time
+from avlm.errors import RefusedError
 from avlm.media.paths import Media
 
 _WHOSE = r"(clip|point|rally|play|event|segment|time|timestamp|t)?"
@@ -97,7 +97,8 @@ class Audit:
         """Beside a clip that is already cut, `start` and `end` are notes. Beside a whole match, they are not."""
         unused, times = {}, []
         for role, header in _like_times(roles.others):
-            if role not in roles.headers and role not in unused and (time := _time_in(record[header])) is not None:
+            is_open = role not in roles.headers and role not in unused
+            if is_open and (time := seconds_if_a_time(record[header])) is not None:
                 unused[role] = header
                 times.append(time)
         if not unused:
@@ -132,10 +133,3 @@ def _not_trimmed(unused: dict[str, str]) -> str:
 @lru_cache(maxsize=256)
 def _like_times(headers: tuple[str, ...]) -> list[tuple[str, str]]:
     return [(role, header) for role, like in _LIKE.items() for header in headers if like.fullmatch(plain(header))]
-
-
-def _time_in(value: Any) -> float | None:
-    try:
-        return seconds(value)
-    except RowError:
-        return None

@@ -14,11 +14,11 @@ from avlm.data.flat.cells import as_list, as_text, is_blank, names_media
 from avlm.data.flat.choices import ground_truth, options_within, read_options, with_options
 from avlm.data.flat.headers import MEDIA, Roles, find_roles
 from avlm.data.times import seconds
+from avlm.data.written import CONVERSATION_KEYS
 from avlm.errors import RefusedError, RowError
 from avlm.media.paths import is_still
 
 Value = TypeVar("Value")
-CONVERSATIONS = ("conversation", "conversations", "messages")
 _FRAME_SETTINGS = ("fps", "nframes", "max_frames")
 _EXPONENT = re.compile(r"\d+(\.\d+)?[eE][-+]?\d\d?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:( )\d{3}(?:[.,]\d+)?|,\d{3}\.\d+)")  # where the mark can be nothing else
@@ -42,7 +42,7 @@ class Normaliser:
 
     def roles_of(self, record: dict[str, Any]) -> Roles | None:
         """None unless the record is a flat row: one with a question and no conversation."""
-        for key in CONVERSATIONS:
+        for key in CONVERSATION_KEYS:
             if isinstance(record.get(key), list | dict):
                 return None
         roles = self.roles(tuple(record))

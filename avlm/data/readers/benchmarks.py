@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from avlm.config.parts import Data
-from avlm.data.flat.normaliser import CONVERSATIONS
 from avlm.data.readers.record import Record
+from avlm.data.written import CONVERSATION_KEYS
 from avlm.errors import RefusedError
 
 _VIDEO_MME_GROUPS = {"class": "duration", "super_category": "domain", "fine_category": "sub_category"}
@@ -67,7 +67,7 @@ def _with_its_text(answer: Any, options: Any) -> Any:
 
 
 def _has_own_clip(fields: dict[str, Any]) -> bool:
-    return any(fields.get(key) for key in ("video", *CONVERSATIONS))
+    return any(fields.get(key) for key in ("video", *CONVERSATION_KEYS))
 
 
 def folders_beside(data: Data) -> list[Path]:
@@ -90,7 +90,7 @@ def mvbench_files(path: Path) -> list[Path]:
 def as_mvbench(records: Iterable[Record], task: str, data: Data) -> Iterator[Record]:
     folder = _task_folder(task, data)
     for record in records:
-        if not record.fields.keys() >= _MVBENCH_COLUMNS or record.fields.keys() & CONVERSATIONS:
+        if not record.fields.keys() >= _MVBENCH_COLUMNS or record.fields.keys() & CONVERSATION_KEYS:
             yield record
             continue
         fields = {"class": task} | record.fields

@@ -14,12 +14,13 @@ from avlm.data.flat.normaliser import Normaliser
 from avlm.data.readers.record import Record
 from avlm.errors import RefusedError, count
 from avlm.limits import MAX_QUESTIONS
+from avlm.media.paths import STILL_SUFFIXES
 
 # The first kind that the folder has is asked about, so that thumbnails beside videos are not.
 _SUFFIXES = {
     "video": ".mp4 .m4v .mov .mkv .webm .avi .ts .mts .m2ts .mpg .mpeg .mxf .dv .flv .wmv .ogv .3gp .gif",
     "audio": ".wav .mp3 .flac .m4a .aac .ogg .opus .aiff",
-    "image": ".jpg .jpeg .png .bmp .webp .tif .tiff",
+    "image": " ".join(STILL_SUFFIXES),
 }
 _LIKE_A_CLIP = re.compile(r"(clip|video|file)(id|name|no|nr|number|path)?")
 
