@@ -52,7 +52,7 @@ def measure(name, workers, lanes, path, seconds, expected):
     """The rate is that of the `seconds` after the first round of clips. A clip partly in them counts in part."""
     mib_before, started, size = gpu_mib_used(), time.monotonic(), workers + lanes
     finished: list[float] = []
-    with ThreadPoolExecutor(size) as threads, closing(DecodePool(workers, 20, 0, lanes)) as pool:
+    with ThreadPoolExecutor(size) as threads, closing(DecodePool(workers, 20, 0, lanes or None)) as pool:
 
         def read_on(_):
             times, clip = [started], None

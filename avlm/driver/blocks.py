@@ -29,7 +29,7 @@ def held_bytes_budget(replicas_on_node: int) -> int:
 class Readers:
     """The decoders, and a thread for each. The threads last as long as the workers, which may end with them."""
 
-    def __init__(self, workers: int, timeout: float, gpu: int | None, lanes: int) -> None:
+    def __init__(self, workers: int, timeout: float, gpu: int | None, lanes: int | None) -> None:
         self.workers, self.pool = workers, DecodePool(workers, timeout, gpu, lanes)
         self.threads = ThreadPoolExecutor(self.pool.size, "feed")
 

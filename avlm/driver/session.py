@@ -107,7 +107,7 @@ class Session:
         gpu = self._placement.device.index if on_gpu else None
         # NVDEC may pass over damage that the CPU doesn't, and then it matters which of them was free.
         must_repeat = any(run.spec.execution.reproducible for bundle in self._bundles for run in bundle)
-        lanes = lane_count(workers, self._replicas_here) if execution.gpu_decoding and not must_repeat else 0
+        lanes = lane_count(workers, self._replicas_here) if execution.gpu_decoding and not must_repeat else None
         self._readers = self._keep(closing(Readers(workers, execution.decode_timeout_seconds, gpu, lanes)))
         self._lanes = self._readers.pool.lanes
         if model := self._prepare(first):

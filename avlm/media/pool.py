@@ -64,11 +64,11 @@ class _Worker:
 class DecodePool:
     """A set of workers. Linux ends each with the thread that started it, so threads that `read` must outlast it."""
 
-    def __init__(self, workers: int, timeout: float, gpu: int | None = None, lanes: int = MAX_LANES) -> None:
-        """With the number of a `gpu`, up to `lanes` more clips are decoded there."""
+    def __init__(self, workers: int, timeout: float, gpu: int | None = None, lanes: int | None = MAX_LANES) -> None:
+        """With the number of a `gpu`, up to `lanes` more clips are decoded there. None means that none are wanted."""
         self.timeout = timeout
         self._closed, self._is_short, self._changed = False, True, threading.Condition()
-        self.lanes = Lanes(gpu, lanes, self._changed) if gpu is not None and lanes else None
+        self.lanes = Lanes(gpu, lanes, self._changed) if gpu is not None and lanes is not None else None
         self._niceness = os.nice(0) + (0 if gpu is None else NICENESS_BESIDE_GPU)
         self._workers = {_Worker(self._niceness) for _ in range(workers)}
         self._worker_count, self._idle = workers, deque(self._workers)

@@ -191,6 +191,12 @@ def test_lanes_take_only_the_host_memory_that_the_workers_leave(monkeypatch):
     assert (lane_count(4), lane_count(8, ranks_on_node=2), lane_count(30)) == (MAX_LANES, 2, 0)
 
 
+def test_without_memory_for_a_lane_the_workers_read_and_the_reason_is_known(clip):
+    with closing(DecodePool(1, 20, gpu=ABSENT_GPU, lanes=0)) as pool:
+        assert (pool.size, pool.read(clip, OPTIONS).is_from_gpu) == (1, False)
+        assert "host memory" in pool.lanes.problem
+
+
 def test_a_lane_follows_a_rows_frame_settings_and_leaves_stretches_to_the_workers(pool, threads, clip):
     own_rate, stretch = (OPTIONS.showing(MediaRef(clip, **medium)) for medium in ({"fps": 2}, {"start": 1}))
     with busy_worker(pool, threads, clip):

@@ -12,6 +12,7 @@ from avlm.media.clip import Clip, MediaOptions
 from avlm.media.worker import receive
 
 HELPER = "avlm.media.nvdec.helper"
+NO_MEMORY = "the decode workers leave it no host memory"
 MAX_STARTS = 3
 EXIT_SECONDS = 5  # a process that hangs in the driver may outlast a kill
 
@@ -26,7 +27,7 @@ class Lanes:
 
     def __init__(self, gpu: int, count: int, changed: threading.Condition) -> None:
         self.idle: list[Lane] = []
-        self.problem: str | None = None  # why there are no lanes, and never will be
+        self.problem = None if count else NO_MEMORY  # why there are no lanes, and never will be
         self.clips = 0
         self.declined: Counter[str] = Counter()  # clips left to the CPU, by reason
         self._gpu, self._count, self._changed = gpu, count, changed
