@@ -12,8 +12,8 @@ from pathlib import Path
 
 sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 
+from avlm.data.options import read_options
 from avlm.evals.choices.letters import read_choice, read_strictly
-from avlm.evals.choices.options import read_options
 
 
 def carefully(row):

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, JsonValue, PositiveInt, field_validator
 
 from avlm.config.columns import spell_columns
 from avlm.config.part import Part, fixed, free, rounding
@@ -61,6 +61,7 @@ class View(Part):
     include_video_metadata: bool = fixed(True, "Label each frame with its time")
     single_line: bool = fixed(False, "No newlines between video, audio and question")
     reasoning: bool = fixed(False, "Let the model think first")
+    processor_kwargs: dict[str, JsonValue] | None = fixed(None, "Passed to the model's processor, such as max_pixels")
     preprocessing: Literal["training", "legacy"] = fixed("training", "legacy repeats the earlier tool")
     video_decoder: Literal["pyav", "decord"] = fixed("pyav", "decord is the decoder that training uses")
 
@@ -70,11 +71,19 @@ class View(Part):
 
 
 class SamplingSpec(Part):
-    """How tokens are chosen. What is unset comes from the checkpoint."""
+    """How tokens are chosen. Only the penalties default to the checkpoint's."""
 
     max_new_tokens: PositiveInt = fixed(256, "The longest answer, thinking included")
     repetition_penalty: float | None = fixed(None, "As in transformers. Unset, it is the checkpoint's", gt=0)
     no_repeat_ngram_size: int | None = fixed(None, "As in transformers. Unset, it is the checkpoint's", ge=0)
+    temperature: float | None = fixed(None, "Above 0, tokens are sampled. Unset or 0 is greedy", ge=0)
+    top_k: PositiveInt | None = fixed(None, "Sample from this many of the likeliest tokens")
+    top_p: float | None = fixed(None, "Sample from the likeliest tokens that hold this share", gt=0, le=1)
+    seed: int = fixed(0, "With the row, the sample and the step, it decides each random number", ge=0)
+    samples: PositiveInt = fixed(1, "Answers to sample for each row")
+    reasoning_budget: PositiveInt | None = fixed(None, "Tokens of thought: the model is told, and then made to answer")
+    reasoning_grace: int = fixed(0, "Tokens that a thought may run past its budget before it is shut", ge=0)
+    choice_probs: bool = fixed(False, "Record each option's probability, for multiple-choice rows")
 
 
 class Execution(Part):

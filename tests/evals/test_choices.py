@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from avlm.data.options import read_options
 from avlm.evals.choices.letters import read_choice, read_strictly
-from avlm.evals.choices.options import read_options
 
 OPTIONS = {"A": "A forehand winner", "B": "2 shots", "C": "Not sure: player A or B faulted", "D": "red"}
 MEANS_B = [

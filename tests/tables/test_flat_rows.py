@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from avlm.config.spec import changed_settings
 from avlm.console import collect_warnings
+from avlm.data.options import read_options
 from avlm.errors import RefusedError
-from avlm.evals.choices.options import read_options
 from avlm.media.paths import MediaRef
 from tests.support.inputs import hf_row, job_of, make_spec, write_rows
 from tests.tables.files import asked, fingerprint, load, write_csv

@@ -3,8 +3,8 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from avlm.data.options import read_options
 from avlm.evals.choices.letters import read_choice, read_strictly, same_words
-from avlm.evals.choices.options import read_options
 from avlm.evals.choices.truth import MISSING, NO_OPTION, Truth, read_truth
 from avlm.evals.paired import Scored
 from avlm.evals.predictions import Predictions

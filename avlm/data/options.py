@@ -15,17 +15,22 @@ _INSTRUCTION = re.compile(r"(?<=\s)(?:Answer|Please|Reply|Respond|Choose|Select|
 
 def read_options(question: str) -> dict[str, str]:
     """Each option's text by its capital letter. Empty unless the question lists at least A and B."""
+    return {letter.upper(): text for letter, text in options_as_written(question).items()}
+
+
+def options_as_written(question: str) -> dict[str, str]:
+    """The same, with each letter in the case that the question gives it."""
     if not question.isascii():
         question = re.sub("[\uff01-\uff5e]", lambda wide: unicodedata.normalize("NFKC", wide[0]), question)
     lines = _last_list(list(_ON_ITS_OWN_LINE.finditer(question)), may_skip=True)
     if len(lines) > 1 and lines[1]["letter"] in "Bb":
-        return {line["letter"].upper(): line["text"].strip().strip("| ") for line in lines}
+        return {line["letter"]: line["text"].strip().strip("| ") for line in lines}
     markers = _last_list(list(_WITHIN_A_LINE.finditer(question)), may_skip=False)
     if not markers:
         return {}
     texts = [question[marker.end() : following.start()] for marker, following in pairwise(markers)]
     texts.append(_INSTRUCTION.split(question[markers[-1].end() :].partition("\n")[0])[0])
-    return {marker["letter"].upper(): _trimmed(text) for marker, text in zip(markers, texts, strict=True)}
+    return {marker["letter"]: _trimmed(text) for marker, text in zip(markers, texts, strict=True)}
 
 
 def _last_list(markers: list[re.Match[str]], may_skip: bool) -> list[re.Match[str]]:
