@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -19,6 +20,10 @@ _COPIERS = ThreadPoolExecutor(8, "copy")
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copies through pinned memory, since a copy from ordinary memory waits for all queued GPU work."""
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def upload_integers(integers: npt.ArrayLike, device: torch.device) -> torch.Tensor:
+    return upload(torch.from_numpy(np.asarray(integers, dtype=np.int64)), device)
 
 
 def upload_frames(frames: torch.Tensor, device: torch.device) -> torch.Tensor:
@@ -118,15 +123,15 @@ def room_kept_for_the_driver(device: torch.device) -> Iterator[None]:
 
 
 class Download:
-    """Token ids on their way to the host."""
+    """Small tensors on their way to the host."""
 
-    def __init__(self, tokens: torch.Tensor) -> None:
-        self._tokens = tokens.to("cpu", non_blocking=True)
-        self._arrived = torch.cuda.Event(blocking=True) if tokens.is_cuda else None  # by default, waiting spins
+    def __init__(self, *tensors: torch.Tensor) -> None:
+        self._tensors = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+        self._arrived = torch.cuda.Event(blocking=True) if tensors[0].is_cuda else None  # by default, waiting spins
         if self._arrived is not None:
-            self._arrived.record(torch.cuda.current_stream(tokens.device))
+            self._arrived.record(torch.cuda.current_stream(tensors[0].device))
 
-    def wait(self) -> list[int]:
+    def wait(self) -> list[list[Any]]:
         if self._arrived is not None:
             self._arrived.synchronize()
-        return self._tokens.tolist()
+        return [tensor.tolist() for tensor in self._tensors]

@@ -2,18 +2,21 @@
 
 import copy
 import inspect
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
+import torch.nn.functional as F
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from avlm.engine.devices import as_model_inputs, free_bytes, inference
+from avlm.engine.draft import Draft
 from avlm.engine.jobs import ClipJob, Feed, LogitsObserver, Outcome, Request, Tokens, cause_of, share_prefixes
 from avlm.engine.sampler import Sampler
 
 MAX_ROWS = 32
+LIKELY_ANSWER = 512  # tokens. A batch is chosen for answers this long, whatever their limit
 
 
 def why_forking_is_inexact(model: Any) -> str | None:
@@ -53,19 +56,23 @@ class ForkedEngine:
             yield from (Outcome(request.key, error=cause) for request in requests)
             return
 
-        rows = self._batch_size or self._rows_that_fit(cache, requests)
+        rows = self._batch_size or MAX_ROWS
+        most_tokens = self._tokens_that_fit(cache)
         waiting = sorted(requests, key=lambda request: len(request.tokens))  # like lengths need the least padding
         while waiting:
             batch = waiting[:rows]
+            if not self._batch_size:
+                batch = batch[: max(1, int(most_tokens / max(map(_likely_length, batch))))]
             try:
-                outcomes = self._decode(cache, len(prefix), batch)
+                outcomes = self._decode(cache, len(prefix), batch, most_tokens)
             except Exception as error:
                 outcomes = [Outcome(batch[0].key, error=cause_of(error))]
                 if len(batch) > 1:  # out of memory, or one bad row: either way, try fewer
                     rows = len(batch) // 2
                     continue
             yield from outcomes
-            del waiting[: len(batch)]
+            answered = {outcome.key for outcome in outcomes}
+            waiting = [request for request in waiting if request.key not in answered]
 
     @inference()
     def _prefill(self, prefix: Tokens, request: Request, media: Mapping[str, torch.Tensor]) -> Any:
@@ -73,65 +80,107 @@ class ForkedEngine:
         if len(prefix):
             inputs = {name: value[:, : len(prefix)] for name, value in request.token_inputs.items()}
             inputs |= {"input_ids": torch.from_numpy(prefix)[None], **media}
+            if request.positions is not None:
+                inputs["position_ids"] = request.positions[..., : len(prefix)]
             self._model(**as_model_inputs(inputs, self._model), cache=cache, use_cache=True, logits_to_keep=1)
         return cache
 
-    def _rows_that_fit(self, cache: Any, requests: Sequence[Request]) -> int:
-        shared = cache.get_seq_length()
-        if not shared:
-            return MAX_ROWS
+    def _tokens_that_fit(self, cache: Any) -> float:
+        """Over all the rows of a batch. The cache is copied as it grows, and attention needs room too."""
+        if not (shared := cache.get_seq_length()):
+            return sys.maxsize
         token_bytes = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers) / shared
-        longest = max(request.max_length for request in requests)
-        return int(np.clip(free_bytes(self._model.device) / (3 * token_bytes * longest), 1, MAX_ROWS))
+        return free_bytes(self._model.device) / (3 * token_bytes)
 
     @inference()
-    def _decode(self, prefix_cache: Any, shared: int, batch: Sequence[Request]) -> list[Outcome]:
-        device = self._model.device
-        cache = copy.deepcopy(prefix_cache)
-        cache.batch_repeat_interleave(len(batch))
-        tokens, mask = (tensor.to(device) for tensor in _pad_suffixes(batch, shared))
-        sampler = Sampler(len(batch), device)
+    def _decode(self, prefix_cache: Any, shared: int, batch: Sequence[Request], most_tokens: float) -> list[Outcome]:
+        """If the rows outgrow the memory, the last ones get no outcome, and are left for another batch."""
+        forks = _Forks(self._model, prefix_cache, shared, batch)
+        sampler, drafts = Sampler(len(batch), self._model.device), list(map(Draft, batch))
         for slot, request in enumerate(batch):
             sampler.begin(slot, request)
 
-        generated: list[list[int]] = [[] for _ in batch]
-        outcomes: dict[int, Outcome] = {}
         running = list(range(len(batch)))
-        while running:
-            positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
-            logits = self._model(
-                input_ids=tokens,
-                attention_mask=mask,
-                position_ids=positions,
-                cache=cache,
-                use_cache=True,
-                logits_to_keep=1,
-            ).logits[:, -1]
-            chosen = sampler.pick(logits, torch.tensor(running, device=device))
-            for slot, token, row_logits in zip(running, chosen.tolist(), logits, strict=True):
-                request = batch[slot]
+        while True:
+            chosen = sampler.pick(forks.logits, running)
+            for slot, token, logits in zip(running, chosen.tolist(), forks.logits, strict=True):
                 if self._observer:
-                    self._observer(request.key, row_logits)
-                generated[slot].append(token)
-                if outcome := request.outcome_after(generated[slot]):
-                    outcomes[slot] = outcome
+                    self._observer(batch[slot].key, logits)
+                drafts[slot].add(token)
+                drafts[slot].read_logits(logits)
+            _probe(forks, [drafts[slot] for slot in running])
 
-            kept = [place for place, slot in enumerate(running) if slot not in outcomes]
+            kept = [place for place, slot in enumerate(running) if not drafts[slot].ending]
+            if not self._batch_size:
+                del kept[max(1, int(most_tokens / forks.length)) :]
+            if not kept:
+                return [outcome for draft in drafts if (outcome := draft.outcome)]
             if len(kept) < len(running):
-                cache.batch_select_indices(torch.tensor(kept, dtype=torch.int64, device=device))
+                forks.keep(kept)
             running = [running[place] for place in kept]
-            tokens, mask = chosen[kept, None], torch.nn.functional.pad(mask[kept], (0, 1), value=1)
-        return list(outcomes.values())
+            forks.step(chosen[kept])
 
 
-def _pad_suffixes(batch: Sequence[Request], shared: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """The questions aligned to the right, and the attention mask over prefix and questions."""
+def _likely_length(request: Request) -> int:
+    return min(request.max_length, len(request.tokens) + LIKELY_ANSWER)
+
+
+def _probe(forks: "_Forks", drafts: Sequence[Draft]) -> None:
+    """Completes the readings of the answers that have just begun. A model's rows all have the same brackets."""
+    choices = next((draft.request.choices for draft in drafts if draft.awaits_readings), None)
+    for bracket in choices.brackets if choices else ():
+        for draft, logits in zip(drafts, forks.probe(bracket), strict=True):
+            draft.read_logits(logits)
+
+
+class _Forks:
+    """A batch of rows on copies of one prefix's cache, with the logits of each one's next token."""
+
+    def __init__(self, model: Any, prefix_cache: Any, shared: int, batch: Sequence[Request]) -> None:
+        self._model, self._cache = model, copy.deepcopy(prefix_cache)
+        prompts = {id(request.tokens): request for request in batch}  # a row's samples share theirs
+        self._cache.batch_repeat_interleave(len(prompts))
+        tokens, self._mask, positions = (part.to(model.device) for part in _pad_suffixes([*prompts.values()], shared))
+        self.logits, self._last_positions = self._forward(tokens, self._mask, positions), positions[..., -1:]
+        if len(prompts) < len(batch):
+            self.keep([list(prompts).index(id(request.tokens)) for request in batch])
+
+    @property
+    def length(self) -> int:
+        return self._mask.shape[1]
+
+    def keep(self, rows: list[int]) -> None:
+        places = self._mask.new_tensor(rows)
+        self._cache.batch_select_indices(places)
+        self.logits, self._mask = self.logits[places], self._mask[places]
+        self._last_positions = self._last_positions[..., places, :]
+
+    def step(self, tokens: torch.Tensor) -> None:
+        self._mask, self._last_positions = F.pad(self._mask, (0, 1), value=1), self._last_positions + 1
+        self.logits = self._forward(tokens[:, None], self._mask, self._last_positions)
+
+    def probe(self, token: int) -> torch.Tensor:
+        """The logits that would follow this token. The rows stay as they are."""
+        tokens = self._mask.new_full((len(self._mask), 1), token)
+        logits = self._forward(tokens, F.pad(self._mask, (0, 1), value=1), self._last_positions + 1)
+        self._cache.crop(-1)
+        return logits
+
+    def _forward(self, tokens: torch.Tensor, mask: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+        inputs = {"input_ids": tokens, "attention_mask": mask, "position_ids": positions}
+        return self._model(**inputs, cache=self._cache, use_cache=True, logits_to_keep=1).logits[:, -1]
+
+
+def _pad_suffixes(batch: Sequence[Request], shared: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The questions aligned to the right, the attention mask over prefix and questions, and their positions."""
     longest = max(len(request.tokens) for request in batch)
     tokens = torch.empty(len(batch), longest - shared, dtype=torch.int64)
-    mask = torch.ones(len(batch), longest, dtype=torch.int64)
+    mask, positions = torch.ones(len(batch), longest, dtype=torch.int64), []
     for row, request in enumerate(batch):
         padding = longest - len(request.tokens)
         tokens[row, :padding] = int(request.tokens[-1])  # any id will do that isn't a media placeholder
         tokens[row, padding:] = torch.from_numpy(request.tokens[shared:])
         mask[row, shared : shared + padding] = 0
-    return tokens, mask
+        own = torch.arange(len(request.tokens))[None] if request.positions is None else request.positions
+        positions.append(F.pad(own[..., shared:], (padding, 0)))
+    return tokens, mask, torch.cat(positions, dim=-2)

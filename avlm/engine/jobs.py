@@ -1,13 +1,16 @@
 """What goes into an engine and what comes out."""
 
+import hashlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, Protocol
 
 import numpy as np
 import numpy.typing as npt
 import torch
 
+from avlm.engine.choices import Choices
 from avlm.engine.host_copy import HostCopy
 from avlm.errors import describe
 
@@ -23,16 +26,35 @@ NON_FINITE = "the model's logits are not finite (NaN or infinity); check the wei
 
 @dataclass(frozen=True)
 class Sampling:
-    """How a request's tokens are chosen: greedily, with transformers' meaning of each option."""
+    """How a request's tokens are chosen, with transformers' meaning of each option."""
 
     max_new_tokens: int
     repetition_penalty: float = 1.0
     no_repeat_ngram_size: int = 0
+    temperature: float = 0.0  # 0 is greedy
+    top_k: int = 0  # 0 is off
+    top_p: float = 1.0
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Thought:
+    """The tokens between which a model thinks, and how long it may."""
+
+    opener: int
+    closer: int
+    is_open: bool  # at the prompt's end
+    limit: int = 0  # if it is open and this is above 0, it is shut after so many tokens
+    closing: Sequence[int] = ()  # the tokens that shut it, `closer` first
+
+    def shutting_token(self, step: int) -> int | None:
+        """What the step must give, unless the thought ended within its limit."""
+        return self.closing[step - self.limit] if 0 < self.limit <= step < self.limit + len(self.closing) else None
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """One whole prompt, and how to answer it."""
+    """One whole prompt, and how to answer it. A row's samples are neighbours, with the very same `tokens`."""
 
     key: Key
     tokens: Tokens
@@ -42,6 +64,17 @@ class Request:
     token_inputs: Mapping[str, torch.Tensor] = field(default_factory=dict)  # other model inputs with one entry a token
     script: Sequence[int] = ()  # the answer begins with these, whatever the logits say, so that engines stay comparable
     pictures: Sequence[slice] = ()  # for each video or image, from its first placeholder to its last
+    positions: torch.Tensor | None = None  # `position_ids` of the prompt, if the model doesn't simply count its tokens
+    thought: Thought | None = None  # None if the model has no tokens for one
+    choices: Choices | None = None  # their probabilities are read where the answer begins
+    row: int = 0
+    sample: int = 0
+
+    @cached_property
+    def random_stream(self) -> int:
+        """64 bits, from which the random numbers of all its steps follow."""
+        name = f"{self.sampling.seed} {self.row} {self.sample}"
+        return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest())
 
     @property
     def max_length(self) -> int:
@@ -95,6 +128,7 @@ class Outcome:
     tokens: Sequence[int] = ()
     finish_reason: FinishReason | None = None
     error: str | None = None
+    choice_logprobs: Mapping[str, float] | None = None  # by letter; None if not asked for, or if no answer began
 
 
 class Feed(Protocol):

@@ -1,17 +1,24 @@
-"""One stock `generate` call a row: the oracle and the baseline."""
+"""One stock `generate` call an answer: the oracle and the baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
+from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from avlm.engine.devices import as_model_inputs, inference
-from avlm.engine.jobs import NON_FINITE, ClipJob, Feed, LogitsObserver, Outcome, Request, answer_singly
+from avlm.engine.draft import Draft
+from avlm.engine.jobs import NON_FINITE, ClipJob, Feed, LogitsObserver, Outcome, Request, Sampling, answer_singly
+from avlm.engine.kernels.twins import gumbel_noise
+from avlm.engine.sampler import random_state
 from avlm.errors import RowError
+
+Processor = Callable[[Any, Any], Any]  # from the tokens so far and the scores, to new scores
 
 
 class PlainEngine:
-    """The engine that leaves everything to transformers."""
+    """The engine that leaves everything to transformers, except its random numbers."""
 
     description = "plain: one generate call a row"
 
@@ -19,7 +26,7 @@ class PlainEngine:
         self._model, self._observer = model, observer
 
     def answer(self, feed: Feed) -> Iterator[Outcome]:
-        return answer_singly(feed, self._generate)
+        return answer_singly(feed, self._answer)
 
     def _inputs(self, request: Request, job: ClipJob) -> dict[str, Any]:
         prompt = torch.from_numpy(request.tokens)[None]
@@ -27,38 +34,95 @@ class PlainEngine:
         return as_model_inputs(inputs, self._model)
 
     @inference()
-    def _generate(self, request: Request, job: ClipJob) -> Outcome:
-        generated: list[int] = []
-
-        def note_token(sequences: torch.Tensor, scores: object, **_: object) -> torch.Tensor:
-            generated.append(int(sequences[0, -1]))
-            return torch.tensor([request.is_complete(generated)], device=sequences.device)
-
-        def follow_script(sequences: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-            if len(generated) < len(request.script):
-                scores = torch.full_like(scores, -torch.inf)
-                scores[0, request.script[len(generated)]] = 0
-            return scores
-
-        result = self._model.generate(
-            **self._inputs(request, job),
-            do_sample=False,
-            num_beams=1,
-            stop_strings=None,  # `is_complete` looks for them
-            max_new_tokens=request.sampling.max_new_tokens,
-            repetition_penalty=request.sampling.repetition_penalty,
-            no_repeat_ngram_size=request.sampling.no_repeat_ngram_size,
-            logits_processor=[_require_finite, follow_script],
-            stopping_criteria=[note_token],
-            **({"output_logits": True, "return_dict_in_generate": True} if self._observer else {}),
-        )
+    def _answer(self, request: Request, job: ClipJob) -> Outcome:
+        draft = Draft(request)
+        observed = {"output_logits": True, "return_dict_in_generate": True} if self._observer else {}
+        result = self._generate(draft, job, [_require_finite, *_drawing(draft), _forcing(draft)], **observed)
         if self._observer:
             for logits in result.logits:
                 self._observer(request.key, logits[0])
-        return request.outcome_after(generated) or Outcome(request.key, generated, "stop")
+        draft.ending = draft.ending or Outcome(request.key, draft.tokens, "stop")
+        if draft.awaits_readings:
+            self._read_choices(draft, job)
+        assert draft.outcome
+        return draft.outcome
+
+    def _read_choices(self, draft: Draft, job: ClipJob) -> None:
+        """`generate` can't fork, so it goes over the answer's start again for each bracket."""
+        assert draft.request.choices
+        before = draft.tokens[: draft.start]
+        draft.read_logits(self._logits_after(before, draft.request, job))
+        for bracket in draft.request.choices.brackets:
+            draft.read_logits(self._logits_after([*before, bracket], draft.request, job))
+
+    def _logits_after(self, script: list[int], request: Request, job: ClipJob) -> torch.Tensor:
+        sampling, latest = Sampling(len(script) + 1), list[torch.Tensor]()  # with no penalty, scores are logits
+        again = Draft(replace(request, sampling=sampling, script=script, is_complete=lambda _: False))
+
+        def keep(sequences: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            latest[:] = scores
+            return scores
+
+        self._generate(again, job, [keep, _forcing(again)])
+        return latest[0]
+
+    def _generate(self, draft: Draft, job: ClipJob, processors: list[Processor], **options: bool) -> Any:
+        def note_token(sequences: torch.Tensor, scores: object, **_: object) -> torch.Tensor:
+            draft.add(int(sequences[0, -1]))
+            return torch.tensor([draft.ending is not None], device=sequences.device)
+
+        sampling = draft.request.sampling
+        return self._model.generate(
+            **self._inputs(draft.request, job),
+            do_sample=False,  # with `_drawing`'s noise, the highest score is a sample
+            num_beams=1,
+            stop_strings=None,  # `is_complete` looks for them
+            max_new_tokens=sampling.max_new_tokens,
+            repetition_penalty=sampling.repetition_penalty,
+            no_repeat_ngram_size=sampling.no_repeat_ngram_size,
+            logits_processor=processors,
+            stopping_criteria=[note_token],
+            **options,
+        )
 
 
 def _require_finite(sequences: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
     if not scores.max().isfinite():
         raise RowError(NON_FINITE)
     return scores
+
+
+def _drawing(draft: Draft) -> list[Processor]:
+    sampling = draft.request.sampling
+    if not sampling.temperature:
+        return []
+
+    def add_noise(sequences: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        state = sequences.new_tensor([random_state(draft.request, len(draft.tokens))])
+        return scores + gumbel_noise(state, scores.shape[1])
+
+    filters: list[Processor] = [TopKLogitsWarper(sampling.top_k)] if sampling.top_k else []
+    if sampling.top_p < 1:
+        filters.append(TopPLogitsWarper(sampling.top_p))
+    return [TemperatureLogitsWarper(float(sampling.temperature)), *filters, add_noise]
+
+
+def _forcing(draft: Draft) -> Processor:
+    """Follows the script, and shuts the thought."""
+    script, thought = draft.request.script, draft.request.thought
+
+    def force(sequences: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        step = len(draft.tokens)
+        if step < len(script):
+            return _only(script[step], scores)
+        if thought and (token := thought.shutting_token(step)) is not None:
+            return scores if thought.closer in draft.tokens[: thought.limit] else _only(token, scores)
+        return scores
+
+    return force
+
+
+def _only(token: int, scores: torch.Tensor) -> torch.Tensor:
+    forced = torch.full_like(scores, -torch.inf)
+    forced[0, token] = 0
+    return forced

@@ -1,75 +1,91 @@
-"""Greedy choice of the next token for many rows at once, entirely on the device."""
+"""The choice of the next token for many rows at once. It never waits for the device."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from types import ModuleType
 
 import torch
-import torch.nn.functional as F
 
-from avlm.engine.devices import upload
+from avlm.engine.devices import upload, upload_integers
 from avlm.engine.jobs import NO_TOKEN, Request
+from avlm.engine.kernels import twins
+from avlm.engine.kernels.arguments import SPLIT_MIX, Lottery, signed
+from avlm.engine.penalties import Penalties
+
+Step = tuple[Request, int]  # a request, and the number of tokens that it has
+
+
+def random_state(request: Request, step: int) -> int:
+    """Each step has its own 2^32 numbers of the request's stream."""
+    return signed(request.random_stream + (step << 32) * SPLIT_MIX[0])
 
 
 class Sampler:
-    """The state of choosing, for rows in numbered slots. As in transformers, penalties look at the prompt too."""
+    """The state of choosing, for rows in numbered slots."""
 
-    def __init__(self, slots: int, device: torch.device) -> None:
+    def __init__(self, slots: int, device: torch.device, kernels: ModuleType = twins) -> None:
         self.last_token = torch.zeros(slots, dtype=torch.int64, device=device)
-        self._scripts: dict[int, Iterator[int]] = {}
-        # Each pair of repetition penalty and n-gram size met so far has a number from 1. Only they need history.
-        self._rules: dict[tuple[float, int], int] = {}
-        self._rule_of, self._lengths = torch.zeros_like(self.last_token), torch.zeros_like(self.last_token)
-        self._history = torch.zeros(slots, 0, dtype=torch.int64, device=device)
+        self._device, self._kernels = device, kernels
+        self._next_steps: dict[int, Step] = {}
+        self._penalties = Penalties(slots, device)
+        self._thought_has_ended = torch.zeros(slots, dtype=torch.bool, device=device)  # within its limit
 
-    def begin(self, slot: int, request: Request) -> None:
-        self._scripts.pop(slot, None)
-        if request.script:
-            self._scripts[slot] = iter(request.script)
-        rule = (request.sampling.repetition_penalty, request.sampling.no_repeat_ngram_size)
-        if rule != (1, 0):
-            self._keep_history(slot, request)
-            self._rule_of[slot].fill_(self._rules.setdefault(rule, len(self._rules) + 1))
-        elif self._rules:
-            self._rule_of[slot].zero_()
-            self._lengths[slot].zero_()
+    def begin(self, slot: int, request: Request, generated: Sequence[int] = ()) -> None:
+        self._next_steps[slot] = request, len(generated)
+        self._penalties.begin(slot, request, generated)
+        if (thought := request.thought) and thought.limit:
+            self._thought_has_ended[slot].fill_(thought.closer in generated[: thought.limit])
 
-    def _keep_history(self, slot: int, request: Request) -> None:
-        missing = max(request.max_length, request.sampling.no_repeat_ngram_size) - self._history.shape[1]
-        if missing > 0:
-            self._history = F.pad(self._history, (0, missing))
-        self._history[slot, : len(request.tokens)] = upload(torch.from_numpy(request.tokens), self._history.device)
-        self._lengths[slot].fill_(len(request.tokens))
-
-    def pick(self, logits: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
+    def pick(self, logits: torch.Tensor, slots: Sequence[int]) -> torch.Tensor:
         """The next token of each row, or NO_TOKEN."""
-        best, tokens = (self._penalise(logits.float(), slots) if self._rules else logits).max(dim=-1)
-        if self._scripts:
-            tokens = self._follow_scripts(tokens, slots)
-        self.last_token[slots] = tokens
-        if self._rules:
-            self._history[slots, self._lengths[slots]] = tokens
-            self._lengths[slots] += self._rule_of[slots] > 0
-        return tokens.masked_fill(~best.isfinite(), NO_TOKEN)
+        steps, places = [self._next_steps[slot] for slot in slots], upload_integers(slots, self._device)
+        logits = self._penalties.apply(logits, places)
+        peaks, tokens = logits.max(dim=-1)
+        if any(request.sampling.temperature for request, _ in steps):
+            tokens = self._draw(logits, peaks, tokens, steps)
+        if any(request.script or (request.thought and request.thought.limit) for request, _ in steps):
+            tokens = self._force(tokens, places, steps)
+        self.last_token[places] = tokens
+        self._penalties.note(tokens, places)
+        self._next_steps.update((slot, (request, step + 1)) for slot, (request, step) in zip(slots, steps, strict=True))
+        return tokens.masked_fill(~peaks.isfinite(), NO_TOKEN)
 
-    def _follow_scripts(self, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
-        """Waits for the device, which only a comparison of engines can afford."""
-        chosen = zip(slots.tolist(), tokens.tolist(), strict=True)
-        return tokens.new_tensor([next(self._scripts.get(slot, iter(())), token) for slot, token in chosen])
+    def _draw(self, logits: torch.Tensor, peaks: torch.Tensor, greedy: torch.Tensor, steps: list[Step]) -> torch.Tensor:
+        samplings = [request.sampling for request, _ in steps]
+        temperatures = upload(torch.tensor([float(own.temperature) for own in samplings]), self._device)
+        is_greedy = temperatures == 0
+        lottery = Lottery(
+            states=upload_integers([random_state(*step) for step in steps], self._device),
+            temperatures=temperatures.masked_fill(is_greedy, 1),
+            top_p=upload(torch.tensor([float(own.top_p) for own in samplings]), self._device),
+            floors=self._kth_highest(logits, [own.top_k if own.top_k < logits.shape[1] else 0 for own in samplings]),
+            peaks=peaks.float(),
+        )
+        return torch.where(is_greedy, greedy, self._kernels.draw(logits, lottery))
 
-    def _penalise(self, logits: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
-        vocabulary = logits.shape[1]
-        lengths = self._lengths[slots, None]
-        history = self._history[slots]
-        unused = torch.arange(history.shape[1], device=history.device) >= lengths
-        scores = F.pad(logits, (0, 1))
-        for (penalty, size), number in self._rules.items():
-            # Unused places, other rules' rows, and prompt tokens that the head can't produce point at a spare column.
-            is_spared = unused | (self._rule_of[slots, None] != number)
-            columns = history.masked_fill(is_spared, vocabulary).clamp(max=vocabulary)
-            if penalty != 1:
-                seen = scores.gather(1, columns)
-                scores.scatter_(1, columns, torch.where(seen < 0, seen * penalty, seen / penalty))
-            if size > 0:
-                tail = history.gather(1, (lengths + torch.arange(1 - size, 0, device=history.device)).clamp(min=0))
-                repeats = (history.unfold(1, size, 1)[..., :-1] == tail[:, None]).all(dim=-1)
-                scores.scatter_(1, columns[:, size - 1 :].masked_fill(~repeats, vocabulary), -torch.inf)
-        return scores[:, :vocabulary]
+    def _kth_highest(self, logits: torch.Tensor, ranks: list[int]) -> torch.Tensor:
+        """Minus infinity for a rank of 0."""
+        floors = logits.new_full((len(logits), 1), -torch.inf)
+        if most := max(ranks):
+            by_rank = torch.cat([floors, logits.topk(most).values], dim=1)
+            floors = by_rank.gather(1, upload_integers(ranks, self._device)[:, None])
+        return floors[:, 0].float()
+
+    def _force(self, tokens: torch.Tensor, places: torch.Tensor, steps: list[Step]) -> torch.Tensor:
+        """Follows scripts and shuts thoughts. The host doesn't know yet whether the last token ended one."""
+        scripted, shutting, closers = upload_integers([_forced(*step) for step in steps], self._device).T
+        has_ended = self._thought_has_ended[places]
+        tokens = torch.where((shutting != NO_TOKEN) & ~has_ended, shutting, tokens)
+        tokens = torch.where(scripted != NO_TOKEN, scripted, tokens)
+        self._thought_has_ended[places] = has_ended | (tokens == closers)
+        return tokens
+
+
+def _forced(request: Request, step: int) -> tuple[int, int, int]:
+    """The script's token, the one that shuts the thought, and the one that would end it in time."""
+    thought = request.thought
+    shutting = thought.shutting_token(step) if thought else None
+    return (
+        request.script[step] if step < len(request.script) else NO_TOKEN,
+        NO_TOKEN if shutting is None else shutting,
+        thought.closer if thought and step < thought.limit else NO_TOKEN,
+    )

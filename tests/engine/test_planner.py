@@ -50,7 +50,7 @@ class ToyRunner:
             self.states[segment.slot] = state
         self.last |= {row.slot: next_token(self.states[row.slot]) for row in plan.sampled}
         chosen = [self.last[row.slot] for row in plan.sampled]
-        return type("Download", (), {"wait": staticmethod(lambda: chosen)})
+        return type("Download", (), {"wait": staticmethod(lambda: [chosen, []])})
 
 
 def make_jobs(clips, max_new_tokens=MAX_NEW_TOKENS):

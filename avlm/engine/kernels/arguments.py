@@ -11,6 +11,8 @@ PROMPT_TILE = 8
 STEP_TILE = 4
 FP8 = torch.float8_e4m3fn
 FP8_MAX = 448.0
+# SplitMix64, whose nth number is a function of n: the step between its states, and the two factors that mix one.
+SPLIT_MIX = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,22 @@ class ExpertWeights:
     normalise: bool
     scale: float
     first: int = 0  # the router's number for the first of these experts; tokens sent to others add nothing here
+
+
+@dataclass(frozen=True)
+class Lottery:
+    """How each row's token is drawn. Every tensor has one entry a row."""
+
+    states: torch.Tensor  # of the random numbers, one for each token from there on
+    temperatures: torch.Tensor
+    top_p: torch.Tensor
+    floors: torch.Tensor  # lower logits are left out, before `top_p` is applied
+    peaks: torch.Tensor  # the highest logits
+
+
+def signed(bits: int) -> int:
+    """The int64 with these low 64 bits."""
+    return (bits + 2**63) % 2**64 - 2**63
 
 
 def power_of_two(size: int) -> int:

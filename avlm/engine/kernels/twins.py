@@ -4,7 +4,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from avlm.engine.kernels.arguments import FP8, FP8_MAX, ExpertWeights, Matrices, ScanWeights, Segments, Tiles
+from avlm.engine.kernels.arguments import (
+    FP8,
+    FP8_MAX,
+    SPLIT_MIX,
+    ExpertWeights,
+    Lottery,
+    Matrices,
+    ScanWeights,
+    Segments,
+    Tiles,
+    signed,
+)
 
 SCAN_CHUNK = 64
 FP4_MAGNITUDES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
@@ -138,3 +149,25 @@ def _product(x: Tensor, matrices: Matrices, expert: int) -> Tensor:
     if matrices.input_scales is not None:
         x = _rounded_to_fp8(x, matrices.input_scales[expert])
     return F.linear(x.float(), values.float()) * matrices.scales[expert]
+
+
+def gumbel_noise(states: Tensor, vocabulary: int) -> Tensor:
+    """Added to logits, it makes each token the highest with its softmax's probability."""
+    step, *factors = map(signed, SPLIT_MIX)
+    bits = states[:, None] + torch.arange(vocabulary, device=states.device) * step
+    for shift, factor in zip((30, 27), factors, strict=True):
+        bits = (bits ^ ((bits >> shift) & (2 ** (64 - shift) - 1))) * factor  # torch shifts the sign in
+    # Small numbers win, since floats are finest there.
+    uniform = ((((bits >> 32) & (2**32 - 1)).float() + 0.5) * 2**-32).clamp(max=1 - 2**-24)
+    return -(-torch.log1p(-uniform)).log()
+
+
+def draw(logits: Tensor, lottery: Lottery) -> Tensor:
+    """Each row's token. Of equal logits at the edge of `top_p`, the later tokens stay, as in transformers."""
+    scores = (logits.float() - lottery.peaks[:, None]) / lottery.temperatures[:, None]
+    scores.masked_fill_(logits < lottery.floors[:, None], -torch.inf)
+    ascending, order = scores.sort(stable=True)
+    is_tail = ascending.softmax(dim=1).cumsum(dim=1) <= 1 - lottery.top_p[:, None]
+    is_tail[:, -1] = False
+    scores.masked_fill_(is_tail.scatter(1, order, is_tail), -torch.inf)
+    return (scores + gumbel_noise(lottery.states, logits.shape[1])).argmax(dim=1)

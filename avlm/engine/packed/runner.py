@@ -71,7 +71,7 @@ class PackedRunner:
         if self._observer:
             for row, row_logits in zip(plan.sampled, logits, strict=True):
                 self._observer(row.request.key, row_logits)
-        return Download(self._sampler.pick(logits, self._upload([row.slot for row in plan.sampled])))
+        return Download(self._sampler.pick(logits, [row.slot for row in plan.sampled]))
 
     def _upload(self, integers: Any) -> torch.Tensor:
         return upload(torch.from_numpy(np.asarray(integers, dtype=np.int64)), self.device)

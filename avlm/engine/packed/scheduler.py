@@ -94,7 +94,7 @@ class Scheduler:
         return True
 
     def _collect(self, planner: Planner, plan: Pass, download: Download) -> None:
-        for row, token in zip(plan.sampled, download.wait(), strict=True):
+        for row, token in zip(plan.sampled, download.wait()[0], strict=True):
             if not planner.holds(row):
                 continue
             row.generated.append(token)

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
 from avlm.engine.devices import inference
+from avlm.engine.draft import Draft
 from avlm.engine.jobs import ClipJob, Feed, LogitsObserver, Outcome, Request, answer_singly
 from avlm.engine.replica import Replica
 from avlm.engine.sampler import Sampler
@@ -36,16 +38,23 @@ class MegatronEngine:
             if count != (places := int((request.tokens == placeholder).sum())):
                 raise RowError(f"Megatron's encoders gave {count} embeddings for {places} placeholder tokens")
         logits = self._call("prefill", torch.from_numpy(request.tokens), request.sampling.max_new_tokens)
-        sampler, slot = Sampler(1, logits.device), logits.new_zeros(1, dtype=torch.int64)
+        sampler, draft = Sampler(1, logits.device), Draft(request)
         sampler.begin(0, request)
-        generated: list[int] = []
         while True:
             if self._observer:
                 self._observer(request.key, logits)
-            generated.append(int(sampler.pick(logits[None], slot)))
-            if outcome := request.outcome_after(generated):
-                return outcome
-            logits = self._call("step", generated[-1])
+            had_begun = draft.has_begun
+            draft.add(int(sampler.pick(logits[None], [0])))
+            if not had_begun:
+                draft.read_logits(logits)
+            if draft.ending:
+                break
+            logits = self._call("step", draft.tokens[-1])
+        for bracket in request.choices.brackets if request.choices and draft.awaits_readings else ():
+            probe = np.append(request.tokens, [*draft.tokens[: draft.start], bracket])  # Megatron's state can't fork
+            draft.read_logits(self._call("prefill", torch.from_numpy(probe), 1))
+        assert draft.outcome
+        return draft.outcome
 
     @inference()
     def _call(self, method: str, *arguments: object) -> Any:
