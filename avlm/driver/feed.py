@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from avlm.config import memory
 from avlm.data.dataset import Dataset
 from avlm.data.rows import Row
+from avlm.driver.answers import AskedRow
 from avlm.driver.blocks import Turn
 from avlm.engine.jobs import ClipJob, Features, Key, Outcome
 from avlm.errors import RowError, describe
@@ -16,7 +17,7 @@ from avlm.families.prompter import Prompter
 from avlm.media.clip import Clip
 from avlm.runs.claims import Claim
 from avlm.runs.crash_log import MAX_CRASHES, CrashLog
-from avlm.runs.records import Answer, Record, Shown, make_record
+from avlm.runs.records import Record, Shown, make_record
 from avlm.runs.summary import Phases
 
 MAX_MEDIA_BYTES = 24 << 30
@@ -31,7 +32,7 @@ def media_bytes_budget(replicas_on_node: int) -> int:
 class _Prepared:
     claim: Claim
     job: ClipJob | None = None
-    shown: list[tuple[Row, Shown]] = field(default_factory=list)
+    asked: list[AskedRow] = field(default_factory=list)
     failures: list[Record] = field(default_factory=list)
     media_bytes: int = 0
     decode_seconds: float = 0
@@ -54,7 +55,7 @@ class ClipFeed:
         self._turn, self._save, self._crash_log = turn, save, crash_log
         self._dataset, self._prompter, self._phases = dataset, prompter, phases
         self._ahead: list[Future[_Prepared]] = []
-        self._rows_in_engine: dict[Key, tuple[Row, Shown, Claim]] = {}
+        self._rows_in_engine: dict[Key, tuple[AskedRow, Claim]] = {}
         self._clips_in_engine: dict[int, int] = {}  # rows left, by clip number
         self._media_bytes: dict[int, int] = {}  # of those clips
         self._spare_bytes, self._largest_bytes = media_budget, 0
@@ -78,13 +79,10 @@ class ClipFeed:
         return None
 
     def finish(self, outcome: Outcome) -> None:
-        row, shown, claim = self._rows_in_engine.pop(outcome.key)
-        if outcome.error is not None:
-            self._save(make_record(row, shown, error=outcome.error))
-        else:
-            text = self._prompter.text(outcome.tokens)
-            answer = Answer(text, outcome.finish_reason, len(outcome.tokens), shown.opens_thought)
-            self._save(make_record(row, shown, answer))
+        asked, claim = self._rows_in_engine.pop(outcome.key)
+        if not asked.add(outcome):
+            return
+        self._save(asked.record(self._prompter))
         self._clips_in_engine[claim.number] -= 1
         if not self._clips_in_engine[claim.number]:
             del self._clips_in_engine[claim.number]
@@ -129,8 +127,9 @@ class ClipFeed:
         for record in prepared.failures:
             self._save(record)
         if prepared.job:
-            self._rows_in_engine.update((row.index, (row, shown, claim)) for row, shown in prepared.shown)
-            self._clips_in_engine[claim.number] = len(prepared.shown)
+            for asked in prepared.asked:
+                self._rows_in_engine.update((request.key, (asked, claim)) for request in asked.requests)
+            self._clips_in_engine[claim.number] = len(prepared.asked)
             size = self._media_bytes[claim.number] = prepared.media_bytes
             self._spare_bytes, self._largest_bytes = self._spare_bytes - size, max(self._largest_bytes, size)
             self._engine_is_reserved = self._runs_alone(claim)
@@ -166,7 +165,7 @@ class ClipFeed:
         prompts = self._prompter.for_clips(*clips)
         frame_indices = next((clip.frame_indices for clip in clips if clip.kind != "sound"), [])
         used_audio = any(clip.sound is not None for clip in clips)
-        requests = []
+        sampling = self._prompter.spec.sampling
         for row in rows:
             try:
                 if row.media != prepared.claim.media:
@@ -175,9 +174,11 @@ class ClipFeed:
             except Exception as error:
                 prepared.failures.append(make_record(row, error=describe(error)))
             else:
-                requests.append(request)
-                shown = Shown(messages, len(request.tokens), frame_indices, used_audio, opens_thought)
-                prepared.shown.append((row, shown))
+                shown = Shown(
+                    messages, len(request.tokens), frame_indices, used_audio, opens_thought, sampling.choice_probs
+                )
+                prepared.asked.append(AskedRow(row, shown, request, sampling.samples))
+        requests = [request for asked in prepared.asked for request in asked.requests]
         prepared.job = ClipJob(requests, {} if features else prompts.media, features) if requests else None
         if clips and prepared.job and (media := prepared.job.media):
             # The block holds the frames until the last row ends, even if the model takes a smaller copy.

@@ -41,5 +41,6 @@ class Choices:
 def take_readings(logits: torch.Tensor, choices: Sequence[Choices]) -> torch.Tensor:
     """One for each row of logits, end to end."""
     rows = np.repeat(np.arange(len(choices)), [len(own.tokens) for own in choices])
-    places = upload_integers([rows, [token for own in choices for token in own.tokens]], logits.device)
+    columns = [token for own in choices for token in own.tokens]
+    places = upload_integers(np.stack([rows, columns]), logits.device)
     return logits.log_softmax(dim=1, dtype=torch.float32)[places[0], places[1]]

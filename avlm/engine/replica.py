@@ -122,12 +122,11 @@ class Replica:
             os._exit(ExitStatus.CRASHED)
         self._in_step = True
 
-    def passes(self, like: torch.Tensor) -> Iterator[tuple[Any, torch.Tensor]]:
-        """Each pass's layout and embeddings, on the other ranks."""
-        for layout, shape in self.messages():
-            embeddings = like.new_empty(shape)
-            dist.broadcast(embeddings, 0)
-            yield layout, embeddings
+    def led(self, message: tuple[Any, torch.Size], like: torch.Tensor) -> tuple[Any, torch.Tensor]:
+        """A pass's layout and embeddings, on the other ranks, given the message that `leading` sent."""
+        layout, shape = message
+        dist.broadcast(embeddings := like.new_empty(shape), 0)
+        return layout, embeddings
 
     def messages(self) -> Iterator[Any]:
         """What the first rank tells in one turn, on the other ranks."""

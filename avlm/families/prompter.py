@@ -19,8 +19,11 @@ from avlm.data.rows import Row
 from avlm.data.turns import Turn
 from avlm.engine.jobs import Request, Sampling, Tokens
 from avlm.errors import RefusedError, RowError
+from avlm.families.letters import letters_of
+from avlm.families.thinking import Thinking
 from avlm.media.clip import Clip, MediaOptions
 from avlm.media.paths import MediaRef
+from avlm.runs.records import is_multiple_choice
 
 _FEWER_PICTURES = {"video": ("frames", "lower max_video_frames"), "image": ("images", "show fewer or smaller images")}
 
@@ -31,11 +34,6 @@ class Prompt(NamedTuple):
     request: Request
     messages: list[dict[str, str]]  # as the record's `conversations` shows them
     opens_thought: bool = False
-
-
-def opens_thought(rendered: str) -> bool:
-    """Only the prompt's end tells: `/think` in a turn overrides the template's switch, and some have no switch."""
-    return rendered.rstrip().endswith("<think>")
 
 
 def is_shown(clip: Clip) -> bool:
@@ -83,11 +81,9 @@ class Prompter(ABC):
         self.sampling = _sampling(spec.sampling, model.generation_config)
         if not processor.chat_template:
             raise RefusedError(f"{spec.cite('model_path')} has no chat template, so no prompt can be built")
-        self.template_options: dict[str, object] = {}
-        if "enable_thinking" in str(processor.chat_template):
-            self.template_options["enable_thinking"] = spec.view.reasoning
-        elif spec.view.reasoning:
-            spec.refuse_new_run(f"{spec.cite('reasoning')}, but the chat template has no thinking switch")
+        self.thinking = Thinking(spec, processor)
+        self.template_options = dict(self.thinking.template_options)
+        self._vocabulary = model.config.get_text_config().vocab_size
         # In a row's text these must stay text. Longest first, so that none hides inside another.
         control = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
         control |= {str(getattr(processor, f"{kind}_token", None) or "") for kind in ("image", "video", "audio")}
@@ -117,10 +113,25 @@ class Prompter(ABC):
         return list(filter(is_shown, clips))
 
     def request(
-        self, row: Row, tokens: Tokens, media_end: int, pictures: Sequence[slice] = (), **token_inputs: torch.Tensor
+        self,
+        row: Row,
+        tokens: Tokens,
+        media_end: int,
+        pictures: Sequence[slice] = (),
+        *,
+        opens_thought: bool,
+        **token_inputs: torch.Tensor,
     ) -> Request:
+        """That of the row's first sample."""
         self._require_within_context(row, tokens, pictures)
-        return Request(row.index, tokens, media_end, self.sampling, self.is_complete, token_inputs, pictures=pictures)
+        request = Request(row.index, tokens, media_end, self.sampling, self.is_complete, token_inputs, row=row.index)
+        has_choices = self.spec.sampling.choice_probs and is_multiple_choice(row)
+        choices = letters_of(self.tokenizer, self._vocabulary).choices(row) if has_choices else None
+        return replace(request, pictures=pictures, thought=self.thinking.thought(opens_thought), choices=choices)
+
+    def as_asked(self, row: Row) -> Row:
+        """With what the settings add to its question. Its record shows it without."""
+        return self.thinking.told(row)
 
     def as_text(self, text: str) -> str:
         """Marks what looks like a control token, so that a tokenizer with `sanitize_control_tokens` spells it out."""
@@ -190,4 +201,8 @@ def _sampling(asked: SamplingSpec, generation_config: Any) -> Sampling:
         asked.max_new_tokens,
         float(penalty or generation_config.repetition_penalty or 1),
         (generation_config.no_repeat_ngram_size or 0) if ngram_size is None else ngram_size,
+        asked.temperature or 0.0,
+        asked.top_k or 0,
+        asked.top_p or 1.0,
+        asked.seed,
     )

@@ -1,6 +1,8 @@
 """A row's record in the journals and the predictions."""
 
+import math
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from avlm.data.rows import Row
@@ -22,6 +24,7 @@ class Shown(NamedTuple):
     frame_indices: list[int]
     used_audio: bool
     opens_thought: bool = False
+    asks_for_choices: bool = False  # `choice_probs`
 
 
 class Answer(NamedTuple):
@@ -31,6 +34,8 @@ class Answer(NamedTuple):
     finish_reason: str | None
     tokens: int
     began_thinking: bool = False  # the prompt opened a thought
+    thought: tuple[int, bool] | None = None  # its tokens, and whether the budget shut it
+    choice_logprobs: Mapping[str, float] | None = None
 
     @property
     def prediction(self) -> str:
@@ -39,9 +44,35 @@ class Answer(NamedTuple):
         is_thinking = after.lstrip().startswith("<think>") or (self.began_thinking and not closed)
         return "" if is_thinking and self.finish_reason == "length" else after.strip()
 
+    def fields(self, has_choices: bool) -> Record:
+        fields: Record = {
+            "prediction": self.prediction,
+            "reasoning_trace": self.text,
+            "finish_reason": self.finish_reason,
+            "generated_tokens": self.tokens,
+        }
+        if self.thought:
+            fields["thinking_tokens"], fields["thought_shut"] = self.thought
+        if has_choices:
+            fields["choice_probs"], fields["choice_mass"] = _normalised(self.choice_logprobs or {})
+        return fields
 
-def make_record(row: Row, shown: Shown | None = None, answer: Answer | None = None, error: str | None = None) -> Record:
-    """Takes either an answer or an error."""
+
+def _normalised(logprobs: Mapping[str, float]) -> tuple[dict[str, float], float] | tuple[None, None]:
+    """The letters' shares, and the probability that they hold together."""
+    if (highest := max(logprobs.values(), default=-math.inf)) == -math.inf:
+        return None, None
+    weights = {letter: math.exp(logprob - highest) for letter, logprob in logprobs.items()}
+    total = sum(weights.values())
+    return {letter: weight / total for letter, weight in weights.items()}, min(1.0, total * math.exp(highest))
+
+
+def is_multiple_choice(row: Row) -> bool:
+    return bool(clean_evaluation_type(row.fields.get("evaluation_type")) == MCQ)
+
+
+def make_record(row: Row, shown: Shown | None = None, *answers: Answer, error: str | None = None) -> Record:
+    """Takes either an answer for each sample, or an error."""
     fields = row.fields
     record = {
         "index": row.index,
@@ -54,18 +85,22 @@ def make_record(row: Row, shown: Shown | None = None, answer: Answer | None = No
         "start_time": fields.get("start_time"),
         "end_time": fields.get("end_time"),
         "ground_truth": row.ground_truth,
-        "prediction": answer.prediction if answer else "",
-        "inference_status": SUCCESS if answer else FAILED,
+        "prediction": "",
+        "inference_status": SUCCESS if answers else FAILED,
         "conversations": shown.messages if shown else row.messages(),
-        "reasoning_trace": answer.text if answer else "",
+        "reasoning_trace": "",
         "metadata": fields.get("metadata"),
-        "finish_reason": answer.finish_reason if answer else None,
+        "finish_reason": None,
         "error": error,
         "prompt_tokens": shown.prompt_tokens if shown else None,
-        "generated_tokens": answer.tokens if answer else 0,
+        "generated_tokens": 0,
         "frame_indices": shown.frame_indices if shown else None,
         "used_audio": shown.used_audio if shown else False,
     }
+    if answers:
+        has_choices = bool(shown and shown.asks_for_choices) and is_multiple_choice(row)
+        samples = [answer.fields(has_choices) for answer in answers]
+        record |= samples[0] | ({"samples": samples} if len(samples) > 1 else {})
     if row.columns is not None:
         record["columns"] = row.columns
     if row.media and not _is_one_whole_video(row.media):

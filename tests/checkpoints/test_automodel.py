@@ -70,7 +70,8 @@ def fast_logits(automodel):
         media = {"frames": frames, "input_features": inputs["mel"], "input_features_mask": mask}
         tokens = inputs["omni"][0].numpy()
         prompt, script = tokens[: 1 - POSITIONS], [*tokens[1 - POSITIONS :].tolist(), 0]
-        request = replace(loaded.prompter.request(question_row(0, ""), prompt, len(prompt) - 1), script=script)
+        request = loaded.prompter.request(question_row(0, ""), prompt, len(prompt) - 1, opens_thought=False)
+        request = replace(request, script=script)
         request = replace(request, is_complete=lambda generated: len(generated) == POSITIONS)
         engine = loaded.start_engine(log)
         assert engine.description.startswith("fast")

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import torch
 
-from avlm.driver import feed
-from avlm.engine.jobs import Outcome
+from avlm.driver import answers, feed
+from avlm.engine.jobs import Outcome, Request, Sampling
 from avlm.media.clip import Clip
 from avlm.media.paths import MediaRef
 from avlm.runs.claims import Claim
@@ -49,12 +49,13 @@ class InstantTurn:
 @pytest.fixture(params=[(CLIP_BYTES, 3), (3, CLIP_BYTES)], ids=["large frames", "large tensors"])
 def start(request, monkeypatch):
     frame_bytes, tensor_bytes = request.param
-    monkeypatch.setattr(feed, "make_record", lambda row, *_, error=None: (row.index, error))
+    for module in (feed, answers):
+        monkeypatch.setattr(module, "make_record", lambda row, *_, error=None: (row.index, error))
     dataset = SimpleNamespace(row=lambda index: SimpleNamespace(index=index, problem=None, media=MEDIA))
     prompter = MagicMock()
-    prompter.spec.execution.reproducible = False
+    prompter.spec.execution.reproducible, prompter.spec.sampling.samples = False, 2
     prompter.for_clips.return_value = SimpleNamespace(
-        prompt=lambda row: (SimpleNamespace(key=row.index, tokens=[1]), [], False),
+        prompt=lambda row: (Request(row.index, np.ones(1), 0, Sampling(1), bool), [], False),
         media={"pixels": torch.zeros(tensor_bytes, dtype=torch.uint8)},
     )
 
@@ -72,7 +73,7 @@ def test_clips_stop_joining_when_they_fill_the_budget_and_no_row_is_lost(start, 
     while (job := clips.take(wait=not keys)) or keys:
         if job:
             keys.extend(request.key for request in job.requests)
-            clips_in_engine.append(len({key // 2 for key in keys}))
+            clips_in_engine.append(len({row // 2 for row, _ in keys}))
         else:
             clips.finish(Outcome(keys.popleft(), [1], "stop"))
     assert clips_in_engine == [min(count + 1, most_clips) for count in range(CLIPS)]

@@ -177,7 +177,7 @@ def test_a_run_opens_with_its_sources_and_records_them(job, monkeypatch, capsys)
 
 
 def test_the_prediction_is_what_follows_the_last_end_of_thinking():
-    record = make_record(question_row(0, "?"), answer=Answer("a</think>b</think>\n (B) \n", "stop", 9))
+    record = make_record(question_row(0, "?"), None, Answer("a</think>b</think>\n (B) \n", "stop", 9))
     assert (record["prediction"], record["reasoning_trace"]) == ("(B)", "a</think>b</think>\n (B) \n")
 
 

@@ -14,7 +14,7 @@ from packaging.version import Version
 from avlm.engine.kernels import twins
 from avlm.engine.kernels.arguments import FP8, ExpertWeights, Matrices, ScanWeights
 from avlm.engine.packed.batch import Layout
-from avlm.engine.packed.planner import EMPTY_STATE, Segment
+from avlm.engine.packed.passes import EMPTY_STATE, Segment
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 TOLERANCE = {torch.float32: 2e-5, torch.bfloat16: 8e-3, torch.float16: 2e-3}

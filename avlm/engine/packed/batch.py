@@ -8,7 +8,7 @@ import numpy.typing as npt
 import torch
 
 from avlm.engine.kernels.arguments import PROMPT_TILE, STEP_TILE, Segments, Tiles
-from avlm.engine.packed.planner import Segment
+from avlm.engine.packed.passes import Segment
 
 Table = npt.NDArray[np.int32]
 
@@ -29,7 +29,7 @@ class Batch:
     groups: Sequence[Segments]  # a group may fork states that an earlier one wrote
     tile_sets: Sequence[Tiles]
     position: torch.Tensor  # where each token's keys go, as int64
-    step_slots: torch.Tensor
+    step_slots: torch.Tensor  # that they read
     last_tokens: torch.Tensor  # of each segment, padded
 
 
@@ -77,7 +77,7 @@ class Layout:
                 if len(table)
             ],
             position=position.long(),
-            step_slots=groups[0][:, 3].long(),
+            step_slots=groups[0][:, 2].long(),
             last_tokens=last_tokens,
         )
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from avlm.engine.packed.batch import ROW_COUNTS, Batch, Layout
-from avlm.engine.packed.planner import Segment
+from avlm.engine.packed.passes import Segment
 
 
 class Captured(NamedTuple):

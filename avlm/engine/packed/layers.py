@@ -30,6 +30,14 @@ class Layer:
     def read_weights(self) -> None:
         """Renews its converted copies in place, as CUDA graphs hold addresses."""
 
+    def by_slot(self) -> list[torch.Tensor]:
+        """Its recurrent states."""
+        return []
+
+    def by_key(self) -> list[torch.Tensor]:
+        """Its part of the KV pool."""
+        return []
+
     def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
         raise NotImplementedError
 
@@ -71,6 +79,9 @@ class Mamba(Layer):
         shape = (slots, mixer.num_heads, mixer.ssm_state_size, mixer.head_dim)
         self._states = weight.new_empty(shape, dtype=torch.float32)
 
+    def by_slot(self) -> list[torch.Tensor]:
+        return [self._conv_states, self._states]
+
     def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
         mixer = self.mixer
         widths = [mixer.intermediate_size, mixer.conv_dim, mixer.num_heads]
@@ -108,6 +119,9 @@ class Attention(Layer):
     def allocate(self, slots: int, kv_tokens: int) -> None:
         keys, head_size = self.mixer.k_proj, self.mixer.head_dim
         self._cache = keys.weight.new_empty(kv_tokens, 2, keys.out_features // head_size, head_size, dtype=self.dtype)
+
+    def by_key(self) -> list[torch.Tensor]:
+        return [self._cache]
 
     def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
         if self._qkv is not None:

@@ -3,14 +3,16 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import zip_longest
 
 import torch
 
 from avlm.console import warn
-from avlm.engine.devices import Download, host_kept_free, room_kept_for_the_driver
+from avlm.engine.devices import host_kept_free, room_kept_for_the_driver
 from avlm.engine.jobs import ClipJob, Feed, Key, Outcome, cause_of
-from avlm.engine.packed.planner import Capacity, Pass, Planner
-from avlm.engine.packed.runner import PackedRunner
+from avlm.engine.packed.passes import Pass
+from avlm.engine.packed.planner import Capacity, Planner
+from avlm.engine.packed.runner import PackedRunner, Results
 
 MIN_PASS_TOKENS = 512
 
@@ -37,7 +39,7 @@ class Scheduler:
         for left_by_a_broken_turn in (self._unanswered, self._retries, self._ready):
             left_by_a_broken_turn.clear()
         planner = Planner(self._runner.capacity)
-        in_flight: tuple[Pass, Download] | None = None
+        in_flight: tuple[Pass, Results] | None = None
         while True:
             if planner.idle and in_flight is None:
                 job = self._next_start(feed)
@@ -80,25 +82,36 @@ class Scheduler:
     def _admit(self, planner: Planner, job: ClipJob | None) -> bool:
         if job is None:
             return False
-        limit = self._runner.capacity.kv_tokens
         fitting = []
         for request in job.requests:
-            if (needed := request.max_length) <= limit:
-                fitting.append(request)
-            else:
-                reason = f"prompt and answer need {needed:,} tokens, and free memory holds {limit:,}; use fewer frames"
+            if reason := self._why_too_long(len(request.tokens) + 1, "use fewer frames"):
                 self._ready.append(Outcome(request.key, error=reason))
+            else:
+                fitting.append(request)
         job = replace(job, requests=fitting)
         self._unanswered.update((request.key, job) for request in fitting)
         planner.add(job)
         return True
 
-    def _collect(self, planner: Planner, plan: Pass, download: Download) -> None:
-        for row, token in zip(plan.sampled, download.wait()[0], strict=True):
+    def _why_too_long(self, tokens: int, mend: str) -> str | None:
+        if tokens <= (limit := self._runner.capacity.kv_tokens):
+            return None
+        return f"prompt and answer need {tokens:,} tokens or more, and free memory holds {limit:,}; {mend}"
+
+    def _collect(self, planner: Planner, plan: Pass, results: Results) -> None:
+        tokens, readings = results()
+        for row, token in zip_longest(plan.with_logits, tokens):
             if not planner.holds(row):
                 continue
-            row.generated.append(token)
-            if outcome := row.request.outcome_after(row.generated):
+            draft = row.draft
+            if token is not None:
+                draft.add(token)
+            if row in readings:
+                draft.read(readings[row])
+            outcome = draft.outcome
+            if not outcome and (reason := self._why_too_long(draft.length, "use fewer frames or new tokens")):
+                outcome = Outcome(row.request.key, error=reason)
+            if outcome:
                 self._finish(outcome)
                 planner.release(row)
 

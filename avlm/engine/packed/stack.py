@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
-from avlm.engine.devices import free_bytes, inference, upload
+from avlm.engine.devices import free_bytes, inference, upload, upload_integers
 from avlm.engine.kernels import kernels_for
 from avlm.engine.packed.batch import Batch, Layout
 from avlm.engine.packed.layers import LAYER_KINDS, Layer
+from avlm.engine.packed.passes import Copies
 from avlm.engine.packed.sizing import Sizing
 from avlm.engine.replica import Replica
 
@@ -60,13 +62,33 @@ class LayerStack:
         with self._replica.leading(layout, embeddings):
             return self(embeddings, batch)
 
+    def copy(self, copies: Copies) -> None:
+        if copies.keys:  # a slot's state never goes without its keys
+            with self._replica.telling(copies):
+                self._copy(copies)
+
+    def _copy(self, copies: Copies) -> None:
+        keys = [np.arange(length)[:, None] + [source, target] for source, target, length in copies.keys]
+        self._copy_rows(np.concatenate(keys), [part for layer in self._layers for part in layer.by_key()])
+        if copies.slots:
+            self._copy_rows(np.array(copies.slots), [part for layer in self._layers for part in layer.by_slot()])
+
+    def _copy_rows(self, pairs: np.ndarray, tensors: list[torch.Tensor]) -> None:
+        sources, targets = upload_integers(pairs.T.copy(), self.device)
+        for tensor in tensors:
+            tensor.index_copy_(0, targets, tensor.index_select(0, sources))
+
     @inference()
     def follow(self) -> None:
         """Takes part in the passes of the replica's first rank, for one turn."""
         with self._replica.in_pass():
             self.read_weights()
-            for layout, embeddings in self._replica.passes(like=self._norms[0].weight):
-                self(embeddings, layout.view(upload(layout.packed(), self.device)))
+            for message in self._replica.messages():
+                if isinstance(message, Copies):
+                    self._copy(message)
+                else:
+                    layout, embeddings = self._replica.led(message, like=self._norms[0].weight)
+                    self(embeddings, layout.view(upload(layout.packed(), self.device)))
 
     def __call__(self, embeddings: torch.Tensor, batch: Batch) -> torch.Tensor:
         """The hidden state of each segment's last token, padded."""

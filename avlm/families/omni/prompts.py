@@ -18,7 +18,8 @@ from avlm.engine.jobs import Request, Tokens
 from avlm.errors import RefusedError, RowError
 from avlm.families.omni import names, placeholders, pruning
 from avlm.families.omni.media_tensors import Tensors, together
-from avlm.families.prompter import Prompt, Prompter, as_shown, opens_thought
+from avlm.families.prompter import Prompt, Prompter, as_shown
+from avlm.families.thinking import opens_thought
 from avlm.media.clip import Clip
 
 _MEDIA_MARK = uuid.uuid4().hex  # holds a medium's place while the chat template renders
@@ -76,8 +77,8 @@ class OmniPrompter(Prompter):
         return self.processor.video_processor(videos=[video], **options)["pixel_values_videos"]
 
     def render(self, row: Row, media: Sequence[str]) -> str:
-        left = iter(media)
-        messages = [{"role": turn.role, "content": self.as_text_turn(turn).content(left)} for turn in row.turns]
+        left, turns = iter(media), self.as_asked(row).turns
+        messages = [{"role": turn.role, "content": self.as_text_turn(turn).content(left)} for turn in turns]
         return self.processor.apply_chat_template(messages, add_generation_prompt=True, **self.template_options)
 
     def encode(self, text: str) -> list[int]:
@@ -200,8 +201,9 @@ class _OmniClips:
         # A medium ends with a special token, where the tokenizer cuts the text anyway.
         if (before := tuple(texts)) not in self._heads:
             self._heads[before] = self._head(before)
-        request = self._request(row, self._heads[before], np.array(prompter.encode(after), dtype=np.int64))
-        return Prompt(request, row.messages(*self._in(row, self._placeholders)), opens_thought(after))
+        tail, thinks = np.array(prompter.encode(after), dtype=np.int64), opens_thought(after)
+        request = self._request(row, self._heads[before], tail, thinks)
+        return Prompt(request, row.messages(*self._in(row, self._placeholders)), thinks)
 
     def _in(self, row: Row, texts: list[str]) -> list[str]:
         return placeholders.in_row(row, self._shown, texts, self._prompter.spec.view.single_line)
@@ -228,11 +230,11 @@ class _OmniClips:
         """Of the next so many picture placeholders."""
         return start + np.flatnonzero(tokens[start:] == self._prompter.processor.image_token_id)[:count]
 
-    def _request(self, row: Row, head: _Head, tail: Tokens) -> Request:
+    def _request(self, row: Row, head: _Head, tail: Tokens, thinks: bool) -> Request:
         """On any engine, it has as many tokens as the language model gets."""
         inputs = {}
         if self._pruning_rate and not self._prompter.raw_frames:
             whole = torch.from_numpy(np.concatenate([head.whole, tail]))[None]  # the plain engine prunes this itself
             inputs = {"input_ids": whole, "attention_mask": torch.ones_like(whole)}
         tokens = np.concatenate([head.pruned, tail])
-        return self._prompter.request(row, tokens, len(head.pruned), head.pictures, **inputs)
+        return self._prompter.request(row, tokens, len(head.pruned), head.pictures, opens_thought=thinks, **inputs)

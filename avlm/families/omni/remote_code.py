@@ -24,7 +24,8 @@ from avlm.families.omni.conv_biases import CONV_BIASES, may_have_biases, stores_
 from avlm.families.omni.prompts import require_image_embedder
 from avlm.families.omni.setup import VideoSettings, audio_towers, read_video_settings, scale_audio_input
 from avlm.families.pretrained import load_pretrained, remote_class
-from avlm.families.prompter import Prompt, Prompter, as_shown, opens_thought
+from avlm.families.prompter import Prompt, Prompter, as_shown
+from avlm.families.thinking import opens_thought
 from avlm.families.sources import ModelSources
 from avlm.media.clip import Clip
 
@@ -145,9 +146,9 @@ class _RemoteClip:
                 raise RowError(f"the text holds {token}, which remote code would not treat as text")
         single_line = prompter.spec.view.single_line
         texts = [placeholders.of_clip(clip, processor, single_line) for clip in self._shown]
-        messages = row.messages(*placeholders.in_row(row, self._shown, texts, single_line))
+        shown = placeholders.in_row(row, self._shown, texts, single_line)
         text = prompter.tokenizer.apply_chat_template(
-            messages,
+            prompter.as_asked(row).messages(*shown),
             chat_template=processor.chat_template,
             tokenize=False,
             add_generation_prompt=True,
@@ -158,4 +159,5 @@ class _RemoteClip:
         self.media = {name: inputs[name] for name in inputs.keys() & prompter.model_arguments - {"attention_mask"}}
         if self._shown and not self.media:
             raise RowError(f"the remote code made nothing of the row's {self._shown[0].kind}; unset trust_remote_code")
-        return Prompt(prompter.request(row, tokens, len(tokens)), messages, opens_thought(text))
+        thinks = opens_thought(text)
+        return Prompt(prompter.request(row, tokens, len(tokens), opens_thought=thinks), row.messages(*shown), thinks)

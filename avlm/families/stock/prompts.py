@@ -15,7 +15,8 @@ from avlm.console import warn
 from avlm.data.rows import Row
 from avlm.data.turns import Turn
 from avlm.errors import RefusedError, RowError
-from avlm.families.prompter import Prompt, Prompter, as_shown, opens_thought
+from avlm.families.prompter import Prompt, Prompter, as_shown
+from avlm.families.thinking import opens_thought
 from avlm.media.clip import Clip
 from avlm.media.paths import MediaRef
 
@@ -79,10 +80,11 @@ class _VlmClips:
 
     def prompt(self, row: Row) -> Prompt:
         prompter, row = self._prompter, as_shown(row, self._clips)
-        turns = [prompter.as_text_turn(turn) for turn in row.turns]
+        asked = list(prompter.as_asked(row).turns)
+        turns = [prompter.as_text_turn(turn) for turn in asked]
         text = self._render(turns)
         self._require_as_written(turns, text)
-        inputs = self._process(text, has_control_tokens=turns != list(row.turns))
+        inputs = self._process(text, has_control_tokens=turns != asked)
         tokens = inputs.pop("input_ids")[0].numpy()
         inputs.pop("attention_mask", None)
         token_inputs = {name: inputs.pop(name) for name in _TOKEN_INPUTS if name in inputs}
@@ -95,7 +97,7 @@ class _VlmClips:
         self.media = inputs
         shown = (str(getattr(self._processor, f"{kind}_token", f"<{kind}>")) for kind in _kinds(self._shown))
         media_end = int(placeholders[-1]) + 1 if self._shown else 0
-        request = prompter.request(row, tokens, media_end, (), **token_inputs)
+        request = prompter.request(row, tokens, media_end, (), opens_thought=opens_thought(text), **token_inputs)
         return Prompt(request, row.messages(*shown), opens_thought(text))
 
     def _require_as_written(self, turns: list[Turn], text: str) -> None:
