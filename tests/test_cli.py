@@ -39,7 +39,7 @@ def test_the_list_of_settings_is_a_config_of_every_default(call):
     status, listing = call("settings")
     listed = yaml.safe_load("\n".join(re.findall(r"^# ([a-z_]+:.*)", listing, re.MULTILINE)))
     assert (status, tuple(listed)) == (0, KEYS)
-    defaults = {key: value for key, value in listed.items() if value is not None}
+    defaults = {key: value for key, value in listed.items() if key not in ("model_path", "data_path")}
     assert make_spec(**defaults).by_key() == make_spec().by_key()
 
 

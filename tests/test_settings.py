@@ -82,7 +82,6 @@ def test_values_as_people_type_them(resolve, encoding):
         ("lora_path: x", "lora_path .* is not a setting; did you mean adapter_path"),
         ("max_video_frames: None", "could mean no limit or the default; 0 is no limit"),
         ("fps: 5", "did you mean video_fps"),
-        ("temperature: 0.6", "temperature .* is not a setting; decoding is always greedy"),
         ("wandb_project: x", "wandb_project .* `avlm settings`"),
         ("video_fps: 1\nVideo-FPS: 5", "video_fps is given twice"),
         ("video_fps: fast", r"video_fps is 'fast' \(from .*config.yaml\), but should be a valid number"),

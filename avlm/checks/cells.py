@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
+from avlm.checks.choices import explain_no_choices
 from avlm.checks.preflight import Check, Preflight
 from avlm.config.spec import RunSpec
 from avlm.console import about
@@ -53,9 +54,12 @@ def open_job(
     for number, spec in enumerate(job.runs):
         with guard(number):
             opened[number] = preflight.of(spec, find_family(spec))
+    has_no_choices = preflight.finds_no_choices(opened.values(), job.runs)
     for number in list(opened):
         with guard(number):
             inputs = opened.pop(number)
+            if has_no_choices and inputs.spec.sampling.choice_probs:
+                raise RefusedError(explain_no_choices(inputs.spec))
             require_shown_alike(job, number, {**opened, number: inputs})
             opened[number] = inputs
     if job.sweep:

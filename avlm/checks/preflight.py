@@ -1,12 +1,13 @@
 """The one list of checks that take seconds. A run makes them, and so do `submit` and `check` in its place."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection, Container
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from importlib.util import find_spec
 from itertools import islice
 from typing import Literal
 
 from avlm.checkpoints.watch import Watch
+from avlm.checks.choices import Choices, explain_no_choices, find_choices, warn_of_unreadable
 from avlm.checks.findings import Findings
 from avlm.config.spec import RunSpec
 from avlm.console import RunWarning, collect_warnings, record, say, warn
@@ -37,6 +38,7 @@ class Preflight:
         self._resources, self._leave_out, self._sweep = resources, leave_out, sweep
         self._datasets: dict[str, Dataset] = {}
         self._row_warnings: dict[Dataset, list[RunWarning]] = {}
+        self._choices: dict[Dataset, Choices] = {}
 
     def of(
         self,
@@ -68,10 +70,32 @@ class Preflight:
             if dataset and "rows" not in leave_out:
                 with attempt():
                     self._check_rows_once(spec, dataset)
+            if dataset and spec.sampling.choice_probs:
+                with attempt():
+                    self._check_choices(spec, dataset)
             if dataset and sources and spec.output.resume and "resume" not in leave_out:
                 with attempt():
                     _run_to_resume(spec, dataset, sources, self._sweep)
         return Inputs(spec, family, dataset, sources, watch, warnings)
+
+    def finds_no_choices(self, opened: Collection[Inputs], runs: Collection[RunSpec]) -> bool:
+        """Whether a sweep's `choice_probs` is in vain in every cell. One that didn't open may have had a use for it."""
+        found = [self._choices[each.dataset] for each in opened if each.dataset and each.spec.sampling.choice_probs]
+        asking = [run for run in runs if run.sampling.choice_probs]
+        if not self._sweep or len(found) < len(asking) or any(map(_has_begun, asking)):
+            return False
+        return not any(choices.has_any for choices in found)
+
+    def _check_choices(self, spec: RunSpec, dataset: Dataset) -> None:
+        if dataset not in self._choices:
+            # Who leaves out the quick look at the rows reads them all.
+            self._choices[dataset] = find_choices(dataset, None if "rows" in self._leave_out else ROWS_PARSED)
+        if self._choices[dataset].has_any:
+            warn_of_unreadable(spec, self._choices[dataset])
+        elif self._sweep or _has_begun(spec):  # as a sweep's cell, which may be resumed alone
+            warn(explain_no_choices(spec))
+        else:
+            raise RefusedError(explain_no_choices(spec))
 
     def _dataset(self, spec: RunSpec, on_malformed: Callable[[int, str], None] | None) -> Dataset:
         key = spec.data.model_dump_json() + spec.view.preprocessing
@@ -88,6 +112,10 @@ class Preflight:
         with collect_warnings() as warnings:
             _check_rows(spec, dataset)
         self._row_warnings[dataset] = warnings
+
+
+def _has_begun(spec: RunSpec) -> bool:
+    return spec.output.resume and (spec.run_dir / RUN_INFO).exists()
 
 
 def _warn_of_what_rows_show(spec: RunSpec, dataset: Dataset) -> None:

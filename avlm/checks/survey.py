@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from avlm.checks.cells import require_shown_alike
+from avlm.checks.choices import explain_no_choices
 from avlm.checks.clips import Opened, count_prompt_tokens, open_clips
 from avlm.checks.findings import Findings
 from avlm.checks.preflight import Preflight, askable_rows, require_openable_clips
@@ -56,7 +57,10 @@ def survey_job(
             with about(name, said):
                 result, opened[number] = surveyor.survey(spec, find_family(spec))
             surveys.append(result)
+        has_no_choices = surveyor.preflight.finds_no_choices(opened.values(), job.runs)
         for number, result in enumerate(surveys):
+            if has_no_choices and job.runs[number].sampling.choice_probs:
+                result.refusals.append(explain_no_choices(job.runs[number]))
             with result.noting_refusal():
                 require_shown_alike(job, number, opened)
         if job.sweep:
@@ -68,7 +72,7 @@ class _Surveyor:
     """Surveys runs. What they share, such as their clips or their prompts, is looked at once."""
 
     def __init__(self, resources: ExitStack, ranks_on_node: int, decode: bool, sweep: SweepInfo | None) -> None:
-        self._preflight = Preflight(resources, ["clips", "rows"], sweep)
+        self.preflight = Preflight(resources, ["clips", "rows"], sweep)
         self._ranks_on_node, self._decode, self._shows_inputs = ranks_on_node, decode, not sweep
         self._loads: dict[str, LoadedModel] = {}
         self._malformed: dict[Path, Findings] = {}
@@ -78,7 +82,7 @@ class _Surveyor:
     def survey(self, spec: RunSpec, family: Family) -> tuple[Survey, Inputs]:
         """The preflight, then the loader without weights, then every clip and every prompt."""
         result, malformed, model = Survey(), Findings(), None
-        inputs = self._preflight.of(spec, family, result.noting_refusal, malformed.add)
+        inputs = self.preflight.of(spec, family, result.noting_refusal, malformed.add)
         spec, _, dataset, sources, *_ = inputs
         if (malformed := self._malformed.setdefault(spec.data.data_path, malformed)).failing_rows:
             result.refusals.append("\n  ".join([f"{spec.data.data_path} has malformed lines.", *malformed.lines()]))
@@ -126,7 +130,9 @@ class _Surveyor:
         if not model or not sources:
             return
         template, view = str(model.prompter.processor.chat_template), spec.view.model_dump_json(exclude={"sources"})
-        if (key := (dataset, options, view, template, how_shown(sources), sources.config_folder)) not in self._prompts:
+        budget = spec.sampling.reasoning_budget  # which the prompt tells the model
+        key = (dataset, options, view, budget, template, how_shown(sources), sources.config_folder)
+        if key not in self._prompts:
             findings = copy.deepcopy(result.findings)
             self._prompts[key] = findings, count_prompt_tokens(model.prompter, dataset, clips, findings)
         result.findings, lengths = self._prompts[key]
@@ -156,8 +162,9 @@ def _spread(numbers: list[int]) -> str:
 
 
 def _memory(model: LoadedModel, tokens: int) -> str:
+    """Rows take memory for their keys as they grow, and wait if there is none, so only the longest has to fit."""
     weights = f"{model.weight_bytes / 2**30:.1f} GiB of weights"
     if model.working_bytes is None:
-        return f"{weights}, and what the model takes to run {tokens:,} tokens"
+        return f"{weights}, and what the model takes to run one row of {tokens:,} tokens"
     total = model.weight_bytes + model.working_bytes(tokens)
-    return f"about {total / 2**30:.1f} GiB or more: {weights}, and room to run {tokens:,} tokens"
+    return f"about {total / 2**30:.1f} GiB or more: {weights}, and room to run one row of {tokens:,} tokens"

@@ -33,6 +33,11 @@ from avlm.media.pool import DecodePool
 
 CLIPS, ROWS_A_CLIP, STEPS = 3, 4, 32
 CLIPS_TRIED = 20
+# Logits are compared along one greedy answer a row, which is too short for a budget.
+_ONE_GREEDY_ANSWER = {
+    "temperature": None, "top_k": None, "top_p": None, "samples": 1, "reasoning_budget": None, "reasoning_grace": 0,
+    "choice_probs": False,
+}  # fmt: skip
 
 
 class _Sample(NamedTuple):
@@ -51,6 +56,9 @@ def compare_engines(spec: RunSpec, family: Family, reference: str) -> Agreement:
             f"{spec.cite(key)}: engines are compared on one rank, so unset it. "
             "A model or adapter that runs only when split can't be compared"
         )
+    if spec.sampling.temperature or spec.sampling.reasoning_budget:
+        say("note: engines are compared on greedy answers, with no reasoning_budget")
+    spec = spec.with_values(**_ONE_GREEDY_ANSWER)
     with ExitStack() as resources:
         spec, _, dataset, sources, *_ = Preflight(resources, leave_out=["output", "rows", "resume"]).of(spec, family)
         assert dataset and sources

@@ -19,7 +19,8 @@ from avlm.errors import RefusedError
 # Every key has a flag. `--help` shows these, and `avlm settings` all.
 _SHOWN_KEYS = (
     "inference_name", "base_output_dir", "data_path", "model_path", "adapter_path", "max_inference_samples",
-    "max_inference_samples_seed", "video_fps", "max_video_frames", "max_new_tokens", "ranks",
+    "max_inference_samples_seed", "video_fps", "max_video_frames", "max_new_tokens", "temperature", "choice_probs",
+    "ranks",
 )  # fmt: skip
 _FLAG_KEYS = tuple(key for key in KEYS if key != "resume")
 

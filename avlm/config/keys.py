@@ -17,8 +17,15 @@ _MEANT = {
     r"(\w+_)?fps|frame_rate": "video_fps",
     r"(max|num|n)_?(num_)?frames": "max_video_frames",
     r"max_(tokens|length)": "max_new_tokens",
-    r"limit|(max|num|n)_(samples|rows)": "max_inference_samples",
-    r"seed": "max_inference_samples_seed",
+    r"limit|max_samples|(max|num|n)_rows": "max_inference_samples",
+    r"n|num_(return_sequences|generations|completions)": "samples",
+    r"temp": "temperature",
+    r"nucleus(_p)?": "top_p",
+    r"(max_)?(think|thinking|thought|reasoning)_(tokens?_budget|budget(_tokens)?|tokens)|budget(_tokens)?": (
+        "reasoning_budget"
+    ),
+    r"(\w+_)?grace(_period|_tokens)?": "reasoning_grace",
+    r"(mm|image|video)_processor_kwargs|processor_(args|options)": "processor_kwargs",
     r"(run_)?name": "inference_name",
     r"(enable_)?thinking": "reasoning",
     r"(use_)?audio": "include_audio",
@@ -28,7 +35,21 @@ _MEANT = {
     r"tp": "tensor_model_parallel_size",
     r"ep": "expert_model_parallel_size",
 }
-_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "do_sample", "num_beams")
+# Those that no one key stands for.
+_ADVICE = {
+    r"do_sample|greedy|sampling": "a temperature above 0 turns sampling on, and greedy is the default, so remove it",
+    r"(min|typical)_p|top_[ah]|(epsilon|eta)_cutoff": "the only filters are top_k and top_p, so remove it",
+    r"num_beams|(use_)?beam_\w+|best_of|length_penalty": "there is no beam search; for several answers, set samples",
+    r"(presence|frequency)_penalty": "the only penalties are repetition_penalty and no_repeat_ngram_size",
+    r"(top_|prompt_)?log_?probs|output_(scores|logits)|confidence": "choice_probs: true records each option's "
+    "probability, and other tokens' are not recorded",
+    r"(num|n)_samples": "did you mean max_inference_samples (rows to answer) or samples (answers to each row)?",
+    r"(random|rng|sampling|sample)_seed": "did you mean seed (of sampling) or max_inference_samples_seed (of rows)?",
+    r"(video_)?(min|max|total)_pixels|(longest|shortest)_edge|processor_kwargs\..*": "what the processor takes goes "
+    "in one mapping, as in processor_kwargs: {max_pixels: 200704}",
+    r"(sampling|generation)_(params|config|kwargs)|gen_kwargs|chat_template_kwargs|extra_body": "settings are flat, "
+    "so give each as a key of its own, such as temperature or reasoning",
+}
 
 
 def as_key(typed: str) -> str:
@@ -46,12 +67,16 @@ def suggest(key: str, known: Iterable[str], likeness: float = 0.8) -> str | None
 
 def key_for(word: str) -> str | None:
     """Our key for another tool's word."""
-    return next((meant for pattern, meant in _MEANT.items() if re.fullmatch(pattern, plain_key(word))), None)
+    return _look_up(word, _MEANT)
+
+
+def _look_up(word: str, by_pattern: dict[str, str]) -> str | None:
+    return next((found for pattern, found in by_pattern.items() if re.fullmatch(pattern, plain_key(word))), None)
 
 
 def explain_unknown(key: str) -> str:
-    if plain_key(key) in _SAMPLING:
-        return "decoding is always greedy, so remove it"
+    if advice := _look_up(key, _ADVICE):
+        return advice
     if meant := key_for(key) or suggest(key, KEYS, likeness=0.7):
         return f"did you mean {meant}?"
     return "remove it, or find the right one with `avlm settings`"

@@ -1,5 +1,6 @@
 """What all parts of a spec share: values that know their source, and whether a resume may change them."""
 
+import json
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -36,6 +37,8 @@ def choices_of(field: FieldInfo) -> tuple[str, ...]:
 
 def spell_value(value: object) -> str:
     """A setting's value as it is shown to users."""
+    if isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False, sort_keys=True)
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
@@ -55,7 +58,10 @@ class Part(BaseModel):
     @classmethod
     def _as_people_type_it(cls, value: Any, info: ValidationInfo) -> Any:
         key = str(info.field_name)
-        if isinstance(value, str) and (choices_of(cls.model_fields[key]) or key == "device"):
+        field = cls.model_fields[key]
+        if isinstance(value, bool) and bool not in (field.annotation, *get_args(field.annotation)):
+            raise ValueError("it is not a switch; give a value, or none to unset it")  # or True would count as 1
+        if isinstance(value, str) and (choices_of(field) or key == "device"):
             word = value.strip().lower().removeprefix("torch.")
             return _DTYPE_NAMES.get(word, word)
         return str(value) if isinstance(value, Path) else value

@@ -9,8 +9,11 @@ from pydantic import Field, JsonValue, PositiveInt, field_validator
 from avlm.config.columns import spell_columns
 from avlm.config.part import Part, fixed, free, rounding
 from avlm.config.presets import PRESETS, Preset
+from avlm.config.processor_kwargs import parse_processor_kwargs
 
 DEFAULT_OUTPUT_DIR = "avlm/inference/outputs"
+MAX_SAMPLES, MAX_SEED, MAX_TOP_K = 1024, 2**32 - 1, 2**31 - 1
+MIN_TEMPERATURE, MAX_TEMPERATURE = 1e-5, 100  # logits are divided by it, and must stay finite in float32
 Text = Annotated[str, Field(min_length=1)]
 AnswerFormat = Literal["auto", "letter", "text", "index_from_0", "index_from_1"]
 
@@ -61,13 +64,18 @@ class View(Part):
     include_video_metadata: bool = fixed(True, "Label each frame with its time")
     single_line: bool = fixed(False, "No newlines between video, audio and question")
     reasoning: bool = fixed(False, "Let the model think first")
-    processor_kwargs: dict[str, JsonValue] | None = fixed(None, "Passed to the model's processor, such as max_pixels")
+    processor_kwargs: dict[str, JsonValue] | None = fixed(None, "For the processor, as in {max_pixels: 200704}")
     preprocessing: Literal["training", "legacy"] = fixed("training", "legacy repeats the earlier tool")
     video_decoder: Literal["pyav", "decord"] = fixed("pyav", "decord is the decoder that training uses")
 
     @property
     def preset(self) -> Preset:
         return PRESETS[self.preprocessing]
+
+    @field_validator("processor_kwargs", mode="before")
+    @classmethod
+    def _as_a_typed_mapping(cls, given: object) -> dict[str, JsonValue] | None:
+        return parse_processor_kwargs(given)
 
 
 class SamplingSpec(Part):
@@ -76,14 +84,35 @@ class SamplingSpec(Part):
     max_new_tokens: PositiveInt = fixed(256, "The longest answer, thinking included")
     repetition_penalty: float | None = fixed(None, "As in transformers. Unset, it is the checkpoint's", gt=0)
     no_repeat_ngram_size: int | None = fixed(None, "As in transformers. Unset, it is the checkpoint's", ge=0)
-    temperature: float | None = fixed(None, "Above 0, tokens are sampled. Unset or 0 is greedy", ge=0)
-    top_k: PositiveInt | None = fixed(None, "Sample from this many of the likeliest tokens")
-    top_p: float | None = fixed(None, "Sample from the likeliest tokens that hold this share", gt=0, le=1)
-    seed: int = fixed(0, "With the row, the sample and the step, it decides each random number", ge=0)
-    samples: PositiveInt = fixed(1, "Answers to sample for each row")
-    reasoning_budget: PositiveInt | None = fixed(None, "Tokens of thought: the model is told, and then made to answer")
+    temperature: float | None = fixed(None, "Above 0, tokens are sampled. Unset or 0 is greedy")
+    top_k: PositiveInt | None = fixed(None, "Sample from this many of the likeliest tokens", le=MAX_TOP_K)
+    top_p: float | None = fixed(None, "Sample from the likeliest tokens that hold this share")
+    seed: int = fixed(0, "With the row, the sample and the step, it decides each random number", ge=0, le=MAX_SEED)
+    samples: PositiveInt = fixed(1, f"Answers to sample for each row, up to {MAX_SAMPLES:,}", le=MAX_SAMPLES)
+    reasoning_budget: int | None = fixed(None, "Tokens of thought: the model is told, and then made to answer")
     reasoning_grace: int = fixed(0, "Tokens that a thought may run past its budget before it is shut", ge=0)
     choice_probs: bool = fixed(False, "Record each option's probability, for multiple-choice rows")
+
+    @field_validator("temperature")
+    @classmethod
+    def _greedy_or_safe_to_divide_by(cls, temperature: float | None) -> float | None:
+        if temperature and not MIN_TEMPERATURE <= temperature <= MAX_TEMPERATURE:
+            raise ValueError(f"should be 0, which is greedy, or from {MIN_TEMPERATURE:.5f} to {MAX_TEMPERATURE}")
+        return temperature
+
+    @field_validator("top_p")
+    @classmethod
+    def _a_share(cls, top_p: float | None) -> float | None:
+        if top_p is not None and not 0 < top_p <= 1:
+            raise ValueError("should be a share above 0 and at most 1, such as 0.95; none turns it off")
+        return top_p
+
+    @field_validator("reasoning_budget")
+    @classmethod
+    def _some_thought(cls, budget: int | None) -> int | None:
+        if budget is not None and budget < 1:
+            raise ValueError("should be at least 1; none is no budget, and reasoning: false is no thought")
+        return budget
 
 
 class Execution(Part):

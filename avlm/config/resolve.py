@@ -10,6 +10,7 @@ from avlm.config import environment
 from avlm.config.keys import as_key, explain_unknown
 from avlm.config.layers import DEFAULT, Override, build_config
 from avlm.config.parts import DEFAULT_OUTPUT_DIR, Output
+from avlm.config.sampling_rules import require_coherent
 from avlm.config.spec import KEYS, RUN_INFO, AnySpec, ModelSpec, RunSpec
 from avlm.config.vary import Varied, part_varied
 from avlm.config.yaml_file import read_yaml_mapping
@@ -95,8 +96,17 @@ def resolve_run_dir() -> Path:
 
 
 def _with_values(layers: Sequence[Override]) -> list[Override]:
-    known = (layer for layer in layers if layer.key in KEYS)
-    return [layer for layer in known if layer.value is not None and _word(layer.value) not in ("", "null")]
+    known = [layer for layer in layers if layer.key in KEYS]
+    # A list of all the defaults, as run_info.json and `avlm settings` give it, asks for no seed.
+    if any(key == "temperature" and _is_blank(value) for key, value, _ in known):
+        known = [
+            each._replace(value="none") if (each.key, str(each.value)) == ("seed", "0") else each for each in known
+        ]
+    return [layer for layer in known if not _is_blank(layer.value)]
+
+
+def _is_blank(value: object) -> bool:
+    return value is None or _word(value) in ("", "null")
 
 
 def locate(path: str | os.PathLike[str]) -> Path:
@@ -136,6 +146,8 @@ def _as_meant(layer: Override) -> Override:
         raise RefusedError(f"{key} is none (from {source}), which could mean no limit or the default; {_LIMITS[key]}")
     if (word == "none" and key != "inference_name") or (key, word) == ("max_inference_samples", "all"):
         return layer._replace(value=DEFAULT)
+    if key == "top_k" and str(layer.value).strip() in ("0", "-1"):  # "off", in transformers and in vLLM
+        return layer._replace(value=DEFAULT)
     return layer
 
 
@@ -160,6 +172,7 @@ def _ask_for(key: str) -> str | None:
 
 
 def _check_combination(spec: ModelSpec) -> None:
+    require_coherent(spec.sampling)
     if spec.weights.trust_remote_code and spec.execution.engine != "plain":
         raise RefusedError(f"{spec.cite('trust_remote_code')} needs engine: plain")
     if spec.execution.batch_size and spec.execution.engine != "fast":

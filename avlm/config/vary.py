@@ -53,6 +53,9 @@ def _values(key: str, values: object, source: str) -> Iterator[object]:
     listed = list(values) if is_many else [values]  # type: ignore[call-overload]
     if values is None or not listed:
         raise RefusedError(f"vary gives {key} no value (from {source})")
+    if key == "processor_kwargs" and isinstance(values, Mapping) and list in map(type, values.values()):
+        form = "[{max_pixels: 50176}, {max_pixels: 200704}]"
+        raise RefusedError(f"vary gives {key} a mapping of lists (from {source}); list whole mappings, as in {form}")
     for value in listed:
         word = "null" if value is None else str(value).strip().lower()
         if not word:

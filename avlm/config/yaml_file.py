@@ -31,8 +31,7 @@ def read_yaml_mapping(path: Path) -> dict[str, Any]:
     try:
         with open_text(path) as file:
             text = file.read(MAX_YAML_CHARACTERS + 1)
-        require_within_limits(text)
-        content = yaml.load(text, _Loader)
+        content = parse_yaml(text)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = ". The file has no-break spaces; retype them as plain ones" if "\N{NO-BREAK SPACE}" in text else ""
@@ -42,6 +41,11 @@ def read_yaml_mapping(path: Path) -> dict[str, Any]:
     if content is not None and not isinstance(content, dict):
         raise RefusedError(f"{path} should hold `key: value` lines, not a {type(content).__name__}")
     return {str(key): value for key, value in (content or {}).items()}
+
+
+def parse_yaml(text: str) -> Any:
+    require_within_limits(text)
+    return yaml.load(text, _Loader)
 
 
 def require_within_limits(text: str) -> None:

@@ -1,12 +1,14 @@
 """Names for a sweep's cells, which people can read and type."""
 
 import itertools
+import json
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from avlm.checkpoints.steps import step_folder
+from avlm.config.processor_kwargs import label_entries
 from avlm.config.resolve import INPUT_PATHS
 from avlm.runs.folder import OWN_ENTRIES
 from avlm.runs.sweep import Cell
@@ -40,6 +42,8 @@ def _has_moved(cell: Cell) -> bool:
 
 def _labels(key: str, values: set[str]) -> dict[str, str]:
     """Of paths, the shortest ends that tell them apart."""
+    if key == "processor_kwargs":
+        return {value: value if value == "none" else ",".join(label_entries(json.loads(value))) for value in values}
     if key not in INPUT_PATHS:
         return {value: value for value in values}
     paths = {value: Path(value).with_suffix("") if key == "data_path" else step_folder(value) for value in values}
@@ -54,7 +58,11 @@ def _labels(key: str, values: set[str]) -> dict[str, str]:
     return {value: shortest_end(path) for value, path in paths.items()}
 
 
+def _speaks_for_itself(key: str, label: str) -> bool:
+    return key in _SPEAK_FOR_THEMSELVES or (key == "processor_kwargs" and label != "none")
+
+
 def _folder_name(labels: dict[str, str]) -> str:
-    parts = (label if key in _SPEAK_FOR_THEMSELVES else f"{key}={label}" for key, label in labels.items())
+    parts = (label if _speaks_for_itself(key, label) else f"{key}={label}" for key, label in labels.items())
     name = re.sub(r"^[.-]|[^\w.,=+-]", "_", ",".join(parts).replace("/", "-"))
     return name.encode()[:_MAX_NAME_BYTES].decode(errors="ignore")
