@@ -11,7 +11,7 @@ from avlm.errors import RefusedError
 from avlm.launch.slurm.job import BatchJob
 from avlm.runs.folder import run_to_resume
 from avlm.runs.job import JobSpec
-from tests.support.inputs import job_of, make_spec, run_info
+from tests.support.inputs import job_of, make_spec, run_info, write_rows
 
 FILES = {"model_path": "/m", "data_path": "/d.jsonl"}
 ASKED = {
@@ -163,13 +163,21 @@ def info_of(**values):
     return run_info(1).model_copy(update={"settings": make_spec(**values).by_key()})
 
 
+def write_run(folder, info):
+    """With an answer, since a run without one may change."""
+    info.write(folder)
+    (folder / "rank_results").mkdir()
+    answer = {"index": 0, "inference_status": "success", "finish_reason": "stop"}
+    write_rows(folder / "rank_results/rank_0.jsonl", [answer])
+
+
 def resumes(folder, **values):
     return run_to_resume(folder, info_of(**values), lambda _: (), None) is not None
 
 
 @pytest.mark.parametrize("key", ASKED)
 def test_a_resume_refuses_a_change_in_each_key(key, tmp_path):
-    info_of(**ASKED).write(tmp_path)
+    write_run(tmp_path, info_of(**ASKED))
     assert resumes(tmp_path, **ASKED | {"processor_kwargs": "{size: {b: 2, a: 1}, max_pixels: 9}"})
     with pytest.raises(RefusedError, match=f"can't resume [^ ]+: {key} was [^;]* and is [^;]*$"):
         resumes(tmp_path, **ASKED | {key: OTHER[key]})
@@ -178,7 +186,7 @@ def test_a_resume_refuses_a_change_in_each_key(key, tmp_path):
 def test_a_run_from_before_these_keys_resumes_as_the_greedy_run_that_it_was(tmp_path):
     earlier = info_of()
     earlier.settings = {key: value for key, value in earlier.settings.items() if key not in ASKED}
-    earlier.write(tmp_path)
+    write_run(tmp_path, earlier)
     assert resumes(tmp_path, processor_kwargs={})
     with pytest.raises(RefusedError, match=r"temperature was None and is 0\.6"):
         resumes(tmp_path, temperature=0.6)
