@@ -9,15 +9,19 @@ from pydantic_core import from_json
 
 from avlm.console import warn
 from avlm.errors import RefusedError
+from avlm.evals.choices.confidence import has_probabilities
+from avlm.evals.choices.extras import BELIEF_KEYS, VOTE_KEYS, row_extras
 from avlm.evals.choices.grading import Standing, grade_alone
 from avlm.evals.csv_file import write_csv
 from avlm.evals.footage import describe_medium
 from avlm.evals.record import GROUPINGS, Prediction, plain_name, read_record
+from avlm.evals.samples import require_valid_samples
 from avlm.runs.journal import JournalIndex, RowState
 from avlm.runs.merge import is_eval_file
 from avlm.runs.records import MCQ
 
-_ADDED = ("clip", "prediction", "choice", "choice_text", "correct", "status", "error", "index")
+_CHOICE_KEYS = ("choice", "choice_text", "correct")
+_ADDED = ("clip", "prediction", *_CHOICE_KEYS, *VOTE_KEYS, *BELIEF_KEYS, "status", "error", "index")
 _STATUS = {
     RowState.LEFT: "not answered yet",
     RowState.FAILED: "failed",
@@ -38,7 +42,10 @@ def write_answer_sheet(index: JournalIndex, path: Path) -> Path:
 
 
 def _read_rows(index: JournalIndex) -> Iterator[Prediction]:
-    return (read_record(from_json(line, cache_strings="keys"), 0) for line in index.lines())
+    for line in index.lines():
+        record = from_json(line, cache_strings="keys")
+        require_valid_samples(record, f"row {record.get('index')} in the journals")
+        yield read_record(record, 0)
 
 
 def _lines(index: JournalIndex, own: list[str], added: list[str]) -> Iterator[list[Any]]:
@@ -52,7 +59,7 @@ def _lines(index: JournalIndex, own: list[str], added: list[str]) -> Iterator[li
 
 def _find_columns(rows: Iterable[Prediction]) -> tuple[list[str], list[str]]:
     """The input's and ours. Rows of JSON may differ in their keys, so each new one goes after its row's last."""
-    own, known, unwanted = list[str](), set[str](), {"clip", "choice", "choice_text", "correct"}
+    own, known, unwanted = list[str](), set[str](), {"clip", *_CHOICE_KEYS, *VOTE_KEYS, *BELIEF_KEYS}
     for row in rows:
         given = _input_of(row)
         if not known.issuperset(given):
@@ -65,7 +72,11 @@ def _find_columns(rows: Iterable[Prediction]) -> tuple[list[str], list[str]]:
         if row.clip and row.clip not in given.values():  # as when a folder's clips are each asked the questions
             unwanted.discard("clip")
         if row.kind == MCQ:
-            unwanted &= {"clip"}
+            unwanted.difference_update(_CHOICE_KEYS)
+            if row.record.get("samples"):
+                unwanted.difference_update(VOTE_KEYS)
+            if has_probabilities(row):
+                unwanted.difference_update(BELIEF_KEYS)
     return own, [name for name in _ADDED if name not in unwanted]
 
 
@@ -103,4 +114,5 @@ def _answer_of(row: Prediction) -> dict[str, Any]:
     grade, options = grade_alone(row)
     # A number, so that the column's mean is the accuracy of `avlm score`.
     correct = None if grade.outcome == Standing.UNSCORED else int(grade.outcome == Standing.RIGHT)
-    return cells | {"choice": grade.choice, "choice_text": options.get(grade.choice or ""), "correct": correct}
+    cells |= {"choice": grade.choice, "choice_text": options.get(grade.choice or ""), "correct": correct}
+    return cells | row_extras(grade)

@@ -30,6 +30,11 @@ def score(value: float | None) -> str:
     return ABSENT if value is None else f"{value:.2f}"
 
 
+def share(fraction: float | None) -> str:
+    """A probability, or a score made of them."""
+    return ABSENT if fraction is None else f"{fraction:.3f}"
+
+
 def scope(*provenances: Mapping[str, Any], is_limited: bool = False) -> str:
     """The name of a table's line for the whole. `is_limited` says that only some of the predictions were scored."""
     rows = "sample" if is_limited or any(about["sample"] for about in provenances) else "all"

@@ -10,6 +10,7 @@ from avlm.data.jsonl import read_json_rows
 from avlm.errors import RefusedError, list_names
 from avlm.evals.earlier_tool import doubt_about_thoughts, with_cut_thoughts_marked
 from avlm.evals.record import Prediction, read_record
+from avlm.evals.samples import require_valid_samples, samples_of
 from avlm.runs.info import RUN_INFO, RunInfo
 from avlm.runs.merge import PARTIAL_PREDICTIONS, PREDICTIONS
 from avlm.runs.records import FAILED, MCQ, OPEN_ENDED, SUCCESS
@@ -33,7 +34,8 @@ class Predictions:
         path = _find(folder)
         version, digest, rows = _version(path), hashlib.sha256(), list[Prediction]()
         missing = set(_NEEDED_KEYS)
-        for _, text, record, _ in read_json_rows(path):
+        for line, text, record, _ in read_json_rows(path):
+            require_valid_samples(record, f"{path}, line {line}")
             digest.update(text + b"\n")
             rows.append(read_record(record, len(rows)))
             missing.difference_update(record)
@@ -41,6 +43,7 @@ class Predictions:
             raise RefusedError(f"{path} holds no rows")
         if missing:
             raise RefusedError(f"{path} holds no predictions: no row has {' or '.join(sorted(missing))}")
+        _require_equal_samples(path, rows)
         info = RunInfo.read(folder) if (folder / RUN_INFO).exists() else None
         return cls(path, with_cut_thoughts_marked(rows), info, digest.hexdigest(), version)
 
@@ -94,6 +97,13 @@ def _find(folder: Path) -> Path:
         raise RefusedError(f"{folder} is a sweep; name one of its cells")
     mend = "; the run hasn't finished, and `avlm merge` writes the rows that are done" if RUN_INFO in names else ""
     raise RefusedError(f"{folder} has no {PREDICTIONS}{mend}")
+
+
+def _require_equal_samples(path: Path, rows: list[Prediction]) -> None:
+    examples = {len(samples_of(row.record)): row for row in reversed(rows) if not row.error}
+    if len(examples) > 1:
+        found = list_names([f"{row.label} has {number}" for number, row in sorted(examples.items())])
+        raise RefusedError(f"{path}: the rows differ in their number of samples ({found}); score each run's rows apart")
 
 
 def _version(path: Path) -> tuple[int, int] | None:

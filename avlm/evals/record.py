@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
@@ -66,6 +66,10 @@ class Prediction(Question):
             self.index, self.id, self.kind, self.groups, self.clip, self.turns, self.truth, self.media, self.times
         )
 
+    def with_reply(self, sample: dict[str, Any]) -> "Prediction":
+        """The row with that sample's answer, and with the sample as its record."""
+        return replace(self, **_read_reply(sample), record=sample)
+
     def group(self, field: str) -> str:
         """The value of any column or field, as a name. Dots lead into an object, as in `metadata.court`."""
         # A column beats a field: in a sheet of points, `error` is the player's.
@@ -112,9 +116,7 @@ def _look_up(value: Any, field: str) -> Any:
 
 def read_record(record: dict[str, Any], place: int) -> Prediction:
     status = record.get("inference_status")
-    answer = _text(record.get("prediction")).rpartition("</think>")[2].strip()
     truth = _text(record.get("ground_truth")).strip()  # older records spell a NaN answer as "nan"
-    is_thinking = "<think>" in answer
     media, was_shown = read_media(record.get("media")), bool(record.get("frame_indices") or record.get("used_audio"))
     return Prediction(
         index=record.get("index", place),
@@ -126,12 +128,17 @@ def read_record(record: dict[str, Any], place: int) -> Prediction:
         truth="" if truth == "nan" else truth,
         media=media,
         times=(seconds_if_a_time(record.get("start_time")), seconds_if_a_time(record.get("end_time"))),
-        answer=answer,
         error=None if status == SUCCESS else _text(record.get("error")) or f"inference_status is {status!r}",
-        is_cut_off=is_thinking or record.get("finish_reason") == "length",
-        is_thinking=is_thinking,
         record=record,
+        **_read_reply(record),
     )
+
+
+def _read_reply(sample: dict[str, Any]) -> dict[str, Any]:
+    answer = _text(sample.get("prediction")).rpartition("</think>")[2].strip()
+    is_thinking = "<think>" in answer
+    is_cut_off = is_thinking or sample.get("finish_reason") == "length"
+    return {"answer": answer, "is_cut_off": is_cut_off, "is_thinking": is_thinking}
 
 
 def _text(value: Any, absent: str = "") -> str:

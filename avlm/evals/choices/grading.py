@@ -31,6 +31,7 @@ class Grade(NamedTuple):
     truth: Truth
     choice: str | None
     options: int  # 0 if they weren't found
+    samples: tuple["Grade", ...] = ()  # if the record lists them
 
 
 class _Readings(NamedTuple):
@@ -49,8 +50,7 @@ class Grader:
         self._readings: dict[tuple[str, str], _Readings] = {}
 
     def grade_all(self, predictions: Predictions) -> list[Grade]:
-        grade = _grade_strictly if self.strict else _grade
-        return [grade(row, self._readings_of(row)) for row in predictions.of_kind(MCQ)]
+        return [_grade_with_samples(row, self._readings_of(row), self.strict) for row in predictions.of_kind(MCQ)]
 
     def _readings_of(self, row: Prediction) -> _Readings:
         if (key := (row.question, row.truth)) not in self._readings:
@@ -61,12 +61,19 @@ class Grader:
 def grade_alone(row: Prediction) -> tuple[Grade, dict[str, str]]:
     """By the careful rule, with the row's options. Nothing is kept, so it suits a stream of any length."""
     readings = _read_question(row)
-    return _grade(row, readings), readings.options
+    return _grade_with_samples(row, readings, strict=False), readings.options
 
 
 def _read_question(row: Prediction) -> _Readings:
     options = read_options(row.question)
     return _Readings(options, read_truth(row, options), {})
+
+
+def _grade_with_samples(row: Prediction, readings: _Readings, strict: bool) -> Grade:
+    grade = _grade_strictly if strict else _grade
+    if row.error or not (samples := row.record.get("samples")):
+        return grade(row, readings)
+    return grade(row, readings)._replace(samples=tuple(grade(row.with_reply(one), readings) for one in samples))
 
 
 def _grade(row: Prediction, readings: _Readings) -> Grade:

@@ -38,7 +38,11 @@ def read_choice(reply: str, options: Mapping[str, str], is_cut_off: bool = False
 
 
 def same_words(one: str, other: str) -> bool:
-    return one.casefold().rstrip(".! ").split() == other.casefold().rstrip(".! ").split()
+    return plain_words(one) == plain_words(other)
+
+
+def plain_words(text: str) -> list[str]:
+    return text.casefold().rstrip(".! ").split()
 
 
 def _read(text: str, options: Mapping[str, str], is_cut_off: bool, question: str) -> str | None:

@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from avlm.errors import list_names
+from avlm.evals.choices.extras import row_extras, tally_extras
 from avlm.evals.choices.grading import Grade, Standing, as_scores, counted
 from avlm.evals.intervals import Estimate
 from avlm.evals.paired import estimate_score
@@ -33,6 +34,7 @@ def summarise(predictions: Predictions, grades: list[Grade], strict: bool) -> di
         "num_unknown_type": len(predictions.of_no_known_kind()),
         "rule": "strict" if strict else "careful",
         "predictions": predictions.provenance(),
+        **tally_extras(predictions, grades),
         **tables,
     }
     if not listed:  # the earlier tool's format, whose readers take this for a number
@@ -59,6 +61,7 @@ def reading(grade: Grade) -> dict[str, Any]:
         "choice": grade.choice,
         "outcome": grade.outcome,
         "cause": grade.truth.problem or grade.row.error,
+        **row_extras(grade),
     }
 
 

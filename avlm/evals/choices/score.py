@@ -7,6 +7,8 @@ from typing import Any
 from avlm.console import say, warn
 from avlm.errors import RefusedError, RunError
 from avlm.evals.cells import for_each_cell, for_each_run
+from avlm.evals.choices.confidence import confidence_caveats
+from avlm.evals.choices.extras import other_accuracies, print_extras
 from avlm.evals.choices.grading import Grade, Grader, as_scores, counted
 from avlm.evals.choices.results import RESULTS, ROWS, describe_row, reading, summarise, truth_caveats
 from avlm.evals.figures import percent, points, print_line, print_table, scope, span
@@ -72,7 +74,9 @@ def _score_run(folder: Path, grader: Grader, baseline: Path | None = None) -> No
 
 
 def _results(predictions: Predictions, grades: list[Grade], strict: bool) -> dict[str, Any]:
-    return summarise(predictions, grades, strict) | {"warnings": [*caveats_of(predictions), *truth_caveats(grades)]}
+    results = summarise(predictions, grades, strict)
+    on_confidence = confidence_caveats(grades, results.get("confidence"))
+    return results | {"warnings": [*caveats_of(predictions), *truth_caveats(grades), *on_confidence]}
 
 
 def _publish(predictions: Predictions, results: dict[str, Any], rows: list[dict[str, Any]]) -> None:
@@ -106,6 +110,7 @@ def _print(results: dict[str, Any]) -> None:
             f"by the careful rule, as `avlm score` reads: {percent(careful['pct_correct'])} of "
             f"{careful['total_mcq_questions']:,} rows (95% interval: {span(careful['ci95'], percent)})"
         )
+    print_extras(results)
     if comparison := results.get("baseline"):
         _print_difference(comparison, scope(results["predictions"], comparison["predictions"]))
     for caveat in results["warnings"]:
@@ -125,7 +130,8 @@ def _print_accuracy(results: dict[str, Any]) -> None:
     if has_unscored := any(tally["num_unscored"] for tally in results["per_class"].values()):
         headings.append("unscored")
     macro = ["macro (classes alike)", "", percent(results["macro_pct_correct"]), span(results["macro_ci95"], percent)]
-    sections = [[line(scope(results["predictions"]), results), macro]]
+    others = [[name, "", percent(mean), span(ci95, percent)] for name, (mean, ci95) in other_accuracies(results)]
+    sections = [[line(scope(results["predictions"]), results), macro, *others]]
     for grouping in (*GROUPINGS, *COLUMN_GROUPINGS):
         if (table := results.get(f"per_{grouping}", {})).keys() - {NO_GROUP}:
             sections.append([[grouping], *(line(f"  {name}", tally) for name, tally in table.items())])

@@ -1,9 +1,12 @@
 """What is kept of a run's answer to a row: its text, how it was graded, and what went wrong."""
 
 from collections.abc import Iterator
+from sys import intern
 from typing import NamedTuple
 
+from avlm.evals.choices.confidence import Belief, belief_of
 from avlm.evals.choices.grading import Grade, Standing
+from avlm.evals.choices.votes import vote_of
 from avlm.evals.judge.verdict import LOWEST, Cause, Failure, Judged, Verdict
 from avlm.evals.predictions import Predictions
 from avlm.evals.record import Prediction
@@ -11,7 +14,9 @@ from avlm.runs.records import MCQ, OPEN_ENDED
 
 PASS_MARK = 7  # the judge's "has the main point right"
 UNGRADED = "not graded"
+CONFIDENT = 0.9
 MAX_TEXT = 4000
+MAX_SAMPLE_TEXT = 400
 _MAX_CAUSE = 200
 _UNKNOWN_TYPE = f"Not scored: the evaluation_type is not {MCQ} or {OPEN_ENDED}"
 _CAUSES = {Standing.CUT_OFF: "Cut off before an answer", Standing.UNREAD: "No choice could be read"}
@@ -27,6 +32,15 @@ class Answer(NamedTuple):
     true_letter: str = ""
     remark: str = ""
     causes: tuple[str, ...] = ()  # of failure, in words that other rows share
+    belief: Belief | None = None
+    samples: tuple[tuple[str, str], ...] = ()  # the letter that was read from each, and its text
+    vote: str = ""
+
+    @property
+    def is_confidently_wrong(self) -> bool:
+        if not self.belief or not self.true_letter:
+            return False
+        return self.belief.likeliest != self.true_letter and self.belief.probability >= CONFIDENT
 
 
 def read_answers(predictions: Predictions, grades: list[Grade], judged: list[Judged]) -> Iterator[Answer]:
@@ -34,12 +48,24 @@ def read_answers(predictions: Predictions, grades: list[Grade], judged: list[Jud
     for row in predictions.rows:
         text = shortened(row.answer)
         if row.kind == MCQ:
-            answer = _chosen(grade_of[row], text)
+            answer = _chosen(grade_of[row], text)._replace(belief=belief_of(row))
         elif row.kind == OPEN_ENDED:
             answer = _judged(row, result_of.get(row), text)
         else:
             answer = Answer(UNGRADED, text, remark=f"{_UNKNOWN_TYPE}.", causes=(_UNKNOWN_TYPE,))
-        yield _failed(answer, row) if row.error else answer
+        yield _failed(answer, row) if row.error else _with_samples(answer, row, grade_of.get(row))
+
+
+def _with_samples(answer: Answer, row: Prediction, grade: Grade | None) -> Answer:
+    if not (samples := row.record.get("samples")):
+        return answer
+    if grade:
+        replies, vote = [(one.choice or "", one.row.answer) for one in grade.samples], vote_of(grade).choice
+    else:
+        replies, vote = [("", row.with_reply(one).answer) for one in samples], None
+    # Interned, since most samples repeat a few texts.
+    kept = tuple((letter, intern(shortened(text, MAX_SAMPLE_TEXT))) for letter, text in replies)
+    return answer._replace(samples=kept, vote=shortened(vote or "", MAX_SAMPLE_TEXT))
 
 
 def _chosen(grade: Grade, text: str) -> Answer:

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 from avlm.errors import RefusedError, list_names
 from avlm.evals.cells import earlier_predictions_caveat
+from avlm.evals.choices.confidence import confidence_caveats
+from avlm.evals.choices.extras import tally_extras
 from avlm.evals.choices.grading import Grade, Grader
 from avlm.evals.choices.results import macro_accuracy, tally_grades, truth_caveats
 from avlm.evals.comparison.answers import Answer, read_answers
@@ -44,6 +46,7 @@ class Run:
     macro: Estimate
     choices: dict[str, Any]  # the counts of mcq_results.json
     verdicts: dict[str, Any]  # those of llm_judge_results.json
+    extras: dict[str, Any]  # `samples`, `confidence` and `thinking` of mcq_results.json, if it has them
     judge: str | None
     is_judged_in_part: bool
     open_ended: int
@@ -97,7 +100,9 @@ class RunReader:
         earned = _earned(predictions.rows, answers, grades)
         if not scores_with_unanswered(saved.judged):  # the judge failed on every answer
             earned.pop(JUDGE, None)
-        caveats = [*caveats_of(predictions), *truth_caveats(grades), *saved.caveats]
+        extras = tally_extras(predictions, grades)
+        on_confidence = confidence_caveats(grades, extras.get("confidence"))
+        caveats = [*caveats_of(predictions), *truth_caveats(grades), *on_confidence, *saved.caveats]
         if member.cell and member.cell.error:
             caveats.append(earlier_predictions_caveat(member.cell))
         data = _fingerprint_of_rows(predictions.info)
@@ -115,6 +120,7 @@ class RunReader:
             macro=macro_accuracy(grades),
             choices=tally_grades(grades),
             verdicts=tally_verdicts(saved.judged),
+            extras=extras,
             judge=saved.judge,
             is_judged_in_part=saved.is_limited,
             open_ended=len(predictions.of_kind(OPEN_ENDED)),

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from avlm.evals.comparison.extras import ACCURACY_COLUMNS, accuracies_of, numbers_of
 from avlm.evals.comparison.gather import Comparison
 from avlm.evals.comparison.measures import ACCURACY, JUDGE, Figure
 from avlm.evals.comparison.members import Member
@@ -30,7 +31,8 @@ def write_scores(comparison: Comparison, path: Path) -> Path:
     places = [(ranking, place) for ranking in rankings for place in ranking.places]
     scores = [(place.run, _scores(ranking, place)) for ranking, place in places]
     splits = [(place.run, _splits(ranking, place, comparison.fields)) for ranking, place in places]
-    for run, added in scores + splits:
+    extras = [(run, _extras(run, comparison.runs)) for run in comparison.runs]
+    for run, added in scores + extras + splits:
         lines[run.name] |= added
         columns |= dict.fromkeys(added)
 
@@ -69,6 +71,13 @@ def _scores(ranking: Ranking, place: Place) -> Line:
         "chance": place.figure.chance,
         "unread": run.choices["num_parse_failed"],
     }
+
+
+def _extras(run: Run, among: list[Run]) -> Line:
+    line: Line = {}
+    for name, figure in accuracies_of(run, among).items():
+        line |= _figure(ACCURACY_COLUMNS[name], figure)
+    return line | numbers_of(run)
 
 
 def _splits(ranking: Ranking, place: Place, fields: list[str]) -> Line:

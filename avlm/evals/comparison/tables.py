@@ -1,9 +1,11 @@
 """A comparison in the terminal. With names like epoch_2_step_1000, a ranking fits in 80 columns."""
 
 from avlm.console import warn
+from avlm.evals.comparison.extras import extras_table
 from avlm.evals.comparison.gather import Comparison
 from avlm.evals.comparison.measures import ACCURACY, Figure, Measure
 from avlm.evals.comparison.ranking import NOT_RANKED, Place, Ranking
+from avlm.evals.comparison.sets import EvalSet
 from avlm.evals.figures import in_order, list_counts, list_runs, print_line, print_table, span
 from avlm.evals.paired import WITHIN_NOISE
 
@@ -14,6 +16,8 @@ def print_comparison(comparison: Comparison) -> None:
         _print_ranking(ranking)
         for field in comparison.fields:
             _print_split(ranking, field)
+    for eval_set in comparison.sets:
+        _print_extras(eval_set)
     for caveat in comparison.caveats():
         warn(caveat)
     for ranking in comparison.rankings:
@@ -52,6 +56,15 @@ def _print_split(ranking: Ranking, field: str) -> None:
     print_line(f"{ranking.title} by {field}")
     print_table(["", "score", "95% interval", "rows", ""], sections)
     print_line()
+
+
+def _print_extras(eval_set: EvalSet) -> None:
+    headings, cells = extras_table(eval_set.runs)
+    if headings:
+        lines = [[eval_set.label(run), *own, "partial" if run.is_partial else ""] for run, own in cells.items()]
+        print_line(f"{eval_set.name}: further scores, which are not ranked")
+        print_table(["", *headings, ""], [lines])
+        print_line()
 
 
 def _figure(figure: Figure, measure: Measure) -> list[str]:

@@ -20,6 +20,7 @@ function show(wanted) {
 
 function filter(wantedPage) {
   fields.since.closest("label").hidden = !(fields.outcome.value in CHANGES);
+  fields.card.closest("label").hidden = !fields.card.value && document.activeElement !== fields.card;
   matching = rowsThatPass(readForm());
   show(wantedPage);
 }

@@ -44,6 +44,23 @@ function drawStrip([number, seenBy], names, isNamed) {
   return element("figure", "", button, element("figcaption", "", isNamed && `${strip.name}: `, caption(strip, seenBy, names)));
 }
 
+function drawOptions({ options, likeliest, mass }) {
+  const bars = Object.entries(options).map(([letter, probability]) => {
+    const bar = element(letter === likeliest ? "b" : "span", "", `${letter} ${probability.toFixed(3)}`);
+    bar.style.setProperty("--share", probability);
+    return bar;
+  });
+  return element("div", "options", ...bars, element("small", "", `choice_mass ${mass.toFixed(3)}`));
+}
+
+function drawSamples({ samples, vote }) {
+  const total = samples.reduce((sum, [, , times]) => sum + times, 0);
+  const lines = samples.map(([letter, text, times]) => (
+    element("p", "", element("small", "", `${times} × ${letter && `read as ${letter}: `}`), text || element("small", "", "no text"))
+  ));
+  return element("details", "samples", element("summary", "", `${total} samples`, vote && `, which vote for ${vote}`), ...lines);
+}
+
 function drawAnswer([answer, givenBy], names, chosen) {
   const tags = givenBy.map((run) => element(chosen.includes(run) ? "b" : "span", "", names.get(run)));
   const rest = tags.splice(NAMES_SHOWN + 1 < tags.length ? NAMES_SHOWN : tags.length);
@@ -52,7 +69,8 @@ function drawAnswer([answer, givenBy], names, chosen) {
   if (!answer) return [who, element("dd", "", element("small", "", "The row is not in the predictions."))];
   const { outcome, reading, text, remark } = answer;
   const badge = element("span", `badge ${outcome.replace(" ", "-")}`, reading ? `${outcome}: ${reading}` : outcome);
-  return [who, element("dd", "answer", badge, element("div", "", element("p", "", text), remark && element("small", "", remark)))];
+  const notes = [remark && element("small", "", remark), answer.options && drawOptions(answer), answer.samples && drawSamples(answer)];
+  return [who, element("dd", "answer", badge, element("div", "", element("p", "", text), ...notes))];
 }
 
 // Runs that gave the same answer share a line. Those that are `chosen` in the filters come first.

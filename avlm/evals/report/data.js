@@ -11,8 +11,8 @@ async function unpack(packed) {
 
 const data = await unpack(byId("data").textContent);
 const { runs, sets, causes, strips, given } = data;
-const answers = data.answers.map(([outcome, reading, trueLetter, text, remark, causes]) => (
-  { outcome, reading, trueLetter, text, remark, causes }
+const answers = data.answers.map(([outcome, reading, trueLetter, text, remark, causes], number) => (
+  { outcome, reading, trueLetter, text, remark, causes, ...data.extras[number] }
 ));
 const rows = data.rows.map(([label, className, kind, clip, question, truth, disagree], number) => {
   const group = className || "(empty)";

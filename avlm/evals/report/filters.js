@@ -3,6 +3,7 @@ const form = byId("filters");
 const fields = form.elements;
 const EVERY_RUN = "/every";
 const NO_LETTER = "none";
+const CONFIDENTLY_WRONG = "confidently wrong";
 const CHANGES = {
   mended: (now, before) => now && !before,
   broken: (now, before) => !now && before,
@@ -53,7 +54,10 @@ function answerTest({ outcome, since, cause, truth, chose }) {
     const before = answerOf(row, earlier);
     return isGraded(answer) && isGraded(before) && CHANGES[outcome](isRight(answer), isRight(before));
   };
-  const hasOutcome = (answer) => (outcome === "not right" ? isGraded(answer) && !isRight(answer) : answer.outcome === outcome);
+  const hasOutcome = (answer) => {
+    if (outcome === CONFIDENTLY_WRONG) return answer.wrongAt > 0;
+    return outcome === "not right" ? isGraded(answer) && !isRight(answer) : answer.outcome === outcome;
+  };
   const tests = [
     outcome && (outcome in CHANGES ? hasChanged : hasOutcome),
     cause && ((answer) => answer.causes.includes(causeNumber)),
@@ -78,12 +82,16 @@ function rowsThatPass(state) {
     const own = among.map((run) => answerOf(row, run)).filter(Boolean);
     return own.length && (!test || own[wanted.run === EVERY_RUN ? "every" : "some"]((answer) => test(answer, row)));
   };
-  return rows.filter(
+  const passing = rows.filter(
     (row) =>
+      (!wanted.card || row.number + 1 === Number(wanted.card)) &&
       (!wanted.group || row.group === wanted.group) &&
       (!wanted.kind || row.kind === wanted.kind) &&
       (!wanted.disagree || row.disagree) &&
       answersPass(row) &&
       (!words || mentions(row, words, inSet)),
   );
+  if (wanted.outcome !== CONFIDENTLY_WRONG) return passing;
+  const worst = (row) => Math.max(...among.map((run) => answerOf(row, run)?.wrongAt ?? 0));
+  return passing.sort((one, other) => worst(other) - worst(one));
 }

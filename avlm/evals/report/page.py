@@ -17,7 +17,7 @@ from avlm.evals.comparison import answers, measures
 from avlm.evals.comparison.gather import Comparison, gather
 from avlm.evals.judge.results import BANDS
 from avlm.evals.outputs import write_file, write_text
-from avlm.evals.report import DEFAULT_MAX_CLIPS, facts, panels
+from avlm.evals.report import DEFAULT_MAX_CLIPS, confidence, facts, panels
 from avlm.evals.report.differences import Differences, find_differences
 from avlm.evals.report.players import find_players
 from avlm.evals.report.rows import AnswerTable
@@ -56,12 +56,14 @@ def write_page(
         caveats=_caveats(comparison, differences),
         differences=[difference for difference in differences if difference.overall],
         panels=list(panels.make_panels(comparison)),
+        further_scores=list(confidence.make_sections(comparison)),
         failures=failures.lines,
         phases=facts.phases(runs),
         settings=facts.settings(comparison),
         frames_note=strips.note,
         has_frames=any("frames" in strip for strip in strips.strips),
         text_limit=table.text_limit,
+        sample_limit=table.sample_limit,
         data=_pack(table.as_json(failures.line_of) | media),
     )
     say(strips.note)
@@ -105,6 +107,7 @@ def _render(**content: Any) -> str:
         "figures": figures, "finding": paired.finding, "rows_link": _rows_link, "BANDS": BANDS,
         "ACCURACY": measures.ACCURACY, "JUDGE": measures.JUDGE, "PASS_MARK": answers.PASS_MARK,
         "MAX_TEXT": answers.MAX_TEXT, "COLOURS": panels.COLOURS, "NO_LETTER": panels.NO_LETTER,
+        "MAX_SAMPLE_TEXT": answers.MAX_SAMPLE_TEXT, "CONFIDENT": answers.CONFIDENT,
     }  # fmt: skip
     templates.filters["count"] = "{:,}".format
     return templates.get_template("page.html.jinja").render(

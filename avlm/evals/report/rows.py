@@ -1,12 +1,13 @@
 """The rows that the page's browser lists: each question once, with every run's answer to it."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from avlm.evals.choices.grading import Standing
-from avlm.evals.comparison.answers import MAX_TEXT, UNGRADED, Answer, shortened
+from avlm.evals.comparison.answers import MAX_SAMPLE_TEXT, MAX_TEXT, UNGRADED, Answer, shortened
 from avlm.evals.comparison.gather import Comparison
 from avlm.evals.footage import describe_medium
 from avlm.evals.record import Question
@@ -14,6 +15,8 @@ from avlm.runs.records import OPEN_ENDED
 
 MAX_CHARACTERS = 50_000_000  # of all texts together; a browser must unpack and search them
 _TEXT_LIMITS = (MAX_TEXT, 2000, 1000, 500, 200, 100, 40)
+MAX_SAMPLE_CHARACTERS = 10_000_000  # apart, so that samples never shorten the replies that are scored
+_SAMPLE_LIMITS = (MAX_SAMPLE_TEXT, 200, 100, 40)
 
 
 class AnswerTable:
@@ -28,6 +31,7 @@ class AnswerTable:
         self.answers = list(numbers)
         self.runs_disagree = self._disagreements()
         self.text_limit = self._text_limit()
+        self.sample_limit = self._sample_limit()
 
     def interest(self) -> list[int]:
         """By row, how much its frames deserve a place."""
@@ -66,10 +70,38 @@ class AnswerTable:
             ],
             "answers": [
                 [outcome, reading, true_letter, cut(text), cut(remark), [causes[line_of_cause[cause]] for cause in own]]
-                for outcome, text, _, reading, true_letter, remark, own in self.answers
+                for outcome, text, _, reading, true_letter, remark, own, *_ in self.answers
             ],
+            "extras": {
+                number: self._extras(answer)
+                for number, answer in enumerate(self.answers)
+                if answer.belief or answer.samples
+            },
             "given": self.given.tolist(),
         }
+
+    def _extras(self, answer: Answer) -> dict[str, Any]:
+        extras: dict[str, Any] = {}
+        if belief := answer.belief:
+            extras["options"] = {letter: round(probability, 3) for letter, probability in belief.options}
+            extras |= {"likeliest": belief.likeliest, "mass": round(belief.mass, 3)}
+            if answer.is_confidently_wrong:
+                extras["wrongAt"] = round(belief.probability, 6)
+        if answer.samples:
+            alike = Counter((letter, self._sample_text(text)) for letter, text in answer.samples)
+            extras |= {"samples": [[*sample, times] for sample, times in alike.items()], "vote": answer.vote}
+        return extras
+
+    def _sample_text(self, text: str) -> str:
+        half = self.sample_limit // 2
+        if len(text) <= self.sample_limit or self.sample_limit == MAX_SAMPLE_TEXT:
+            return text
+        return f"{text[:half]}…{text[len(text) - half :]}"
+
+    def _sample_limit(self) -> int:
+        """0 leaves only their letters."""
+        sizes = np.array([len(text) for answer in self.answers for _, text in set(answer.samples)])
+        return next((limit for limit in _SAMPLE_LIMITS if sizes.clip(max=limit).sum() <= MAX_SAMPLE_CHARACTERS), 0)
 
     def _by_run_and_row(self, by_answer: list[bool] | list[int]) -> np.ndarray:
         return np.array([0, *by_answer], np.int8)[self.given]
