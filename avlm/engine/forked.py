@@ -19,13 +19,13 @@ MAX_ROWS = 32
 LIKELY_ANSWER = 512  # tokens. A batch is chosen for answers this long, whatever their limit
 
 
-def why_forking_is_inexact(model: Any) -> str | None:
+def why_forking_is_inexact(model: Any, is_given_positions: bool) -> str | None:
     """Forks are padded between prefix and question, which only masked attention with explicit positions ignores."""
     if model.config.is_encoder_decoder:
         return "it is an encoder-decoder model"
     if any(type(layer) is not DynamicLayer for layer in DynamicCache(config=model.config).layers):
         return "it has sliding-window or recurrent layers"
-    if hasattr(model.base_model, "get_rope_index"):
+    if hasattr(model.base_model, "get_rope_index") and not is_given_positions:
         return "its token positions depend on the video's layout"
     arguments = inspect.signature(model.forward).parameters
     if "token_type_ids" in arguments or "cross_attention_mask" in arguments:

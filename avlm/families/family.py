@@ -9,6 +9,7 @@ from avlm.checkpoints.locate import read_json
 from avlm.config.parallelism import wants_split
 from avlm.config.part import Part
 from avlm.config.spec import AnySpec, ModelSpec
+from avlm.console import warn
 from avlm.errors import RefusedError
 from avlm.families.generation_options import needs_generate
 from avlm.families.sources import ModelSources, find_sources
@@ -26,7 +27,8 @@ class Family:
     loader: str  # the module whose `load(spec, sources, placement)` gives a LoadedModel
     exporter: str | None  # the module whose `write(spec, sources, dtype, folder)` saves one
     abilities: tuple[str, ...] = ()  # those of `_special_keys` that it follows
-    model_types: tuple[str, ...] = ()  # of config.json, if only this family runs them rightly
+    model_types: tuple[str, ...] = ()  # of config.json, if it is made for these alone
+    is_only_faster: bool = False  # whether `hf_vlm` runs those rightly too
     others: tuple["Family", ...] = ()  # the table of loaders fills this in, so that a refusal can name the right one
 
     def require_supported(self, spec: ModelSpec) -> None:
@@ -39,10 +41,18 @@ class Family:
     def inspect(self, spec: ModelSpec) -> ModelSources:
         """Finds the model's files, and reads none of its weights."""
         sources = find_sources(spec, through_transformers=True)
-        kind = read_json(sources.config_folder / "config.json").get("model_type")
-        if owner := next((other for other in self.others if kind in other.model_types), None):
-            raise RefusedError(f"{spec.cite('model_path')} is a {kind} model; use model_name: {owner.names[0]}")
+        self._require_suited(spec, sources)
         return sources
+
+    def _owner(self, sources: ModelSources) -> "Family | None":
+        """The other family that is made for this model. A plug-in is its user's choice, and may have no config."""
+        kind = None if sources.reader == "plug-in" else model_type_of(sources)
+        return next((other for other in self.others if kind in other.model_types), None)
+
+    def _require_suited(self, spec: ModelSpec, sources: ModelSources) -> None:
+        if (owner := self._owner(sources)) and (self.model_types or not owner.is_only_faster):
+            kind = model_type_of(sources)
+            raise RefusedError(f"{spec.cite('model_path')} is a {kind} model; use model_name: {owner.names[0]}")
 
     def as_trained(self, spec: AnySpec, sources: ModelSources) -> AnySpec:
         """The settings, with training's value for each key that is unset, and the file that records it as source."""
@@ -67,6 +77,9 @@ class Family:
         return None
 
     def load(self, spec: ModelSpec, sources: ModelSources, placement: "Placement") -> "LoadedModel":
+        self._require_suited(spec, sources)
+        if (owner := self._owner(sources)) and spec.execution.engine == "fast":
+            warn(f"model_name: {owner.names[0]} runs this model far faster than {spec.cite('model_name')}")
         return self._guarded(import_module(self.loader).load(spec, sources, placement), self.build(spec, sources))
 
     def _guarded(self, loaded: "LoadedModel", build: dict[str, object]) -> "LoadedModel":
@@ -86,6 +99,10 @@ class Family:
         return self.load(spec, sources, placement)
 
 
+def model_type_of(sources: ModelSources) -> str | None:
+    return read_json(sources.config_folder / "config.json").get("model_type")
+
+
 def _special_keys(spec: ModelSpec) -> dict[str, str | None]:
     """For each thing that not every family can do, the key that asks for it, if one does."""
     return {
@@ -94,4 +111,5 @@ def _special_keys(spec: ModelSpec) -> dict[str, str | None]:
         "projector": "vision_projector_activation" if spec.weights.vision_projector_activation != "relu2" else None,
         "audio scale": "audio_scale_input" if spec.weights.audio_scale_input is not None else None,
         "pruning": "video_pruning_rate" if spec.view.video_pruning_rate else None,
+        "processor kwargs": "processor_kwargs" if spec.view.processor_kwargs else None,
     }

@@ -18,6 +18,7 @@ TOYS = {
     "experts.py --toy 8 33": r"avlm +torch\n +8 .*\n +33 ",
     "headline.py --toy": r"tennis in FP8: .* times tennis",
     "load_speed.py --toy --repeats 1": r"safetensors",
+    "qwen.py --toy --clips 2": r"qwen2_5_vl, .* times faster\nqwen3_vl, .* times faster",
     "read_replies.py": r"carefully .*read rightly",
     "score_speed.py --rows 24": r"report on both",
     "small_model.py {folder} --model {folder}/model": r"8 rows: fast .* 8 equal texts",

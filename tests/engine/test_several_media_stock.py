@@ -25,7 +25,9 @@ def prompter_of(model, processor, **settings):
 def stock_inputs(processor, clips, question):
     content = [{"type": c.kind, c.kind: c.frames if c.kind == "video" else c.frames[0]} for c in clips]
     videos = [clip for clip in clips if clip.kind == "video"]
-    metadata = [{"total_num_frames": len(c.frames), "fps": c.fps, "frames_indices": c.frame_indices} for c in videos]
+    metadata = [
+        {"total_num_frames": c.frame_indices[-1] + 1, "fps": c.fps, "frames_indices": c.frame_indices} for c in videos
+    ]
     return processor.apply_chat_template(
         [{"role": "user", "content": [*content, {"type": "text", "text": question}]}],
         add_generation_prompt=True,

@@ -24,5 +24,5 @@ class _PlugIn(Family):
         warn(f"{spec.cite('model_name')} is a plug-in, so its tensors and prompts can't be checked without loading")
 
 
-STOCK = Family(("hf_vlm",), loader=f"{__name__}.loader", exporter=f"{__name__}.loader")
-PLUG_IN = _PlugIn((), loader=STOCK.loader, exporter=None)  # its names are the entry points'
+STOCK = Family(("hf_vlm",), loader=f"{__name__}.loader", exporter=f"{__name__}.loader", abilities=("processor kwargs",))
+PLUG_IN = _PlugIn((), loader=STOCK.loader, exporter=None, abilities=STOCK.abilities)  # its names are the entry points'

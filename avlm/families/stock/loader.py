@@ -18,6 +18,7 @@ from avlm.families.loaded import LoadedModel, Placement, bytes_of, on_plain_engi
 from avlm.families.pretrained import load_pretrained, off_the_files, remote_class, use_own_code_cache
 from avlm.families.sources import ModelSources
 from avlm.families.stock import import_plug_in
+from avlm.families.stock.processor_kwargs import require_followed
 from avlm.families.stock.prompts import VlmPrompter
 
 REPRODUCIBLE_ROWS = 8
@@ -26,8 +27,14 @@ REPRODUCIBLE_ROWS = 8
 def load(spec: ModelSpec, sources: ModelSources, placement: Placement) -> LoadedModel:
     if sources.reader == "plug-in":
         return load_plug_in(import_plug_in(spec), spec, sources, placement)
+    return assemble(spec, sources, placement, *read_model(spec, sources, placement))
+
+
+def read_model(spec: ModelSpec, sources: ModelSources, placement: Placement) -> tuple[Any, Any]:
+    """The base's model and its processor."""
     model_class, config, processor = _read_setup(spec, sources, spec.weights.trust_remote_code)
-    return assemble(spec, sources, placement, load_pretrained(model_class, config, spec, sources, placement), processor)
+    require_followed(spec, processor)  # the prompter would too, but only once the weights are read
+    return load_pretrained(model_class, config, spec, sources, placement), processor
 
 
 def _read_setup(spec: ModelSpec, sources: ModelSources, trust: bool) -> tuple[Any, Any, Any]:
@@ -52,7 +59,14 @@ def load_plug_in(
     return assemble(spec, sources, placement, off_the_files(model.to(placement.device)).eval(), processor)
 
 
-def assemble(spec: ModelSpec, sources: ModelSources, placement: Placement, model: Any, processor: Any) -> LoadedModel:
+def assemble(
+    spec: ModelSpec,
+    sources: ModelSources,
+    placement: Placement,
+    model: Any,
+    processor: Any,
+    prompter_class: type[VlmPrompter] = VlmPrompter,
+) -> LoadedModel:
     """The first run's model, from the base's model and processor as they were loaded."""
     adaptable = Adaptable(model, placement)
     loaded_for_plain: bool | None = None
@@ -60,8 +74,8 @@ def assemble(spec: ModelSpec, sources: ModelSources, placement: Placement, model
     def variant(spec: ModelSpec, sources: ModelSources) -> LoadedModel:
         nonlocal loaded_for_plain
         own_processor, run = processor_for(processor, sources), adaptable.for_run(sources)
-        prompter = VlmPrompter(spec, run.model, own_processor, sources.extras.template)
-        plain = runs_plain(spec, run.model, why_forking_is_inexact(model))
+        prompter = prompter_class(spec, run.model, own_processor, sources.extras.template)
+        plain = runs_plain(spec, run.model, why_forking_is_inexact(model, prompter.gives_positions))
         if loaded_for_plain not in (None, plain):  # a plug-in's generation config may be in no file
             raise RefusedError("this run's generation config needs another engine than the others'; run it alone")
         if loaded_for_plain := plain:

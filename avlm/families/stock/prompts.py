@@ -2,29 +2,44 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 
 from avlm.checkpoints.chat_templates import Template
 from avlm.config.spec import ModelSpec
 from avlm.console import warn
 from avlm.data.rows import Row
 from avlm.data.turns import Turn
+from avlm.engine.jobs import Tokens
 from avlm.errors import RefusedError, RowError
 from avlm.families.prompter import Prompt, Prompter, as_shown
+from avlm.families.stock.processing import media_arguments, real_times
+from avlm.families.stock.processor_kwargs import require_followed
 from avlm.families.thinking import opens_thought
 from avlm.media.clip import Clip
 from avlm.media.paths import MediaRef
 
 _TOKEN_INPUTS = ("token_type_ids", "mm_token_type_ids")
+_SECONDS = "second_per_grid_ts"
+
+
+class Encoded(NamedTuple):
+    """A prompt as the model takes it."""
+
+    tokens: Tokens
+    token_inputs: dict[str, torch.Tensor]
+    media: dict[str, torch.Tensor]
+    positions: torch.Tensor | None = None
 
 
 class VlmPrompter(Prompter):
     """The prompter for any of transformers' video processors."""
+
+    gives_positions = False  # whether its requests have them
 
     def __init__(self, spec: ModelSpec, model: Any, processor: Any, trained_template: Template | None = None) -> None:
         if getattr(processor, "video_processor", None) is None:
@@ -32,17 +47,23 @@ class VlmPrompter(Prompter):
         if not spec.view.include_video_metadata:
             raise RefusedError(f"{spec.cite('include_video_metadata')}, but this processor would invent times")
         super().__init__(spec, model, processor)
+        require_followed(spec, processor)
         self.why_deaf = f"{spec.weights.model_name} gives a model no sound"
         if trained_template:  # SmolVLM's processor takes a built-in one for a video, unless it is handed another
             self.template_options["chat_template"] = trained_template.text
         for key in ("include_audio", "audio_sampling_rate", "single_line"):
             if spec.is_set(key) and spec.value(key):
                 warn(f"{spec.cite(key)} has no effect: {self.why_deaf}", affects_scores=True)
+        if spec.continues_format_1 and model.config.model_type == "qwen2_5_vl":
+            warn("this run goes on as it began, with frames timed as if none were skipped", affects_scores=True)
 
-    def for_clips(self, *clips: Clip) -> "_VlmClips":
+    def video_metadata(self, clip: Clip) -> dict[str, Any]:
+        return super().video_metadata(clip) if self.spec.continues_format_1 else real_times(clip)
+
+    def for_clips(self, *clips: Clip) -> "VlmClips":
         if getattr(self.processor, "image_processor", None) is None and "image" in _kinds(self.shown(clips)):
             raise RowError(f"the row has an image, and {self.spec.cite('model_path')} has no image processor")
-        return _VlmClips(self, clips)
+        return VlmClips(self, clips)
 
 
 def _kinds(clips: Sequence[Clip]) -> list[str]:
@@ -67,7 +88,9 @@ class _OncePerClip:
         return self._results[self.calls - 1].copy()
 
 
-class _VlmClips:
+class VlmClips:
+    """The prompts of rows that show the same media, whose pictures are processed once."""
+
     def __init__(self, prompter: VlmPrompter, clips: Sequence[Clip]) -> None:
         self._prompter, self._clips, self._shown = prompter, clips, prompter.shown(clips)
         self._processor = copy.copy(prompter.processor)
@@ -84,21 +107,18 @@ class _VlmClips:
         turns = [prompter.as_text_turn(turn) for turn in asked]
         text = self._render(turns)
         self._require_as_written(turns, text)
-        inputs = self._process(text, has_control_tokens=turns != asked)
-        tokens = inputs.pop("input_ids")[0].numpy()
-        inputs.pop("attention_mask", None)
-        token_inputs = {name: inputs.pop(name) for name in _TOKEN_INPUTS if name in inputs}
+        tokens, token_inputs, media, positions = self.encode(text, has_control_tokens=turns != asked)
         placeholders = np.flatnonzero(np.isin(tokens, prompter.placeholder_ids))
         if self._shown and not len(placeholders):
             raise RowError("the model's chat template left the clip out of the prompt")
-        if len(self._parts) > 1 and not {"pixel_values", "pixel_values_videos"} <= inputs.keys():
+        if len(self._parts) > 1 and not {"pixel_values", "pixel_values_videos"} <= media.keys():
             name = prompter.spec.weights.model_name
             raise RowError(f"the row has an image and a video, and {name} can give this model only one of the kinds")
-        self.media = inputs
+        self.media = media
         shown = (str(getattr(self._processor, f"{kind}_token", f"<{kind}>")) for kind in _kinds(self._shown))
         media_end = int(placeholders[-1]) + 1 if self._shown else 0
         request = prompter.request(row, tokens, media_end, (), opens_thought=opens_thought(text), **token_inputs)
-        return Prompt(request, row.messages(*shown), opens_thought(text))
+        return Prompt(replace(request, positions=positions), row.messages(*shown), opens_thought(text))
 
     def _require_as_written(self, turns: list[Turn], text: str) -> None:
         """If another order of the parts, or one medium fewer, gives the same text, the template doesn't keep them."""
@@ -134,19 +154,20 @@ class _VlmClips:
             chat.append({"role": role, "content": content})
         return self._processor.apply_chat_template(chat, add_generation_prompt=True, **self._prompter.template_options)
 
-    def _process(self, text: str, has_control_tokens: bool) -> dict[str, Any]:
+    def encode(self, text: str, has_control_tokens: bool) -> Encoded:
         """What `apply_chat_template(tokenize=True)` does. That would expand a `<video>` in the question, too."""
         prompter = self._prompter
-        options: dict[str, Any] = {}
         for part in self._parts.values():
             part.calls = 0
-        if videos := [clip for clip in self._shown if clip.kind == "video"]:
-            frames, metadata = [clip.frames for clip in videos], list(map(prompter.video_metadata, videos))
-            options |= {"videos": [frames], "video_metadata": metadata, "do_sample_frames": False}
-        if images := [Image.fromarray(clip.frames[0]) for clip in self._shown if clip.kind == "image"]:
-            options["images"] = [images]
+        options = media_arguments(self._shown, prompter.video_metadata) | (prompter.spec.view.processor_kwargs or {})
         if prompter.tokenizer.bos_token and text.startswith(prompter.tokenizer.bos_token):
             options["add_special_tokens"] = False
         if has_control_tokens:  # not every tokenizer can do this
             options["sanitize_control_tokens"] = True
-        return dict(self._processor(text=[text], return_tensors="pt", **options))
+        inputs = dict(self._processor(text=[text], return_tensors="pt", **options))
+        tokens = inputs.pop("input_ids")[0].numpy()
+        inputs.pop("attention_mask", None)
+        if _SECONDS in inputs:  # as a tensor it would get the model's dtype, and bf16 would move the frames' times
+            inputs[_SECONDS] = np.asarray(inputs[_SECONDS])
+        token_inputs = {name: inputs.pop(name) for name in _TOKEN_INPUTS if name in inputs}
+        return Encoded(tokens, token_inputs, inputs)

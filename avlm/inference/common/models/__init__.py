@@ -10,10 +10,11 @@ from avlm.console import warn
 from avlm.errors import RefusedError
 from avlm.families.family import Family
 from avlm.families.omni import OMNI
+from avlm.families.qwen_vl import QWEN_VL
 from avlm.families.stock import ENTRY_POINT_GROUP, PLUG_IN, STOCK
 
 __path__ = extend_path(__path__, __name__)  # the playbooks have modules here too
-FAMILIES = (OMNI, STOCK)
+FAMILIES = (OMNI, QWEN_VL, STOCK)
 
 
 def find_family(spec: ModelSpec, in_this_python: bool = True) -> Family:
