@@ -1,10 +1,24 @@
-"""The rate that an H100 could reach if only arithmetic and memory traffic counted."""
+"""The rate that a card could reach if only arithmetic and memory traffic counted. The defaults are an H100's."""
+
+import torch
 
 FLOPS = 798e12  # a large bf16 matrix product, as measured on the card
 BYTES_A_SECOND = 3.0e12  # a large copy, likewise
 
 
-def rows_per_second_floor(model, workload, records, patches_a_tubelet, tubelets, rows_in_flight):
+def copy_rate():
+    """Bytes read and written a second, on this card."""
+    source, target = torch.empty(2, 1 << 28, dtype=torch.int16, device="cuda")
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    for mark in (start, end):  # the first round warms up
+        for _ in range(50):
+            target.copy_(source)
+        mark.record()
+    end.synchronize()
+    return 50 * 2 * source.nbytes / (start.elapsed_time(end) / 1000)
+
+
+def rows_per_second_floor(model, workload, records, patches_a_tubelet, tubelets, rows_in_flight, rate=BYTES_A_SECOND):
     """Vision, then prefill at the arithmetic rate, then decoding steps of a full batch at the memory rate."""
     text, vision = model.config.text_config, model.config.vision_config
     layers = model.language_model.model.layers
@@ -39,4 +53,4 @@ def rows_per_second_floor(model, workload, records, patches_a_tubelet, tubelets,
     step_bytes = 2 * (dense_weights + experts_hit * expert_weights + model.language_model.lm_head.weight.numel())
     step_bytes += rows_in_flight * state * 4 * 2
     decoding = workload.questions * steps / rows_in_flight * step_bytes
-    return workload.questions / ((seeing + reading) / FLOPS + decoding / BYTES_A_SECOND)
+    return workload.questions / ((seeing + reading) / FLOPS + decoding / rate)

@@ -66,8 +66,8 @@ def write_checkpoint(folder, config=CONFIG, patches=1024, temporal_size=2, layer
     (folder / "preprocessor_config.json").write_text(json.dumps({"video_target_num_patches": patches}))
     save_file({}, folder / "model.safetensors")  # they are made on the device
 
-    labels = ["Frame", " frame", " sampled", " at", " seconds", " and", "user", "assistant", *string.printable]
-    symbols = itertools.chain(labels, (f" {word}" for word in WORDS))
+    labels = ["Frame", " frame", " sampled", " at", " seconds", " and", "user", "assistant", " ("]
+    symbols = itertools.chain(labels, string.printable, (f" {word}" for word in WORDS))
     by_id = {number: token for token, number in SPECIAL_IDS.items()}
     vocabulary = {by_id.get(number) or next(symbols): number for number in range(text["vocab_size"])}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))

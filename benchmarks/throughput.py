@@ -8,6 +8,8 @@ import json
 import sys
 import tempfile
 import time
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
@@ -15,7 +17,7 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 import gpu_time
 import torch
 import transformers
-from floor import rows_per_second_floor
+from floor import copy_rate, rows_per_second_floor
 from stand_in import TOY_CONFIG, RandomWeights, experts_hit, write_checkpoint
 from workloads import WORKLOADS, write_eval, write_sources
 
@@ -35,7 +37,7 @@ BASELINES = ("short", "tennis", "sparse")  # the workloads that plain and stock 
 class Bench:
     def __init__(self, folder, arguments, weights="bf16"):
         self.folder, self.arguments = folder, arguments
-        self.loader = RandomWeights(weights)
+        self.loader, self._longest_answer = RandomWeights(weights), None
 
     def sources(self, workload):
         return write_sources(self.folder, 1 if self.arguments.toy else 12, workload.footage)
@@ -60,6 +62,12 @@ class Bench:
                 raise SystemExit(f"row {record['index']} has {record['generated_tokens']} tokens: {record['error']}")
         return summary, records
 
+    def size_engine_for(self, workload):
+        """An engine divides its memory by the longest answer of its first run."""
+        if self._longest_answer != (longest := workload.settings.get("max_new_tokens")):
+            self.loader.drop_engine()
+        self._longest_answer = longest
+
     def smoke_test(self, workload):
         """The first run of a process: it makes the weights, and compiles the kernels unless they are cached."""
         seconds = self.run(workload, clips=16, questions=1)[0].seconds
@@ -68,7 +76,8 @@ class Bench:
         print(self.loader.engine.description)
 
     def fast(self, name, workload):
-        self.run(workload, clips=2)  # the shapes of this workload
+        self.size_engine_for(workload)
+        self.run(replace(workload, answer_tokens=lambda _: 16), clips=2)  # the shapes of this workload
         if torch.cuda.is_available():
             torch.cuda.reset_peak_memory_stats()
         summary, records = self.run(workload, self.arguments.clips or workload.clips)
@@ -85,10 +94,10 @@ class Bench:
             f"{on_gpu} of {clips} clips on NVDEC"
         )
         if not workload.cut_to and self.loader.weights == "bf16":
-            self.floors(name, workload, records)
+            self.floors(name, workload, records, summary.rows_per_second)
         return summary.rows_per_second
 
-    def floors(self, name, workload, records):
+    def floors(self, name, workload, records, reached):
         processor = self.loader.processor
         frames = torch.zeros(
             len(records[0]["frame_indices"]), 3, workload.footage.height // 10, workload.footage.width // 10
@@ -96,13 +105,14 @@ class Bench:
         _, tubelets, _, height, width = processor.video_processor(
             videos=[frames], return_tensors="pt"
         ).pixel_values_videos.shape
-        floors = {
-            rows: rows_per_second_floor(self.loader.model, workload, records, height * width // 256, tubelets, rows)
-            for rows in (96, 256)
-        }
-        print(
-            f"{name}: floor " + ", ".join(f"{rate:.0f} rows/s with {rows} in flight" for rows, rate in floors.items())
-        )
+        floor = partial(rows_per_second_floor, self.loader.model, workload, records, height * width // 256, tubelets)
+        print(f"{name}: floor on an H100 {floor(96):.1f} rows/s with 96 in flight, {floor(256):.1f} with 256")
+        if torch.cuda.is_available():
+            rows, rate = self.loader.engine.capacity.rows, copy_rate()
+            here = f"with {rows} in flight and {rate / 1e12:.2f} TB/s"
+            print(
+                f"{name}: floor here {floor(rows, rate):.1f} rows/s, {here}; reached {reached / floor(rows, rate):.0%}"
+            )
 
     def profile(self, name, workload):
         clips = max(2, (self.arguments.clips or workload.clips) // 2)
@@ -193,7 +203,7 @@ def main():
     workloads = {name: WORKLOADS[name] for name in arguments.workloads}
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), arguments, arguments.weights)
-        bench.smoke_test(next(iter(workloads.values())))
+        bench.smoke_test(replace(WORKLOADS["short"], checkpoint=next(iter(workloads.values())).checkpoint))
         for name, workload in workloads.items():
             bench.fast(name, workload)
             if arguments.profile:

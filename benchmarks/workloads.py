@@ -42,19 +42,25 @@ class Workload:
     questions: int  # a clip
     question_tokens: Callable
     answer_tokens: Callable
-    clips: int  # enough for 20 s of work
+    clips: int  # enough for 20 s of work, and to outweigh the last answers' steps
     footage: Footage = HD
     cut_to: tuple | None = None  # each clip to a random length between these seconds
     settings: dict = field(default_factory=dict)
     checkpoint: dict = field(default_factory=dict)
+    options: str = ""  # the letters that each question ends with, within its number of tokens
 
 
 _SHORT = (24, between(40, 79), between(16, 16))
 _TENNIS = (18, between(30, 170, mean=120), between(5, 60, mean=28))
+_SAMPLING = {"temperature": 0.6, "top_p": 0.95}
+_THINKING = {"reasoning": True, "reasoning_budget": 16384, "max_new_tokens": 20480, **_SAMPLING}
 WORKLOADS = {
     "short": Workload(*_SHORT, clips=144),
     "tennis": Workload(*_TENNIS, clips=120),
     "sparse": Workload(1, between(120, 120), between(16, 16), clips=240),
+    "sampled": Workload(*_TENNIS, clips=120, settings=_SAMPLING),
+    "choices": Workload(*_TENNIS, clips=120, settings={"choice_probs": True}, options="ABCD"),
+    "thinking": Workload(8, _TENNIS[1], between(200, 4000, mean=800), clips=400, settings=_THINKING),
     "broadcast": Workload(*_TENNIS, clips=120, footage=BROADCAST),
     "mixed": Workload(*_SHORT, clips=170, cut_to=(5, 12)),
     "long": Workload(*_SHORT, clips=36, settings={"video_fps": 11}),  # reaches the cap of 128 frames
@@ -98,6 +104,12 @@ def copy_start(source, path, seconds):
                 writer.mux(packet)
 
 
+def write_question(words, letters):
+    """An option has five tokens."""
+    options = (f"\n({letter}) {word}" for letter, word in zip(letters, words, strict=False))
+    return " ".join(words[5 * len(letters) :]) + "".join(options)
+
+
 def write_eval(folder, workload, sources, clips, questions=None, seed=0):
     """Each clip is a file of its own, and the rows are shuffled."""
     draw = random.Random(seed)
@@ -111,9 +123,13 @@ def write_eval(folder, workload, sources, clips, questions=None, seed=0):
             shutil.copyfile(source, path)
         for _ in range(questions or workload.questions):
             words = draw.choices(WORDS[:100_000], k=workload.question_tokens(draw))
-            content = [{"type": "video", "path": f"{number}.mp4"}, {"type": "text", "text": " ".join(words)}]
+            content = [
+                {"type": "video", "path": f"{number}.mp4"},
+                {"type": "text", "text": write_question(words, workload.options)},
+            ]
             metadata = {"question_tokens": len(words), "answer_tokens": workload.answer_tokens(draw)}
             rows.append({"id": len(rows), "metadata": metadata, "conversation": [{"role": "user", "content": content}]})
+            rows[-1] |= {"evaluation_type": "mcq"} if workload.options else {}
     draw.shuffle(rows)
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return folder / "rows.jsonl"

@@ -33,13 +33,13 @@ class Thinking:
         self._open = self._closed and replace(self._closed, is_open=True)
         if not self._budget:
             return
+        if "reasoning_budget" in template:
+            self.template_options["reasoning_budget"] = self._budget
         self._require_a_thought(processor)
         if not self._open:
             raise RefusedError(f"{spec.cite('reasoning_budget')}, but the tokenizer has no token for {CLOSER}")
         closing = (self._open.closer, *tokenizer.encode("\n\n", add_special_tokens=False))
         self._open = replace(self._open, limit=self._budget + spec.sampling.reasoning_grace, closing=closing)
-        if "reasoning_budget" in template:
-            self.template_options["reasoning_budget"] = self._budget
 
     def _require_a_thought(self, processor: Any) -> None:
         chat = [{"role": "user", "content": "?"}]

@@ -22,7 +22,8 @@ QUESTION = "Who serves?"
 def assert_answers_as_stock_on(job, processor, monkeypatch):
     steps, runner = {}, resident.PackedRunner
 
-    def observe(index, logits):
+    def observe(key, logits):
+        index, _ = key
         steps.setdefault(index, []).append(logits.clone())
 
     def check(clips):

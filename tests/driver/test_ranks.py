@@ -99,7 +99,7 @@ def die_on_row(index):
     launch = PackedRunner.launch
 
     def launch_or_die(runner, plan):
-        if any(row.request.key == index for row, _ in plan.steps):
+        if any(row.request.row == index for row, _ in plan.steps):
             os.kill(os.getpid(), signal.SIGKILL)
         return launch(runner, plan)
 

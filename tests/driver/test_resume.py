@@ -138,7 +138,7 @@ def test_reproducible_gives_a_clip_the_same_passes_in_any_company_and_after_a_re
 
     def note_pass(runner, plan):
         passes.add(
-            tuple((row.request.key, segment.offset, segment.length) for row, segment in plan.steps + plan.suffixes)
+            tuple((row.request.row, segment.offset, segment.length) for row, segment in plan.steps + plan.suffixes)
         )
         return launch(runner, plan)
 

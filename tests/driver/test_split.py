@@ -34,7 +34,8 @@ def report_to(folder):
     start, fill, read = PackedRunner.__init__, switch.fill, os.preadv
     steps, bytes_read = {}, []
 
-    def observe(index, logits):
+    def observe(key, logits):
+        index, _ = key
         steps[index] = steps.get(index, -1) + 1
         save_file({"logits": logits.float().cpu().clone()}, folder / f"{index}-{steps[index]}.safetensors")
 

@@ -1,5 +1,7 @@
 """What goes wrong with one row or clip inside the engine stays with it."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -80,6 +82,11 @@ def test_state_fits_beside_the_weights_or_the_run_is_refused():
     for free in (2 * GIB, 16 * GIB, 77 * GIB):
         capacity = Sizing().choose(free, slot, token, "cuda")
         assert (capacity.slots + 1) * slot + capacity.kv_tokens * token <= free - min(free // 2, 3 * GIB)
+    for_thinking = Sizing().for_answers_of(20480)
+    usual, long = (sizing.choose(16 * GIB, slot, token, "cuda") for sizing in (Sizing(), for_thinking))
+    assert long.kv_tokens > usual.kv_tokens and long.rows < usual.rows
+    asked = replace(for_thinking, batch_size=usual.rows).choose(16 * GIB, slot, token, "cuda")
+    assert asked.rows == usual.rows and usual.kv_tokens <= asked.kv_tokens < long.kv_tokens
     assert Sizing(7).choose(16 * GIB, slot, token, "cuda").rows == 7
     with pytest.raises(RefusedError, match=r"batch_size 999 doesn't fit.*at most \d+"):
         Sizing(999).choose(16 * GIB, slot, token, "cuda")

@@ -12,7 +12,7 @@ import torch
 from packaging.version import Version
 
 from avlm.engine.kernels import twins
-from avlm.engine.kernels.arguments import FP8, ExpertWeights, Matrices, ScanWeights
+from avlm.engine.kernels.arguments import FP8, ExpertWeights, Lottery, Matrices, ScanWeights
 from avlm.engine.packed.batch import Layout
 from avlm.engine.packed.passes import EMPTY_STATE, Segment
 
@@ -239,6 +239,23 @@ def test_experts(kernels, random, is_real, kind, pairs_an_expert):
     assert kernels.mix_experts(x, logits, weights).isnan().any(dim=1).tolist() == [True] + [False] * (tokens - 1)
 
 
+def test_draw(kernels, random, is_real):
+    """bf16 has many equal logits, also at the edges of the filters."""
+    rows, vocabulary = (600, 131072) if is_real else (24, 4500)
+    logits = (3 * random(rows, vocabulary + 5)).bfloat16()[:, :vocabulary]
+    logits[:, ::7] = -torch.inf
+    row = torch.arange(rows, device=logits.device)
+    lottery = Lottery(
+        states=(random(rows, dtype=torch.float64) * 2**61).long(),
+        temperatures=0.5 + (row % 5) / 2,
+        top_p=torch.tensor([1, 0.95, 0.3, 0.01], device=row.device)[row % 4],
+        floors=logits.float().topk(50).values[:, -1].masked_fill(row % 3 > 0, -torch.inf),
+        peaks=logits.float().amax(dim=1),
+    )
+    tokens = kernels.draw(logits, lottery)
+    assert tokens.equal(twins.draw(logits, lottery)) and (tokens != logits.argmax(dim=1)).sum() > rows / 2
+
+
 @pytest.mark.skipif(INTERPRETED or not find_spec("triton"), reason="needs Triton, and must not start itself")
 def test_kernels_in_tritons_interpreter():
     """The tests above without a GPU. Triton reads the switch when it is imported, so this takes another process."""
@@ -247,4 +264,4 @@ def test_kernels_in_tritons_interpreter():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
     result = subprocess.run(command, env={**os.environ, "TRITON_INTERPRET": "1"}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
-    assert "15 passed" in result.stdout
+    assert "16 passed" in result.stdout

@@ -42,7 +42,8 @@ class LogitsFiles:
     def __init__(self, folder):
         self._folder, self._steps = folder, Counter()
 
-    def __call__(self, index, logits):
+    def __call__(self, key, logits):
+        index = key[0] if isinstance(key, tuple) else key  # a run's keys name the sample too
         torch.save(logits.float().cpu().clone(), self._folder / f"{index}-{self._steps[index]}.pt")
         self._steps[index] += 1
 

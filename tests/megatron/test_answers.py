@@ -7,6 +7,7 @@ import pytest
 from tests.checkpoints.test_megatron import edit_run_config
 from tests.megatron.conftest import BASE, ITERATION
 from tests.megatron.runs import EP, ETP, TOLERANCE, TP, largest_gap
+from tests.support.inputs import hf_row, write_clip, write_rows
 from tests.support.several_media import write_rows_of_every_kind
 
 SPREAD = {"fsdp_sharding_strategy": "optim_grads_params"}
@@ -53,6 +54,19 @@ def test_images_sound_alone_and_several_media_on_a_split_replica(new_run, tmp_pa
     run = new_run("megatron", **rows).on_megatron(2, **{TP: 2})
     assert [record["error"] for record in run.records] == [None] * 6
     assert largest_gap(run, new_run("fast", **rows).on_the_fast_engine()) < TOLERANCE
+
+
+def test_samples_and_choices_are_the_fast_engines(new_run, tmp_path):
+    rows = [hf_row(write_clip(tmp_path / "clip.mp4"), "In or out?\n(A) in\n(B) out", evaluation_type="mcq")]
+    asked = {"temperature": 0.8, "top_p": 0.9, "samples": 2, "choice_probs": True}
+    asked["data_path"] = write_rows(tmp_path / "rows.jsonl", rows)
+    (record,) = new_run("megatron", **asked).on_megatron(2, **{TP: 2}).records
+    (expected,) = new_run("fast", **asked).on_the_fast_engine().records
+    assert len({sample["prediction"] for sample in record["samples"]}) == 2
+    for sample, same in zip(record["samples"], expected["samples"], strict=True):
+        assert sample["prediction"] == same["prediction"]
+        assert sample["choice_probs"] == pytest.approx(same["choice_probs"], abs=TOLERANCE)
+        assert sample["choice_mass"] == pytest.approx(same["choice_mass"], rel=TOLERANCE)
 
 
 def test_a_split_rank_holds_only_its_share(new_run):

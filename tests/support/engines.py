@@ -63,4 +63,5 @@ def omni_encoder(model, prompter):
 def hybrid_engine(model, prompter, capacity=ROOMY, observer=None):
     sizing = Sizing(capacity.rows, pass_tokens=capacity.pass_tokens, max_kv_tokens=capacity.kv_tokens)
     stack = LayerStack(model.language_model.model, Replica(), sizing)
+    stack.capacity = replace(stack.capacity, kv_step=capacity.kv_step)
     return Scheduler(PackedRunner(model.language_model, stack, omni_encoder(model, prompter), observer))

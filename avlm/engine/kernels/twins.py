@@ -166,8 +166,9 @@ def draw(logits: Tensor, lottery: Lottery) -> Tensor:
     """Each row's token. Of equal logits at the edge of `top_p`, the later tokens stay, as in transformers."""
     scores = (logits.float() - lottery.peaks[:, None]) / lottery.temperatures[:, None]
     scores.masked_fill_(logits < lottery.floors[:, None], -torch.inf)
-    ascending, order = scores.sort(stable=True)
-    is_tail = ascending.softmax(dim=1).cumsum(dim=1) <= 1 - lottery.top_p[:, None]
-    is_tail[:, -1] = False
-    scores.masked_fill_(is_tail.scatter(1, order, is_tail), -torch.inf)
+    if (lottery.top_p < 1).any():
+        ascending, order = scores.sort(stable=True)
+        is_tail = ascending.softmax(dim=1).cumsum(dim=1) <= 1 - lottery.top_p[:, None]
+        is_tail[:, -1] = False
+        scores.masked_fill_(is_tail.scatter(1, order, is_tail), -torch.inf)
     return (scores + gumbel_noise(lottery.states, logits.shape[1])).argmax(dim=1)

@@ -26,7 +26,7 @@ class Scheduler:
         self._retries: deque[tuple[ClipJob, Capacity]] = deque()  # in flight at an error; each now runs alone
         self._running_alone = False
         self._ready: deque[Outcome] = deque()
-        self._usual_capacity = capacity = runner.capacity
+        self.capacity = capacity = runner.capacity  # for clips that run together
         self._batch_was_too_large = False  # memory ran out, and no clip has run out of it alone
         self.description = f"fast: up to {capacity.rows} rows and {capacity.kv_tokens:,} cached tokens at once"
 
@@ -66,10 +66,10 @@ class Scheduler:
     def _next_start(self, feed: Feed) -> ClipJob | None:
         self._running_alone = bool(self._retries)
         if not self._retries and self._batch_was_too_large:
-            self._usual_capacity = _halved(self._usual_capacity)
+            self.capacity = _halved(self.capacity)
             self._batch_was_too_large = False
-            warn(f"ran out of memory, so a pass now takes at most {self._usual_capacity.pass_tokens} prompt tokens")
-        job, capacity = self._retries.popleft() if self._retries else (feed.take(wait=True), self._usual_capacity)
+            warn(f"ran out of memory, so a pass now takes at most {self.capacity.pass_tokens} prompt tokens")
+        job, capacity = self._retries.popleft() if self._retries else (feed.take(wait=True), self.capacity)
         self._runner.capacity = capacity
         return job
 

@@ -104,6 +104,7 @@ def on_packed_engine(
 ) -> LoadedModel:
     backbone = model.language_model.model
     sizing = Sizing(prompter.spec.execution.rows_at_once(REPRODUCIBLE_ROWS), placement.ranks_on_device)
+    sizing = sizing.for_answers_of(prompter.sampling.max_new_tokens)
     if prompter.spec.execution.reproducible:  # or the free memory would decide where prompts are cut
         sizing = sizing.with_short_passes()
 
