@@ -51,8 +51,9 @@ def compare(kind, folder, sources, arguments):
                 raise SystemExit(f"row {record['index']} has {record['generated_tokens']} tokens: {record['error']}")
         return summary, sum(record["prompt_tokens"] for record in records) / len(records)
 
-    if arguments.size == "full":  # a GPU loads its kernels in the first run
+    if arguments.size == "full":  # a GPU loads its kernels in the first runs
         run("fast", clips=1, questions=2)
+        run("plain", clips=1, questions=1)
     fast, prompt_tokens = run("fast", arguments.clips)
     plain, _ = run("plain", clips=1)
     # One clip pays for its start far more than a whole run does, so plain's wait is left out. Fast's is not.
