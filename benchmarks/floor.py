@@ -1,5 +1,8 @@
 """The rate that a card could reach if only arithmetic and memory traffic counted. The defaults are an H100's."""
 
+import heapq
+
+import numpy as np
 import torch
 
 FLOPS = 798e12  # a large bf16 matrix product, as measured on the card
@@ -18,13 +21,42 @@ def copy_rate():
     return 50 * 2 * source.nbytes / (start.elapsed_time(end) / 1000)
 
 
-def rows_per_second_floor(model, workload, records, patches_a_tubelet, tubelets, rows_in_flight, rate=BYTES_A_SECOND):
-    """Vision, then prefill at the arithmetic rate, then decoding steps of a full batch at the memory rate."""
-    text, vision = model.config.text_config, model.config.vision_config
-    layers = model.language_model.model.layers
+class Floor:
+    """Vision and prefill at the arithmetic rate, and decoding steps at the memory rate. Reading keys is free."""
+
+    def __init__(self, model, workload, records, patches_a_tubelet, tubelets):
+        self._steps = [record["generated_tokens"] - 1 for record in records]
+        self._prompt_seconds = prompt_flops(model, workload, records, patches_a_tubelet, tubelets) / FLOPS
+        self._model = model
+
+    def steady(self, rows_in_flight, rate=BYTES_A_SECOND):
+        """Rows a second in an endless run, whose batch is always full."""
+        decoding = np.mean(self._steps) / rows_in_flight * step_bytes(self._model, rows_in_flight)
+        return 1 / (self._prompt_seconds + decoding / rate)
+
+    def of_this_run(self, rows_in_flight, rate):
+        """A row starts as soon as another ends. No length is foreseen, so the batch drains at the end."""
+        free_from = [0] * rows_in_flight
+        rows_by_step = np.zeros(sum(self._steps))
+        for steps in self._steps:
+            start = heapq.heapreplace(free_from, free_from[0] + steps)
+            rows_by_step[start : start + steps] += 1
+        decoding = step_bytes(self._model, rows_by_step[: max(free_from)]).sum() / len(self._steps)
+        return 1 / (self._prompt_seconds + decoding / rate)
+
+
+def weights_of(model):
+    """The language model's layers': the dense ones, the routed experts', and the share of those that a token uses."""
+    text, layers = model.config.text_config, model.language_model.model.layers
     expert_weights = sum(p.numel() for name, p in layers.named_parameters() if ".experts." in name)
     dense_weights = sum(p.numel() for p in layers.parameters()) - expert_weights
-    chosen = text.num_experts_per_tok / text.n_routed_experts
+    return dense_weights, expert_weights, text.num_experts_per_tok / text.n_routed_experts
+
+
+def prompt_flops(model, workload, records, patches_a_tubelet, tubelets):
+    """For each row."""
+    text, vision = model.config.text_config, model.config.vision_config
+    dense_weights, expert_weights, chosen = weights_of(model)
     attention_width = text.layers_block_type.count("full_attention") * text.num_attention_heads * text.head_dim
 
     def mean(values):
@@ -32,7 +64,6 @@ def rows_per_second_floor(model, workload, records, patches_a_tubelet, tubelets,
 
     suffix = mean(record["metadata"]["question_tokens"] for record in records)
     prefix = mean(record["prompt_tokens"] for record in records) - suffix
-    steps = mean(record["generated_tokens"] - 1 for record in records)
 
     tower = sum(p.numel() for p in model.vision_model.encoder.parameters())
     projector = sum(p.numel() for p in model.multi_modal_projector.parameters())
@@ -42,15 +73,12 @@ def rows_per_second_floor(model, workload, records, patches_a_tubelet, tubelets,
     questions = workload.questions * suffix
     reading = 2 * (dense_weights + chosen * expert_weights) * (prefix + questions)
     reading += attention_width * (2 * prefix**2 + 4 * prefix * questions)
+    return (seeing + reading) / workload.questions
 
-    experts_hit = 1 - (1 - chosen) ** rows_in_flight
-    state = (
-        text.layers_block_type.count("linear_attention")
-        * text.mamba_num_heads
-        * text.mamba_head_dim
-        * text.ssm_state_size
-    )
-    step_bytes = 2 * (dense_weights + experts_hit * expert_weights + model.language_model.lm_head.weight.numel())
-    step_bytes += rows_in_flight * state * 4 * 2
-    decoding = workload.questions * steps / rows_in_flight * step_bytes
-    return workload.questions / ((seeing + reading) / FLOPS + decoding / rate)
+
+def step_bytes(model, rows):
+    """The weights that a step reads in bf16, and Mamba's float32 states, which it reads and writes."""
+    text, (dense_weights, expert_weights, chosen) = model.config.text_config, weights_of(model)
+    weights = dense_weights + (1 - (1 - chosen) ** rows) * expert_weights + model.language_model.lm_head.weight.numel()
+    state = text.mamba_num_heads * text.mamba_head_dim * text.ssm_state_size
+    return 2 * weights + rows * text.layers_block_type.count("linear_attention") * state * 4 * 2

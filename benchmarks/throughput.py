@@ -9,7 +9,6 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
@@ -17,7 +16,7 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 import gpu_time
 import torch
 import transformers
-from floor import copy_rate, rows_per_second_floor
+from floor import BYTES_A_SECOND, Floor, copy_rate
 from stand_in import TOY_CONFIG, RandomWeights, experts_hit, write_checkpoint
 from workloads import WORKLOADS, write_eval, write_sources
 
@@ -105,13 +104,15 @@ class Bench:
         _, tubelets, _, height, width = processor.video_processor(
             videos=[frames], return_tensors="pt"
         ).pixel_values_videos.shape
-        floor = partial(rows_per_second_floor, self.loader.model, workload, records, height * width // 256, tubelets)
-        print(f"{name}: floor on an H100 {floor(96):.1f} rows/s with 96 in flight, {floor(256):.1f} with 256")
-        if torch.cuda.is_available():
-            rows, rate = self.loader.engine.capacity.rows, copy_rate()
-            here = f"with {rows} in flight and {rate / 1e12:.2f} TB/s"
+        floor = Floor(self.loader.model, workload, records, height * width // 256, tubelets)
+        print(f"{name}: floor {floor.steady(256):.1f} rows/s on an H100 with 256 rows at once")
+        rows, rate = self.loader.engine.capacity.rows, copy_rate() if torch.cuda.is_available() else BYTES_A_SECOND
+        for kind, own in {
+            "this run": floor.of_this_run(rows, rate),
+            "an endless run": floor.steady(rows, rate),
+        }.items():
             print(
-                f"{name}: floor here {floor(rows, rate):.1f} rows/s, {here}; reached {reached / floor(rows, rate):.0%}"
+                f"{name}: {reached / own:.0%} of {own:.1f}, the floor of {kind} ({rows} rows, {rate / 1e12:.2f} TB/s)"
             )
 
     def profile(self, name, workload):

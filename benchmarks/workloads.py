@@ -60,7 +60,7 @@ WORKLOADS = {
     "sparse": Workload(1, between(120, 120), between(16, 16), clips=240),
     "sampled": Workload(*_TENNIS, clips=120, settings=_SAMPLING),
     "choices": Workload(*_TENNIS, clips=120, settings={"choice_probs": True}, options="ABCD"),
-    "thinking": Workload(8, _TENNIS[1], between(200, 4000, mean=800), clips=400, settings=_THINKING),
+    "thinking": Workload(8, _TENNIS[1], between(200, 4000, mean=800), clips=240, settings=_THINKING),
     "broadcast": Workload(*_TENNIS, clips=120, footage=BROADCAST),
     "mixed": Workload(*_SHORT, clips=170, cut_to=(5, 12)),
     "long": Workload(*_SHORT, clips=36, settings={"video_fps": 11}),  # reaches the cap of 128 frames

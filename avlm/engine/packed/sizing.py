@@ -12,7 +12,7 @@ ACTIVATION_BYTES = 4 * GIB  # a short pass, the encoders, the frames and feature
 FULL_PASS_BYTES = 2 * GIB  # more, which is better spent on rows while those are few
 KV_SHARE = 0.15  # of what is left; on an 80 GB card that is more than the model's whole context
 MAX_KV_TOKENS = 1 << 20
-# Rows that may think need more keys, and their clips stay longer. With these, rows of 800 tokens run out of both at once.
+# Rows that may think need more keys, and their clips stay longer. At 800 tokens a row, keys and slots end together.
 LONG_ANSWER, LONG_KV_SHARE, LONG_MAX_KV_TOKENS = 1024, 0.24, 1 << 22
 MAX_ROWS = {"cuda": 1024, "cpu": 32}
 

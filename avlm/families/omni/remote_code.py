@@ -25,8 +25,8 @@ from avlm.families.omni.prompts import require_image_embedder
 from avlm.families.omni.setup import VideoSettings, audio_towers, read_video_settings, scale_audio_input
 from avlm.families.pretrained import load_pretrained, remote_class
 from avlm.families.prompter import Prompt, Prompter, as_shown
-from avlm.families.thinking import opens_thought
 from avlm.families.sources import ModelSources
+from avlm.families.thinking import opens_thought
 from avlm.media.clip import Clip
 
 _HARMLESS = re.compile(f"{names.UNUSED.pattern}|{names.OPTIONAL.pattern}")
