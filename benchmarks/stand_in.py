@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import TokenizersBackend
 
-from avlm.engine.devices import inference
+from avlm.engine.devices import inference, upload_integers
 from avlm.engine.kernels.arguments import FP8, FP8_MAX
 from avlm.engine.sampler import Sampler
 from avlm.families.omni.blueprint import Blueprint
@@ -141,7 +141,8 @@ class ScatteringSampler(Sampler):
 
     def pick(self, logits, slots):
         picked = super().pick(logits, slots)
-        self.last_token[slots] = torch.randint_like(picked, max(SPECIAL_IDS.values()) + 1, logits.shape[1])
+        places = upload_integers(slots, logits.device)  # indexing by a list would wait for the GPU
+        self.last_token[places] = torch.randint_like(picked, max(SPECIAL_IDS.values()) + 1, logits.shape[1])
         return picked
 
 

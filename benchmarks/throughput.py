@@ -107,13 +107,9 @@ class Bench:
         floor = Floor(self.loader.model, workload, records, height * width // 256, tubelets)
         print(f"{name}: floor {floor.steady(256):.1f} rows/s on an H100 with 256 rows at once")
         rows, rate = self.loader.engine.capacity.rows, copy_rate() if torch.cuda.is_available() else BYTES_A_SECOND
-        for kind, own in {
-            "this run": floor.of_this_run(rows, rate),
-            "an endless run": floor.steady(rows, rate),
-        }.items():
-            print(
-                f"{name}: {reached / own:.0%} of {own:.1f}, the floor of {kind} ({rows} rows, {rate / 1e12:.2f} TB/s)"
-            )
+        floors = {"this run": floor.of_this_run(rows, rate), "an endless run": floor.steady(rows, rate)}
+        shares = "; ".join(f"{reached / own:.0%} of {own:.1f} for {kind}" for kind, own in floors.items())
+        print(f"{name}: against the floor of {rows} rows at {rate / 1e12:.2f} TB/s, {shares}")
 
     def profile(self, name, workload):
         clips = max(2, (self.arguments.clips or workload.clips) // 2)

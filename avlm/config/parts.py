@@ -21,7 +21,7 @@ AnswerFormat = Literal["auto", "letter", "text", "index_from_0", "index_from_1"]
 class Weights(Part):
     """The checkpoint and its adapter. A resume compares their files by content, so they may move."""
 
-    model_name: Text = fixed("nemotron_omni_hf", "The loader: also nemotron_omni_mbridge, hf_vlm, or a plug-in")
+    model_name: Text = fixed("nemotron_omni_hf", "The loader: also nemotron_omni_mbridge, qwen_vl, hf_vlm, a plug-in")
     model_path: Text = free(..., "A hub id, an HF folder, a training step's folder, or a checkpoints root")
     adapter_path: str | None = free(None, "A LoRA adapter; none removes the YAML's")
     shown_like: str | None = free(None, "Without an adapter, show the model its clips as this adapter is shown them")
