@@ -42,7 +42,7 @@ def from_file(tmp_path):
         ("seed: 0", "seed 0 .* max_inference_samples_seed"),
         ("seed: 3\ntemperature:", "seed 3 .* has no effect"),
         ("samples: 4", "samples 4 .* the same answer, because temperature is not set.* max_inference_samples"),
-        ("samples: 4\nvary: {temperature: [0.6, 0]}", "samples 4 .* because of temperature 0.0"),
+        ("samples: 4\ntemperature: 0", "samples 4 .* because of temperature 0.0"),
         ("samples: 1025", "samples is '1025' .* 1024"),
         ("seed: -1", "seed is '-1' .* greater than or equal to 0"),
         (f"seed: {2**32}", "seed is .* 4294967295"),
@@ -96,9 +96,24 @@ def test_one_token_of_answer_is_room_enough():
     assert make_spec(reasoning_budget=250, reasoning_grace=2).sampling.max_new_tokens == 256
 
 
-def test_greedy_and_sampled_cells_share_their_filters(from_file):
-    job = from_file("top_p: 0.95\ntop_k: 20\nseed: 1\nvary: {temperature: [0, 0.6]}")
-    assert job.cell_names == ["temperature=0", "temperature=0.6"]
+@pytest.mark.parametrize(
+    ("switch", "followers"),
+    [
+        ("temperature: [0, 0.6]", {"top_p": None, "samples": 1}),
+        ("reasoning: [false, true]", {"reasoning_budget": None, "reasoning_grace": 0}),
+        ("reasoning_budget: [none, 100]", {"reasoning_grace": 0}),
+    ],
+)
+def test_a_cell_that_turns_something_off_does_without_its_keys(from_file, tmp_path, switch, followers):
+    given = {key: ASKED[key] for key in ("temperature", "top_p", "samples", "reasoning_budget", "reasoning_grace")}
+    given.pop(switch.partition(":")[0], None)
+    job = from_file("".join(f"{key}: {value}\n" for key, value in given.items()) + f"vary: {{{switch}}}")
+    off, on = (run.by_key() for run in job.runs)
+    assert given.items() <= on.items() and (given | followers).items() <= off.items()
+
+    (launch := tmp_path / "launch.yaml").write_text(f"CACHE_DIR: {tmp_path}\nLOGS_DIR: {tmp_path}\nJOB_PYTHON: python")
+    BatchJob(job, resolve_launch(cluster_params=str(launch))).write()
+    assert [run.by_key() for run in job_of(tmp_path / "submitted_config/inference.yaml").runs] == [off, on]
 
 
 def test_variables_of_other_programs_change_nothing(monkeypatch):
@@ -140,7 +155,7 @@ def test_cells_are_named_by_the_processor_kwargs_themselves(from_file):
 
 @pytest.mark.parametrize("key", ASKED)
 def test_each_key_varies_in_a_job_that_is_frozen_and_can_be_submitted_again(key, tmp_path):
-    common = {name: value for name, value in ASKED.items() if name != key}
+    common = {name: value for name, value in ASKED.items() if name != key} | {"model_name": "qwen_vl"}
     job = job_of(**FILES, **common, base_output_dir=tmp_path, vary={key: [ASKED[key], OTHER[key]]})
     assert [run.value(key) for run in job.runs] == [ASKED[key], OTHER[key]]
     assert len({run.run_dir for run in job.runs}) == 2

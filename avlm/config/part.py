@@ -74,7 +74,8 @@ class Part(BaseModel):
 
     def cite(self, key: str) -> str:
         """A setting as messages name it."""
-        return f"{key} {getattr(self, key)} (from {self.source(key)})"
+        value = getattr(self, key)
+        return f"{key} {spell_value(value) if isinstance(value, dict) else value} (from {self.source(key)})"
 
     def refuse_new_run(self, problem: str) -> None:
         """Refuses what format 1 allowed. A run that was begun then may finish, with the problem as a warning."""

@@ -10,7 +10,7 @@ from avlm.config import environment
 from avlm.config.keys import as_key, explain_unknown
 from avlm.config.layers import DEFAULT, Override, build_config
 from avlm.config.parts import DEFAULT_OUTPUT_DIR, Output
-from avlm.config.sampling_rules import require_coherent
+from avlm.config.sampling_rules import require_coherent, without_switched_off
 from avlm.config.spec import KEYS, RUN_INFO, AnySpec, ModelSpec, RunSpec
 from avlm.config.vary import Varied, part_varied
 from avlm.config.yaml_file import read_yaml_mapping
@@ -70,7 +70,7 @@ def read_keys(config: str | os.PathLike[str] | None, overrides: Sequence[Overrid
 
 
 def make_spec(kind: type[AnySpec], given: GivenKeys, more: Sequence[Override] = ()) -> AnySpec:
-    """`more` beats all that was given."""
+    """`more` are a cell's varied keys, which beat all that was given."""
     layers = list(map(_as_meant, (*given.layers, *more)))
     with collect_warnings() as warnings:
         try:
@@ -81,6 +81,7 @@ def make_spec(kind: type[AnySpec], given: GivenKeys, more: Sequence[Override] = 
             spec = cast(AnySpec, continue_format_1(spec))
         if given.problems:
             spec.refuse_new_run("\n".join(given.problems))
+        spec = without_switched_off(spec, [layer.key for layer in more])
         _check_combination(spec)
     return spec.model_copy(update={"warnings": [*given.warnings, *warnings]})
 

@@ -3,13 +3,29 @@
 These rules are for keys as people give them. A frozen job has passed them, and is not put through them again.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
+from avlm.config.part import DEFAULT_SOURCE
 from avlm.config.parts import SamplingSpec
+from avlm.config.spec import SETTINGS, AnySpec
 from avlm.errors import RefusedError
 
 CLOSING_TOKENS = 3  # the most that shutting a thought takes
 _TURN_IT_ON = "Set a temperature above 0 to sample"
+_FOLLOWERS = {
+    "temperature": {"top_k", "top_p", "seed", "samples"},
+    "reasoning": {"reasoning_budget", "reasoning_grace"},
+    "reasoning_budget": {"reasoning_grace"},
+}
+
+
+def without_switched_off(spec: AnySpec, varied: Collection[str]) -> AnySpec:
+    """A cell that turns sampling or thinking off does without the keys that the sweep gives for the other cells."""
+    for switch, followers in _FOLLOWERS.items():
+        if switch in varied and not spec.value(switch):
+            for key in followers - {*varied}:
+                spec = spec.with_value(key, SETTINGS[key].default, DEFAULT_SOURCE)
+    return spec
 
 
 def require_coherent(sampling: SamplingSpec) -> None:
@@ -18,7 +34,7 @@ def require_coherent(sampling: SamplingSpec) -> None:
 
 
 def _sampling_problems(sampling: SamplingSpec) -> Iterator[str]:
-    # A temperature of 0 is a choice, as in a sweep over 0 and 0.6 whose cells share their filters.
+    # A temperature of 0 is a choice, as when a flag turns a file's sampling off.
     for key in ("top_k", "top_p", "seed") if sampling.temperature is None else ():
         if not sampling.is_set(key):
             continue

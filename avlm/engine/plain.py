@@ -1,11 +1,12 @@
 """One stock `generate` call an answer: the oracle and the baseline."""
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
-from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+from transformers import GenerationMixin, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from avlm.engine.devices import as_model_inputs, inference
 from avlm.engine.draft import Draft
@@ -56,14 +57,21 @@ class PlainEngine:
             draft.read_logits(self._logits_after([*before, bracket], draft.request, job))
 
     def _logits_after(self, script: list[int], request: Request, job: ClipJob) -> torch.Tensor:
-        sampling, latest = Sampling(len(script) + 1), list[torch.Tensor]()  # with no penalty, scores are logits
-        again = Draft(replace(request, sampling=sampling, script=script, is_complete=lambda _: False))
+        again = Draft(replace(request, sampling=Sampling(len(script) + 1), script=script, is_complete=lambda _: False))
+        latest: list[torch.Tensor] = []
 
-        def keep(sequences: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-            latest[:] = scores
-            return scores
+        def keep(module: object, inputs: object, output: Any) -> None:
+            latest[:] = output.logits[:, -1]
 
-        self._generate(again, job, [keep, _forcing(again)])
+        # Scores have been through the generation config's options, and `output_logits` would keep every step's.
+        # Remote code may leave generating to its language model.
+        with ExitStack() as hooks:
+            for module in self._model.modules():
+                if isinstance(module, GenerationMixin):
+                    hooks.enter_context(cast(torch.nn.Module, module).register_forward_hook(keep))
+            self._generate(again, job, [_forcing(again)])
+        if not again.ending:
+            raise RowError("the generation config ended the answer before choice_probs could be read")
         return latest[0]
 
     def _generate(self, draft: Draft, job: ClipJob, processors: list[Processor], **options: bool) -> Any:

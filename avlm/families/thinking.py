@@ -44,7 +44,8 @@ class Thinking:
     def _require_a_thought(self, processor: Any) -> None:
         chat = [{"role": "user", "content": "?"}]
         if not opens_thought(processor.apply_chat_template(chat, add_generation_prompt=True, **self.template_options)):
-            mend = "set reasoning: true" if self.template_options.get("enable_thinking") is False else "remove it"
+            has_switch = self.template_options.get("enable_thinking") is False
+            mend = "set reasoning: true, or remove it" if has_switch else "remove it"
             raise RefusedError(f"{self._spec.cite('reasoning_budget')}, but the chat template opens no thought; {mend}")
 
     def told(self, row: Row) -> Row:

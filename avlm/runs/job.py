@@ -28,8 +28,8 @@ class JobSpec(BaseModel):
 
     @property
     def common(self) -> RunSpec:
-        """For the settings that can't vary."""
-        return self.runs[0]
+        """For the settings that don't vary. A cell that turns sampling or thinking off would lack some."""
+        return max(self.runs, key=lambda run: sum(map(run.sampling.is_set, run.sampling.sources)))
 
     @property
     def folder(self) -> Path:

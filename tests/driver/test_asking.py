@@ -1,14 +1,22 @@
 """Whole runs that sample, think and give their choices' probabilities."""
 
+import math
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 import avlm
+from avlm.driver.answers import AskedRow
+from avlm.engine.jobs import Outcome, Request, Sampling, Thought
+from avlm.engine.packed import stack
+from avlm.runs.records import Shown
+from tests.checkpoints.helpers import run_loader
 from tests.driver.test_ranks import journal_lines, slow_down, wait_for_rows
 from tests.support.forked_ranks import Launcher
-from tests.support.inputs import hf_row, make_spec, read_rows, write_clip, write_rows
+from tests.support.inputs import hf_row, make_spec, question_row, read_rows, write_clip, write_rows
 
 QUESTIONS = [("In or out?\n(A) in\n(B) out", "mcq"), ("Sum up.", "open_ended"), ("Pick one.", "mcq")]
 CARD = {"temperature": 0.6, "top_p": 0.95, "samples": 3, "reasoning": True, "reasoning_budget": 5, "choice_probs": True}
@@ -51,6 +59,41 @@ def test_a_row_is_one_record_with_all_its_samples(asked):
         assert 0 < record["choice_mass"] < 0.5
     assert not any("choice_probs" in record for record in open_ended)
     assert {(record["choice_probs"], record["choice_mass"]) for record in without_options} == {(None, None)}
+
+
+def record_of(*outcomes):
+    """Token 0 opens a thought, and 1 ends it. The limit is 3."""
+    request = Request(None, [9], 0, Sampling(9), bool, thought=Thought(0, 1, is_open=True, limit=3))
+    row = replace(question_row(0, "?"), fields={"evaluation_type": "mcq"})
+    asked = AskedRow(row, Shown([], 1, [], False, opens_thought=True, asks_for_choices=True), request, len(outcomes))
+    are_last = [asked.add(Outcome((0, sample), **fields)) for sample, fields in enumerate(outcomes)]
+    assert are_last == [False] * (len(outcomes) - 1) + [True]
+    return asked.record(SimpleNamespace(text=str))
+
+
+def test_a_record_counts_each_thought_and_sums_the_letters():
+    letters = {"A": math.log(0.1), "B": math.log(0.3)}
+    record = record_of({"tokens": [5, 5, 5, 1], "choice_logprobs": letters}, {"tokens": [5, 1, 5]}, {"tokens": [5] * 3})
+    thoughts = [(sample["thinking_tokens"], sample["thought_shut"]) for sample in record["samples"]]
+    assert thoughts == [(3, True), (1, False), (3, False)]
+    assert (record["choice_probs"], record["choice_mass"]) == (
+        pytest.approx({"A": 0.25, "B": 0.75}),
+        pytest.approx(0.4),
+    )
+
+
+def test_any_sample_that_fails_fails_its_row():
+    record = record_of({"tokens": [5]}, {"error": "broken"})
+    assert (record["inference_status"], record["error"], "samples" in record) == ("failed", "broken", False)
+
+
+@pytest.mark.parametrize(
+    ("changes", "keys"),
+    [({}, 1 << 20), ({"max_new_tokens": 20480}, 1 << 22), ({"max_new_tokens": 20480, "reproducible": True}, 1 << 18)],
+)
+def test_long_answers_get_more_keys_unless_free_memory_must_not_matter(native, monkeypatch, changes, keys):
+    monkeypatch.setattr(stack, "free_bytes", lambda _: 1 << 40)
+    assert run_loader(native, **changes).start_engine().capacity.kv_tokens == keys
 
 
 @pytest.mark.parametrize(

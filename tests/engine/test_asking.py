@@ -8,6 +8,9 @@ import torch
 import torch.nn.functional as F
 
 from avlm.engine import forked
+from avlm.engine.choices import Choices
+from avlm.engine.draft import Draft
+from avlm.engine.jobs import NON_FINITE, Request, Sampling
 from avlm.engine.packed.planner import Capacity
 from avlm.engine.plain import PlainEngine
 from avlm.errors import RefusedError
@@ -136,6 +139,26 @@ def test_a_thought_is_shut_when_it_is_spent_and_choices_follow_it(setup):
 def test_a_thought_that_ends_in_time_is_left_alone(setup):
     for outcome in setup.answer(["1234</think>", "</think>"], **BUDGET).values():
         assert outcome.tokens[5:] == setup.log.of(outcome)[5:].argmax(dim=1).tolist()
+
+
+def test_choices_are_read_before_the_generation_configs_options():
+    setup = Setup("plain", "cpu")
+    setup.model.generation_config.update(forced_eos_token_id=0, sequence_bias=[[setup.ids("B"), 2.0]])
+    for outcome in setup.answer(["x"], choice_probs=True).values():
+        setup.assert_stock_choices(outcome, start=0)
+
+
+def test_a_probe_whose_logits_are_not_finite_fails_its_row():
+    choices = Choices({"A": [1]}, brackets=[2], blanks=frozenset())
+    draft = Draft(Request(0, [1], 0, Sampling(1), bool, choices=choices), [1])
+    for logits in (torch.zeros(3), torch.full((3,), torch.nan)):
+        draft.read_logits(logits)
+    assert draft.outcome.error == NON_FINITE
+
+
+def test_the_settings_reach_the_sampler():
+    asked = Setup("plain", "cpu").prompter("plain", max_new_tokens=9, **SAMPLING)
+    assert asked.sampling == Sampling(9, **SAMPLING)
 
 
 def test_a_thought_that_never_ends_has_no_choices(setup):

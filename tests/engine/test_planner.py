@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from avlm.engine.choices import Choices
-from avlm.engine.jobs import ClipJob, Request, Sampling, Thought
+from avlm.engine.jobs import ClipJob, ListFeed, Request, Sampling, Thought
 from avlm.engine.packed.planner import Capacity, Planner
 from avlm.engine.packed.scheduler import Scheduler
 from tests.support.engines import answer_all
@@ -29,8 +29,8 @@ def reading_after(history):
 class ToyRunner:
     device = torch.device("cpu")
 
-    def __init__(self, capacity):
-        self.capacity = capacity
+    def __init__(self, capacity, failing_pass=None):
+        self.capacity, self.failures = capacity, (number == failing_pass for number in count())
         self.states, self.keys, self.last = [None] * (capacity.slots + 1), [None] * capacity.kv_tokens, {}
         self.prompt_tokens_read, self.most_rows = 0, 0
 
@@ -45,6 +45,9 @@ class ToyRunner:
             self.states[target] = states[source]
 
     def launch(self, plan):
+        if next(self.failures):
+            self.states = [None] * len(self.states)
+            raise ValueError("once")
         self.copy(plan.moves)
         prompts = [(prefix, prefix.tokens, segment) for prefix, segment in plan.prefixes]
         prompts += [(row, row.suffix, segment) for row, segment in plan.suffixes]
@@ -117,14 +120,15 @@ CHOICES = [
 @settings(max_examples=300)
 @given(
     st.lists(st.tuples(tokens(0, 20), st.lists(tokens(1, 9), min_size=1, max_size=6)), min_size=1, max_size=8),
-    st.builds(Capacity, st.integers(1, 7), st.integers(20, 90), st.integers(1, 40), st.integers(1, 14)),
+    st.builds(Capacity, st.integers(1, 12), st.integers(20, 90), st.integers(1, 40), st.integers(1, 14)),
     st.integers(1, 4),
     st.sampled_from(CHOICES),
     st.booleans(),
+    st.integers(0, 60),
 )
-def test_every_row_sees_its_own_history_under_any_capacity(clips, capacity, samples, choices, thinks):
+def test_every_row_sees_its_own_history_under_any_capacity(clips, capacity, samples, choices, thinks, failing_pass):
     jobs = make_jobs(clips, samples=samples, choices=choices, thought=Thought(OPENER, CLOSER, thinks))
-    outcomes = answer_all(Scheduler(ToyRunner(capacity)), jobs)
+    outcomes = answer_all(Scheduler(ToyRunner(capacity, failing_pass)), jobs)
 
     for request in (request for job in jobs for request in job.requests):
         outcome, expected = outcomes[request.key], answer_alone(request)
@@ -153,9 +157,34 @@ def test_rows_that_outgrow_the_pool_together_are_computed_again():
 
 
 def test_a_question_is_read_once_for_all_its_samples():
-    runner = ToyRunner(Capacity(rows=7, kv_tokens=999, pass_tokens=5))
-    answer_all(Scheduler(runner), make_jobs([([1] * 30, [[2] * 8, [3] * 8, [1] * 8])], samples=4))
-    assert runner.prompt_tokens_read == 30 + 3 * 8
+    runner = ToyRunner(Capacity(rows=34, kv_tokens=999, pass_tokens=50))
+    answer_all(Scheduler(runner), make_jobs([([1] * 30, [[n] * 8 for n in range(20)])], samples=4))
+    assert runner.prompt_tokens_read == 30 + 20 * 8
+
+
+def test_a_long_sample_does_not_hold_up_the_next_questions():
+    runner = ToyRunner(Capacity(rows=8, kv_tokens=999, pass_tokens=50))
+    (job,) = make_jobs([([1], [[2], [3]])], 40, samples=8, is_complete=lambda _: True)
+    first, *others = job.requests
+    feed = ListFeed([ClipJob([replace(first, is_complete=lambda _: False), *others], {})])
+    assert [outcome.key for outcome in Scheduler(runner).answer(feed)][-1] == first.key
+
+
+def test_an_error_in_one_clips_prompt_lets_the_others_go_on_together_from_where_they_were():
+    runner, steps = ToyRunner(Capacity(rows=6, kv_tokens=999, pass_tokens=6)), []
+    jobs = make_jobs([([1], [[2], [3]]), ([2], [[2], [3]]), ([3] * 40 + [9], [[2]])], 30, is_complete=lambda _: False)
+
+    def launch(plan, launch=runner.launch):
+        if any(9 in prefix.tokens[: prefix.fed] for prefix, _ in plan.prefixes):
+            raise ValueError("a bad clip")
+        steps.append(len(plan.steps))
+        return launch(plan)
+
+    runner.launch = launch
+    outcomes = answer_all(Scheduler(runner), jobs)
+    assert "a bad clip" in outcomes[4].error
+    assert all(outcomes[request.key].tokens == answer_alone(request) for job in jobs[:2] for request in job.requests)
+    assert sum(steps) < 4 * 29 and len(steps) < 2 * 29
 
 
 def test_a_clip_and_the_common_start_of_its_questions_are_read_once():
@@ -189,7 +218,7 @@ def passes_of(capacity, clips, max_new_tokens):
     """The steps and the prompt tokens of each."""
     planner, sizes = Planner(capacity), []
     for job in make_jobs(clips, max_new_tokens):
-        planner.add(job)
+        planner.add(job, {})
     while not planner.idle:
         plan = planner.plan(lambda: False)
         sizes.append((len(plan.steps), sum(segment.length for _, segment in plan.prefixes + plan.suffixes)))

@@ -49,9 +49,11 @@ def test_a_key_reaches_the_media_that_it_is_for(kind, kwargs, changes):
 @pytest.mark.parametrize(
     ("kind", "kwargs", "cause"),
     [
-        ("qwen3_vl", {"max_pixels": 4096}, r"videos_kwargs: \{size: .*longest_edge: 262144.*under images_kwargs"),
+        ("qwen3_vl", {"max_pixels": 4096}, r"videos_kwargs: \{size: .*longest_edge: N.*under images_kwargs"),
         ("qwen3_vl", {"videos_kwargs": {"max_pixels": 4096}}, r"videos_kwargs: \{size: "),
         ("qwen3_vl", {"size": {"longest_edge": 4096}}, "the processor fails with it.*shortest_edge"),
+        ("qwen2_5_vl", {"max_pixels": 9000, "size": {"shortest_edge": 784, "longest_edge": 1568}}, "part of size"),
+        ("qwen2_5_vl", {"max_pixels": 100, "images_kwargs": {"min_pixels": 9000}}, "min_pixels is above"),
         ("qwen2_5_vl", {"max_pixel": 3136}, "max_pixel changes nothing.*max_pixels"),
         ("qwen2_5_vl", {"images_kwargs": {"max_pixel": 3136}}, "max_pixel changes nothing"),
         ("qwen2_5_vl", {"do_center_crop": True, "crop_size": 28}, "crop.* changes nothing"),

@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from avlm.engine.jobs import NO_TOKEN, Request, Sampling
+from avlm.engine.jobs import NO_TOKEN, Request, Sampling, Thought
 from avlm.engine.kernels import kernels_for
 from avlm.engine.sampler import Sampler
 
@@ -80,6 +80,14 @@ def test_a_row_draws_the_same_in_any_slot_and_company(device):
 
     assert together[:, 3].equal(draw([own], device, steps=9)[:, 0]) and len(together[:, 3].unique()) > 3
     assert (together[:, :2] == LOGITS.argmax()).all()
+
+
+@pytest.mark.parametrize(("generated", "is_shut"), [([5, 5, 5], True), ([5, 1, 5], False), ([5, 5, 5, 1], True)])
+def test_a_row_that_is_computed_again_knows_whether_its_thought_ended(device, generated, is_shut):
+    sampler, thought = Sampler(1, device), Thought(0, 1, is_open=True, limit=3, closing=[1, 2])
+    sampler.begin(0, replace(request(Sampling(9)), thought=thought), generated)
+    expected = thought.closing[len(generated) - 3] if is_shut else LOGITS.argmax()
+    assert sampler.pick(LOGITS[None].to(device), [0]).item() == expected
 
 
 def test_extreme_filters_leave_the_likeliest_token_or_all(device):

@@ -72,7 +72,7 @@ class Segment:
 
 @dataclass
 class Copies:
-    """State that goes to other places. All of it is read before any is written."""
+    """State that goes to other places. Keys' sources and targets may overlap, and slots' never do."""
 
     keys: list[tuple[int, int, int]] = field(default_factory=list)  # source, target and length
     slots: list[tuple[int, int]] = field(default_factory=list)  # source and target

@@ -2,12 +2,12 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
 from avlm.engine.draft import Draft
-from avlm.engine.jobs import ClipJob, share_prefixes
+from avlm.engine.jobs import ClipJob, Key, share_prefixes
 from avlm.engine.packed.passes import EMPTY_STATE, Branch, Pass, Prefix, Segment
 from avlm.engine.packed.pool import RangePool
 
@@ -16,6 +16,7 @@ from avlm.engine.packed.pool import RangePool
 BUDGET_GROWTH, BUDGET_DECAY, LEAST_BUDGET_SHARE = 1.05, 0.8, 0.25
 PASS_SIZES = 16
 KV_GROWTH = 0.125  # a long row gets this share more keys at a time, so that it moves seldom
+MOST_IDLE = 0.125  # of the rows, for a question's samples. Beyond that it is cheaper to read the question again
 MOST_STALLED = 0.25  # if a larger share of the rows waits for keys, the youngest are evicted
 
 
@@ -61,9 +62,15 @@ class Planner:
     def holds(self, row: Branch) -> bool:
         return row in self._rows
 
-    def add(self, job: ClipJob) -> None:
+    def drafts(self) -> dict[Key, Draft]:
+        """Of all its rows, for another planner to go on from."""
+        drafts = [*(row.draft for row in self._rows), *(draft for prefix in self._queue for draft in prefix.waiting)]
+        return {draft.request.key: draft.resumable() for draft in drafts}
+
+    def add(self, job: ClipJob, begun: Mapping[Key, Draft]) -> None:
         for tokens, requests in share_prefixes(job.requests):
-            self._queue.append(Prefix(job, tokens, deque(map(Draft, requests)), requests[0].pictures))
+            drafts = deque(begun.get(request.key) or Draft(request) for request in requests)
+            self._queue.append(Prefix(job, tokens, drafts, requests[0].pictures))
         if job.requests:
             self._queue[-1].is_last_of_clip = True
 
@@ -104,8 +111,6 @@ class Planner:
 
     def _start_rows(self, plan: Pass, budget: int, admit: Callable[[], bool], has_room: bool) -> None:
         forked: list[int] = []  # these slots are still read in this pass, so they are freed after it
-        # New rows leave the running ones room to grow, or they would soon be evicted.
-        reserve = sum(min(row.most_keys - len(row.kv), self._capacity.kv_step // 2) for row in self._rows)
         lacks_rows = False
         while True:
             if self._queue and not self._queue[0].waiting:
@@ -113,13 +118,13 @@ class Planner:
             elif budget == 0 or not has_room or (lacks_rows := not self._free_rows()) or not (self._queue or admit()):
                 break
             elif (prefix := self._queue[0]).kv is None:
-                if not self._open(prefix, reserve):
+                if not self._open(prefix):
                     break
             elif prefix.fed < len(prefix.tokens):
                 budget -= self._prefill(plan, prefix, budget)
             elif lacks_rows := self._free_rows() < (samples := self._samples_at_head(prefix)):
                 break
-            elif row := self._fork(prefix, reserve, samples):
+            elif row := self._fork(prefix, samples):
                 budget -= self._extend(plan, row, budget)
             else:
                 break
@@ -133,18 +138,19 @@ class Planner:
         return min(self._capacity.rows - len(self._rows), len(self._slots))
 
     def _samples_at_head(self, prefix: Prefix) -> int:
-        """How many rows can start from one pass over the next question."""
-        first, others = prefix.waiting[0], islice(prefix.waiting, 1, self._capacity.rows)
+        """How many free rows the next question waits for, so that its samples start from one pass over it."""
+        first, most = prefix.waiting[0], math.ceil(MOST_IDLE * self._capacity.rows)
+        others = islice(prefix.waiting, 1, most)
         return 1 + sum(1 for _ in takewhile(lambda other: _has_same_suffix(first, other), others))
 
     def _first_keys(self, draft: Draft, prefix: Prefix) -> int:
         wanted = min(draft.length + self._capacity.kv_step, draft.request.max_length, self._capacity.kv_tokens)
         return wanted - len(prefix.tokens)
 
-    def _open(self, prefix: Prefix, reserve: int) -> bool:
+    def _open(self, prefix: Prefix) -> bool:
         # Room for the longest row beside the prefix, or the prefix could split the pool so that this row never fits.
         headroom = max(self._first_keys(draft, prefix) for draft in prefix.waiting)
-        if self._kv.free - reserve < (needed := len(prefix.tokens) + headroom) or not self._kv.fits(needed):
+        if not self._kv.fits(len(prefix.tokens) + headroom):
             return False
         prefix.kv = self._kv.take(len(prefix.tokens), headroom)
         prefix.slot = self._slots.pop()
@@ -162,9 +168,9 @@ class Planner:
         prefix.fed += length
         return length
 
-    def _fork(self, prefix: Prefix, reserve: int = 0, samples: int = 1) -> Branch | None:
+    def _fork(self, prefix: Prefix, samples: int = 1) -> Branch | None:
         length = self._first_keys(prefix.waiting[0], prefix)
-        if (self._rows and self._kv.free - reserve < samples * length) or not self._kv.fits(length):
+        if (self._rows and self._kv.free < samples * length) or not self._kv.fits(length):
             return None
         row = Branch(prefix.waiting.popleft(), prefix, self._slots.pop(), self._kv.take(length))
         self._rows[row] = None

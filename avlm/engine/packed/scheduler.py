@@ -9,6 +9,7 @@ import torch
 
 from avlm.console import warn
 from avlm.engine.devices import host_kept_free, room_kept_for_the_driver
+from avlm.engine.draft import Draft
 from avlm.engine.jobs import ClipJob, Feed, Key, Outcome, cause_of
 from avlm.engine.packed.passes import Pass
 from avlm.engine.packed.planner import Capacity, Planner
@@ -23,7 +24,8 @@ class Scheduler:
     def __init__(self, runner: PackedRunner) -> None:
         self._runner = runner
         self._unanswered: dict[Key, ClipJob] = {}  # for every request that the planner was given
-        self._retries: deque[tuple[ClipJob, Capacity]] = deque()  # in flight at an error; each now runs alone
+        self._retries: deque[tuple[ClipJob, Capacity]] = deque()  # an error may be theirs, so each runs alone
+        self._interrupted: deque[tuple[ClipJob, dict[Key, Draft]]] = deque()  # the others, which go on together
         self._running_alone = False
         self._ready: deque[Outcome] = deque()
         self.capacity = capacity = runner.capacity  # for clips that run together
@@ -36,15 +38,15 @@ class Scheduler:
             yield from self._answer(feed)
 
     def _answer(self, feed: Feed) -> Iterator[Outcome]:
-        for left_by_a_broken_turn in (self._unanswered, self._retries, self._ready):
+        for left_by_a_broken_turn in (self._unanswered, self._retries, self._interrupted, self._ready):
             left_by_a_broken_turn.clear()
         planner = Planner(self._runner.capacity)
         in_flight: tuple[Pass, Results] | None = None
         while True:
             if planner.idle and in_flight is None:
-                job = self._next_start(feed)
+                job, begun = self._next_start(feed)
                 planner = Planner(self._runner.capacity)
-                if not self._admit(planner, job):
+                if not self._admit(planner, job, begun):
                     return
             plan = planner.plan(lambda: self._join_clip(planner, feed))  # noqa: B023
             failure = None
@@ -58,28 +60,33 @@ class Scheduler:
                 self._collect(planner, *in_flight)
             in_flight = launched
             if failure:
-                self._recover(*failure)
+                self._recover(planner, plan, *failure)
                 planner = Planner(self._runner.capacity)
             while self._ready:
                 yield self._ready.popleft()
 
-    def _next_start(self, feed: Feed) -> ClipJob | None:
+    def _next_start(self, feed: Feed) -> tuple[ClipJob | None, dict[Key, Draft]]:
         self._running_alone = bool(self._retries)
         if not self._retries and self._batch_was_too_large:
             self.capacity = _halved(self.capacity)
             self._batch_was_too_large = False
             warn(f"ran out of memory, so a pass now takes at most {self.capacity.pass_tokens} prompt tokens")
-        job, capacity = self._retries.popleft() if self._retries else (feed.take(wait=True), self.capacity)
-        self._runner.capacity = capacity
-        return job
+        if self._retries:
+            job, self._runner.capacity = self._retries.popleft()
+            return job, {}
+        self._runner.capacity = self.capacity
+        return self._take(feed, wait=True)
+
+    def _take(self, feed: Feed, wait: bool) -> tuple[ClipJob | None, dict[Key, Draft]]:
+        return self._interrupted.popleft() if self._interrupted else (feed.take(wait), {})
 
     def _join_clip(self, planner: Planner, feed: Feed) -> bool:
-        while not self._running_alone and self._admit(planner, feed.take(wait=False)):
+        while not self._running_alone and self._admit(planner, *self._take(feed, wait=False)):
             if planner.has_waiting_rows:
                 return True
         return False
 
-    def _admit(self, planner: Planner, job: ClipJob | None) -> bool:
+    def _admit(self, planner: Planner, job: ClipJob | None, begun: dict[Key, Draft]) -> bool:
         if job is None:
             return False
         fitting = []
@@ -90,7 +97,7 @@ class Scheduler:
                 fitting.append(request)
         job = replace(job, requests=fitting)
         self._unanswered.update((request.key, job) for request in fitting)
-        planner.add(job)
+        planner.add(job, begun)
         return True
 
     def _why_too_long(self, tokens: int, mend: str) -> str | None:
@@ -119,8 +126,8 @@ class Scheduler:
         del self._unanswered[outcome.key]
         self._ready.append(outcome)
 
-    def _recover(self, reason: str, out_of_memory: bool) -> None:
-        """A pass that failed midway has spoilt the state of all its rows, so they start again or fail."""
+    def _recover(self, planner: Planner, plan: Pass, reason: str, out_of_memory: bool) -> None:
+        """A pass that failed midway has spoilt the state of all its rows, so they are computed again or fail."""
         jobs, capacity = dict.fromkeys(self._unanswered.values()), self._runner.capacity
         if out_of_memory:
             self._batch_was_too_large = len(jobs) > 1
@@ -130,9 +137,15 @@ class Scheduler:
                     self._finish(Outcome(key, error=reason))
                 return
             capacity = _halved(capacity)  # for this clip only
+        # Steps are alike for all clips, so the cause is likely one whose prompt was in the pass.
+        suspects = {prefix.job for prefix, _ in plan.prefixes} | {row.prefix.job for row, _ in plan.suffixes}
+        drafts = planner.drafts()
         for job in jobs:
-            left = [request for request in job.requests if request.key in self._unanswered]
-            self._retries.append((replace(job, requests=left), capacity))
+            left = replace(job, requests=[request for request in job.requests if request.key in self._unanswered])
+            if job in suspects or not suspects:
+                self._retries.append((left, capacity))
+            else:
+                self._interrupted.append((left, drafts))
         self._unanswered.clear()
 
 

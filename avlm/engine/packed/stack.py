@@ -13,6 +13,8 @@ from avlm.engine.packed.passes import Copies
 from avlm.engine.packed.sizing import Sizing
 from avlm.engine.replica import Replica
 
+SLOTS_A_COPY = 64  # a layer's share of them passes through a temporary tensor
+
 
 def why_unsupported(config: Any) -> str | None:
     """What of a NemotronH config the kernels don't compute."""
@@ -70,8 +72,9 @@ class LayerStack:
     def _copy(self, copies: Copies) -> None:
         keys = [np.arange(length)[:, None] + [source, target] for source, target, length in copies.keys]
         self._copy_rows(np.concatenate(keys), [part for layer in self._layers for part in layer.by_key()])
-        if copies.slots:
-            self._copy_rows(np.array(copies.slots), [part for layer in self._layers for part in layer.by_slot()])
+        states = [part for layer in self._layers for part in layer.by_slot()]
+        for first in range(0, len(copies.slots), SLOTS_A_COPY):
+            self._copy_rows(np.array(copies.slots[first : first + SLOTS_A_COPY]), states)
 
     def _copy_rows(self, pairs: np.ndarray, tensors: list[torch.Tensor]) -> None:
         sources, targets = upload_integers(pairs.T.copy(), self.device)

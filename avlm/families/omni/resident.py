@@ -31,7 +31,7 @@ from avlm.families.omni.variant import Variant, plan_variant
 from avlm.families.sources import ModelSources
 from avlm.families.switch import WeightSwitch
 
-REPRODUCIBLE_ROWS = 32
+REPRODUCIBLE_ROWS, REPRODUCIBLE_KV_TOKENS = 32, 1 << 18
 
 
 class Resident:
@@ -105,8 +105,8 @@ def on_packed_engine(
     backbone = model.language_model.model
     sizing = Sizing(prompter.spec.execution.rows_at_once(REPRODUCIBLE_ROWS), placement.ranks_on_device)
     sizing = sizing.for_answers_of(prompter.sampling.max_new_tokens)
-    if prompter.spec.execution.reproducible:  # or the free memory would decide where prompts are cut
-        sizing = sizing.with_short_passes()
+    if prompter.spec.execution.reproducible:  # or the free memory would decide where prompts are cut and rows wait
+        sizing = replace(sizing.with_short_passes(), max_kv_tokens=REPRODUCIBLE_KV_TOKENS)
 
     def start_layers() -> LayerStack:
         placement.replica.connect(split)

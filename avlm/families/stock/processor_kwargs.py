@@ -29,6 +29,7 @@ _RESERVED = {
     ),
 }  # fmt: skip
 _FOR_LONG_CLIPS = ("cap_pixels_per_frame",)  # it may take hundreds of frames to show what these do
+_PIXEL_LIMITS = ("min_pixels", "max_pixels")
 _TRIAL_SIZES = ((32, 32), (720, 1280))  # a lower limit shows in the first, and an upper one in the second
 
 
@@ -43,6 +44,10 @@ def require_followed(spec: ModelSpec, processor: Any) -> None:
             raise RefusedError(f"{problem}: {key} can't be set, as {reason}")
         if section and (accepted := trial.accepted(_SECTIONS[section])) and key not in accepted:
             raise RefusedError(f"{problem}: {trial.why_ignored(section, key)}")
+    for section, kind in _SECTIONS.items():
+        own = kwargs.get(section)
+        if conflict := _conflict(kwargs | (own if isinstance(own, dict) else {}), trial.accepted(kind)):
+            raise RefusedError(f"{problem}: {conflict}")
     try:
         trial.output("video", _TRIAL_SIZES[0], kwargs)  # also where no key is tried, as with an empty section
         ignored = [(section, key) for section, key in keys if not trial.follows(section, key)]
@@ -50,6 +55,16 @@ def require_followed(spec: ModelSpec, processor: Any) -> None:
         raise RefusedError(f"{problem}: the processor fails with it ({describe(error)})") from None
     if ignored:
         raise RefusedError(f"{problem}: {trial.why_ignored(*ignored[0])}")
+
+
+def _conflict(given: Mapping[str, Any], accepted: set[str]) -> str | None:
+    """Between limits on one kind's pixels. The trial can't see one that overrides only half of `size`."""
+    limits = [key for key in _PIXEL_LIMITS if key in given and key in accepted]
+    if limits and "size" in given:
+        return f"{limits[0]} would override a part of size; give one of the two"
+    if len(limits) == 2 and all(isinstance(given[key], int) for key in limits) and given[limits[0]] > given[limits[1]]:
+        return "min_pixels is above max_pixels"
+    return None
 
 
 def _keys(kwargs: Mapping[str, Any]) -> Iterator[tuple[str | None, str]]:
@@ -81,10 +96,13 @@ class _Trial:
     def why_ignored(self, section: str | None, key: str) -> str:
         kind = _SECTIONS.get(section or "", "video")
         problem = f"{key} changes nothing in this processor's {kind}s"
-        if key in ("max_pixels", "min_pixels") and key not in self.accepted(kind):
+        if key in _PIXEL_LIMITS and key not in self.accepted(kind):
             size = getattr(self._processor, f"{kind}_processor").size
-            edges = ", ".join(f"{name}: {value}" for name, value in dict(size).items() if value)
-            problem += f". Their limit is {kind}s_kwargs: {{size: {{{edges}}}}}"
+            own_edge = "longest_edge" if key == "max_pixels" else "shortest_edge"
+            edges = ", ".join(
+                f"{name}: {'N' if name == own_edge else value}" for name, value in dict(size).items() if value
+            )
+            problem += f". Their limit is N in {kind}s_kwargs: {{size: {{{edges}}}}}"
         elif key not in self.accepted(kind) and (meant := suggest(key, self.accepted(kind))):
             problem += f" (did you mean {meant}?)"
         if not section and key in self.accepted("image") - self.accepted("video"):
