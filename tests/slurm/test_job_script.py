@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import shutil
 import sys
 import uuid
 from pathlib import Path
@@ -77,6 +78,8 @@ def test_scancel_ends_a_job_for_good_even_after_a_warning(site, cluster):
 
 
 def test_a_pre_empted_job_requeues_but_only_so_often(site, cluster):
+    # Slurm shows this state until all nodes have taken a signal, which a slow one makes last.
+    site.put_on_path("scontrol", f'{shutil.which("scontrol")} "$@" | sed s/JobState=RUNNING/JobState=SIGNALING/')
     job_id = submit(site, partition="spare", MAX_REQUEUES="1", STAND_IN_IS_DEAF="1", REQUEUE_WARNING_SECONDS="2")
     seen_by_nodes(site)
     cluster.run("sbatch", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true")
