@@ -3,7 +3,6 @@
 import json
 import shlex
 import shutil
-import shutil
 import sys
 import uuid
 from pathlib import Path
