@@ -7,8 +7,7 @@ from typing import Any
 import torch
 import transformers
 from safetensors.torch import save_file
-from stand_in import WORDS
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
+from stand_in import WORDS, word_tokenizer
 
 from avlm.families.qwen_vl.prompts import QwenPrompter
 from avlm.families.stock.loader import assemble
@@ -54,11 +53,8 @@ def write_checkpoint(folder, kind, size):
 def _tokenizer(size):
     labels = [*QWEN_SPECIAL, "<unk>", " seconds", "user", "assistant", *string.printable]
     symbols = itertools.islice(itertools.chain(labels, (f" {word}" for word in WORDS)), size)
-    tokenizer = Tokenizer(models.WordLevel({symbol: number for number, symbol in enumerate(symbols)}, "<unk>"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r" ?[A-Za-z]+|[\s\S]"), "isolated")
-    tokenizer.decoder = decoders.Fuse()
-    tokenizer.add_special_tokens(QWEN_SPECIAL)
-    return transformers.TokenizersBackend(tokenizer_object=tokenizer, eos_token=QWEN_SPECIAL[0])
+    vocabulary = {symbol: number for number, symbol in enumerate(symbols)}
+    return word_tokenizer(vocabulary, QWEN_SPECIAL, eos_token=QWEN_SPECIAL[0])
 
 
 class RandomWeights:

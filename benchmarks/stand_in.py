@@ -56,8 +56,17 @@ SPECIAL_IDS = {
 WORDS = ["".join(letters) for letters in itertools.product(string.ascii_lowercase, repeat=4)][:131072]
 
 
+def word_tokenizer(vocabulary, special_tokens, **options):
+    """A word is one token, and so is any other character."""
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r" ?[A-Za-z]+|[\s\S]"), "isolated")
+    tokenizer.decoder = decoders.Fuse()
+    tokenizer.add_special_tokens(special_tokens)
+    return TokenizersBackend(tokenizer_object=tokenizer, **options)
+
+
 def write_checkpoint(folder, config=CONFIG, patches=1024, temporal_size=2, layers=None):
-    """Everything but the weights. A word is one token, and so is a digit."""
+    """Everything but the weights."""
     folder.mkdir(parents=True, exist_ok=True)
     text = config["text_config"] | {"layers_block_type": config["text_config"]["layers_block_type"][:layers]}
     (folder / "config.json").write_text(
@@ -70,13 +79,8 @@ def write_checkpoint(folder, config=CONFIG, patches=1024, temporal_size=2, layer
     symbols = itertools.chain(labels, string.printable, (f" {word}" for word in WORDS))
     by_id = {number: token for token, number in SPECIAL_IDS.items()}
     vocabulary = {by_id.get(number) or next(symbols): number for number in range(text["vocab_size"])}
-    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r" ?[A-Za-z]+|[\s\S]"), "isolated")
-    tokenizer.decoder = decoders.Fuse()
-    tokenizer.add_special_tokens(list(SPECIAL_IDS))
-    TokenizersBackend(tokenizer_object=tokenizer, eos_token="<|im_end|>", chat_template=CHAT_TEMPLATE).save_pretrained(
-        folder
-    )
+    tokenizer = word_tokenizer(vocabulary, list(SPECIAL_IDS), eos_token="<|im_end|>", chat_template=CHAT_TEMPLATE)
+    tokenizer.save_pretrained(folder)
     return folder
 
 

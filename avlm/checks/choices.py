@@ -7,10 +7,10 @@ from avlm.console import warn
 from avlm.data.dataset import Dataset
 from avlm.data.options import read_options
 from avlm.errors import count, list_names
-from avlm.runs.records import MCQ, clean_evaluation_type
+from avlm.runs.records import is_multiple_choice
 
 
-class Choices(NamedTuple):
+class ChoiceRows(NamedTuple):
     """What was found of a file's multiple-choice rows."""
 
     has_any: bool
@@ -18,21 +18,21 @@ class Choices(NamedTuple):
     is_whole: bool  # every row was read
 
 
-def find_choices(dataset: Dataset, enough_rows: int | None) -> Choices:
+def find_choices(dataset: Dataset, enough_rows: int | None) -> ChoiceRows:
     """Reads past `enough_rows` only in search of a first multiple-choice row."""
     has_any, unreadable = False, list[int]()
     for index in range(len(dataset)):
         if has_any and enough_rows is not None and index >= enough_rows:
-            return Choices(has_any, unreadable, is_whole=False)
+            return ChoiceRows(has_any, unreadable, is_whole=False)
         row = dataset.row(index)
-        if clean_evaluation_type(row.fields.get("evaluation_type")) == MCQ:
+        if is_multiple_choice(row):
             has_any = True
             if not row.problem and not read_options(row.turns[-1].content()):
                 unreadable.append(dataset.line(index))
-    return Choices(has_any, unreadable, is_whole=True)
+    return ChoiceRows(has_any, unreadable, is_whole=True)
 
 
-def warn_of_unreadable(spec: RunSpec, choices: Choices) -> None:
+def warn_of_unreadable(spec: RunSpec, choices: ChoiceRows) -> None:
     if choices.unreadable:
         rows = ("" if choices.is_whole else "at least ") + count(len(choices.unreadable), "multiple-choice row")
         lines = list_names([f"line {line}" for line in choices.unreadable], 3)

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Literal
 
 from avlm.checkpoints.watch import Watch
-from avlm.checks.choices import Choices, explain_no_choices, find_choices, warn_of_unreadable
+from avlm.checks.choices import ChoiceRows, explain_no_choices, find_choices, warn_of_unreadable
 from avlm.checks.findings import Findings
 from avlm.config.spec import RunSpec
 from avlm.console import RunWarning, collect_warnings, record, say, warn
@@ -38,7 +38,7 @@ class Preflight:
         self._resources, self._leave_out, self._sweep = resources, leave_out, sweep
         self._datasets: dict[str, Dataset] = {}
         self._row_warnings: dict[Dataset, list[RunWarning]] = {}
-        self._choices: dict[Dataset, Choices] = {}
+        self._choices: dict[Dataset, ChoiceRows] = {}
 
     def of(
         self,

@@ -57,12 +57,11 @@ class ForkedEngine:
             return
 
         rows = self._batch_size or MAX_ROWS
-        most_tokens = self._tokens_that_fit(cache)
+        most_tokens = sys.maxsize if self._batch_size else self._tokens_that_fit(cache)
         waiting = sorted(requests, key=lambda request: len(request.tokens))  # like lengths need the least padding
         while waiting:
             batch = waiting[:rows]
-            if not self._batch_size:
-                batch = batch[: max(1, int(most_tokens / max(map(_likely_length, batch))))]
+            batch = batch[: max(1, int(most_tokens / max(map(_likely_length, batch))))]
             try:
                 outcomes = self._decode(cache, len(prefix), batch, most_tokens)
             except Exception as error:
@@ -111,8 +110,7 @@ class ForkedEngine:
             _probe(forks, [drafts[slot] for slot in running])
 
             kept = [place for place, slot in enumerate(running) if not drafts[slot].ending]
-            if not self._batch_size:
-                del kept[max(1, int(most_tokens / forks.length)) :]
+            del kept[max(1, int(most_tokens / forks.length)) :]
             if not kept:
                 return [outcome for draft in drafts if (outcome := draft.outcome)]
             if len(kept) < len(running):

@@ -45,8 +45,9 @@ class PlainEngine:
         draft.ending = draft.ending or Outcome(request.key, draft.tokens, "stop")
         if draft.awaits_readings:
             self._read_choices(draft, job)
-        assert draft.outcome
-        return draft.outcome
+        outcome = draft.outcome
+        assert outcome
+        return outcome
 
     def _read_choices(self, draft: Draft, job: ClipJob) -> None:
         """`generate` can't fork, so it goes over the answer's start again for each bracket."""

@@ -117,8 +117,9 @@ class VlmClips:
         self.media = media
         shown = (str(getattr(self._processor, f"{kind}_token", f"<{kind}>")) for kind in _kinds(self._shown))
         media_end = int(placeholders[-1]) + 1 if self._shown else 0
-        request = prompter.request(row, tokens, media_end, (), opens_thought=opens_thought(text), **token_inputs)
-        return Prompt(replace(request, positions=positions), row.messages(*shown), opens_thought(text))
+        thinks = opens_thought(text)
+        request = prompter.request(row, tokens, media_end, (), opens_thought=thinks, **token_inputs)
+        return Prompt(replace(request, positions=positions), row.messages(*shown), thinks)
 
     def _require_as_written(self, turns: list[Turn], text: str) -> None:
         """If another order of the parts, or one medium fewer, gives the same text, the template doesn't keep them."""

@@ -45,7 +45,7 @@ class MegatronEngine:
                 self._observer(request.key, logits)
             had_begun = draft.has_begun
             draft.add(int(sampler.pick(logits[None], [0])))
-            if not had_begun:
+            if not had_begun:  # later logits would pass for the probes', which come last
                 draft.read_logits(logits)
             if draft.ending:
                 break
@@ -53,8 +53,9 @@ class MegatronEngine:
         for bracket in request.choices.brackets if request.choices and draft.awaits_readings else ():
             probe = np.append(request.tokens, [*draft.tokens[: draft.start], bracket])  # Megatron's state can't fork
             draft.read_logits(self._call("prefill", torch.from_numpy(probe), 1))
-        assert draft.outcome
-        return draft.outcome
+        outcome = draft.outcome
+        assert outcome
+        return outcome
 
     @inference()
     def _call(self, method: str, *arguments: object) -> Any:
