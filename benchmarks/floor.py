@@ -1,6 +1,7 @@
 """The rate that a card could reach if only arithmetic and memory traffic counted. The defaults are an H100's."""
 
 import heapq
+from functools import partial
 
 import numpy as np
 import torch
@@ -24,14 +25,14 @@ def copy_rate():
 class Floor:
     """Vision and prefill at the arithmetic rate, and decoding steps at the memory rate. Reading keys is free."""
 
-    def __init__(self, model, workload, records, patches_a_tubelet, tubelets):
+    def __init__(self, model, workload, records, patches_a_tubelet, tubelets, steps_a_write=1):
         self._steps = [record["generated_tokens"] - 1 for record in records]
         self._prompt_seconds = prompt_flops(model, workload, records, patches_a_tubelet, tubelets) / FLOPS
-        self._model = model
+        self._step_bytes = partial(step_bytes, model, steps_a_write)
 
     def steady(self, rows_in_flight, rate=BYTES_A_SECOND):
         """Rows a second in an endless run, whose batch is always full."""
-        decoding = np.mean(self._steps) / rows_in_flight * step_bytes(self._model, rows_in_flight)
+        decoding = np.mean(self._steps) / rows_in_flight * self._step_bytes(rows_in_flight)
         return 1 / (self._prompt_seconds + decoding / rate)
 
     def of_this_run(self, rows_in_flight, rate):
@@ -41,7 +42,7 @@ class Floor:
         for steps in self._steps:
             start = heapq.heapreplace(free_from, free_from[0] + steps)
             rows_by_step[start : start + steps] += 1
-        decoding = step_bytes(self._model, rows_by_step[: max(free_from)]).sum() / len(self._steps)
+        decoding = self._step_bytes(rows_by_step[: max(free_from)]).sum() / len(self._steps)
         return 1 / (self._prompt_seconds + decoding / rate)
 
 
@@ -76,9 +77,9 @@ def prompt_flops(model, workload, records, patches_a_tubelet, tubelets):
     return (seeing + reading) / workload.questions
 
 
-def step_bytes(model, rows):
-    """The weights that a step reads in bf16, and Mamba's float32 states, which it reads and writes."""
+def step_bytes(model, steps_a_write, rows):
+    """The weights that a step reads in bf16, and Mamba's float32 states, which it reads and may write."""
     text, (dense_weights, expert_weights, chosen) = model.config.text_config, weights_of(model)
     weights = dense_weights + (1 - (1 - chosen) ** rows) * expert_weights + model.language_model.lm_head.weight.numel()
     state = text.mamba_num_heads * text.mamba_head_dim * text.ssm_state_size
-    return 2 * weights + rows * text.layers_block_type.count("linear_attention") * state * 4 * 2
+    return 2 * weights + rows * text.layers_block_type.count("linear_attention") * state * 4 * (1 + 1 / steps_a_write)

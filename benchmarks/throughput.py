@@ -24,6 +24,7 @@ from avlm.config.layers import Override
 from avlm.console import silence
 from avlm.data.dataset import Dataset
 from avlm.engine.devices import as_model_inputs, inference
+from avlm.engine.kernels.arguments import MOST_BACKLOG
 from avlm.families.omni.prompts import OmniPrompter
 from avlm.inference.common.run_inference import run_inference
 from avlm.launch.cells import resolve_job
@@ -104,11 +105,16 @@ class Bench:
         _, tubelets, _, height, width = processor.video_processor(
             videos=[frames], return_tensors="pt"
         ).pixel_values_videos.shape
-        floor = Floor(self.loader.model, workload, records, height * width // 256, tubelets)
+        work = (self.loader.model, workload, records, height * width // 256, tubelets)
+        floor, with_backlogs = Floor(*work), Floor(*work, steps_a_write=MOST_BACKLOG + 1)
         print(f"{name}: floor {floor.steady(256):.1f} rows/s on an H100 with 256 rows at once")
         rows, rate = self.loader.engine.capacity.rows, copy_rate() if torch.cuda.is_available() else BYTES_A_SECOND
-        floors = {"this run": floor.of_this_run(rows, rate), "an endless run": floor.steady(rows, rate)}
-        shares = "; ".join(f"{reached / own:.0%} of {own:.1f} for {kind}" for kind, own in floors.items())
+        floors = {
+            "this run": floor.of_this_run(rows, rate),
+            "this run with avlm's fewer writes of states": with_backlogs.of_this_run(rows, rate),
+            "an endless run": floor.steady(rows, rate),
+        }
+        shares = "; ".join(f"{reached / own:.1%} of {own:.1f} for {kind}" for kind, own in floors.items())
         print(f"{name}: against the floor of {rows} rows at {rate / 1e12:.2f} TB/s, {shares}")
 
     def profile(self, name, workload):

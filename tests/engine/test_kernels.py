@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from copy import deepcopy
 from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -12,7 +13,16 @@ import torch
 from packaging.version import Version
 
 from avlm.engine.kernels import twins
-from avlm.engine.kernels.arguments import FP8, ExpertWeights, Lottery, Matrices, ScanWeights
+from avlm.engine.kernels.arguments import (
+    FP8,
+    MOST_BACKLOG,
+    ExpertWeights,
+    Lottery,
+    Matrices,
+    ScanStates,
+    ScanWeights,
+    Segments,
+)
 from avlm.engine.packed.batch import Layout
 from avlm.engine.packed.passes import EMPTY_STATE, Segment
 
@@ -58,6 +68,7 @@ def batch(random, is_real):
     long = 700 if is_real else 70
     first, second = range(3, 3 + 20 + long), range(800, 800 + 19)
     steps = [Segment(1, slot, slot, range(900, 1033), 1100 + 80 * slot, 1 + 15 * slot) for slot in range(5)]
+    steps = [replace(step, backlog=step.slot % (MOST_BACKLOG + 1)) for step in steps]
     steps.append(Segment(1, EMPTY_STATE, 5, range(0), 1600, 0))
     prefixes = [Segment(long, 6, 6, range(0), first.start, 20), Segment(19, EMPTY_STATE, 7, range(0), second.start, 0)]
     suffixes = [Segment(1, 6, 8, first, 1610, 0), Segment(2, 7, 9, second, 1620, 0), Segment(67, 6, 10, first, 1630, 0)]
@@ -147,22 +158,46 @@ def test_convolution(kernels, random, batch, is_real):
     assert torch.equal(results[0][1], results[1][1])
 
 
-def test_scan(kernels, random, batch, is_real):
-    heads, groups, state_size, head_size = (64, 8, 128, 64) if is_real else (4, 2, 5, 6)
-    tokens = len(batch.position)
+def scan_arguments(random, is_real, tokens):
+    """Backlogs are NaN, so that a read of what no step wrote shows."""
+    heads, groups, state_size, head_size = (64, 8, 128, 64) if is_real else (4, 2, 11, 6)
     xbc, step = random(tokens, heads * head_size + 2 * groups * state_size), random(tokens, heads + 16)[:, 16:]
     decay, skip, bias = random(3, heads, dtype=torch.float32).clone().unbind()
     weights = ScanWeights(-decay.exp(), skip.clone(), 2 * bias - 3, (0.001, 2.0), groups)
-    before = random(12, heads, state_size, head_size, dtype=torch.float32)
-    results = []
-    for module in (kernels, twins):
-        out, states = xbc.new_full((tokens, heads * head_size), torch.nan), before.clone()
-        for group in batch.groups:
-            module.scan(xbc, step, out, weights, states, group)
-        results.append((out, states))
+    backlogs = xbc.new_full((12, MOST_BACKLOG, heads * head_size + groups * state_size + heads), torch.nan)
+    slots = ScanStates(random(12, heads, state_size, head_size, dtype=torch.float32), backlogs)
+    return xbc, step, xbc.new_full((tokens, heads * head_size), torch.nan), weights, slots
 
-    assert_near(results[0][0], results[1][0])
-    assert_near(results[0][1], results[1][1], xbc.dtype)
+
+def test_scan(kernels, random, batch, is_real):
+    xbc, step, out, weights, slots = scan_arguments(random, is_real, len(batch.position))
+    slots.backlogs.copy_(random(*slots.backlogs.shape))
+    twin_out, twin_slots = out.clone(), deepcopy(slots)
+    for group in batch.groups:
+        kernels.scan(xbc, step, out, weights, slots, group)
+        twins.scan(xbc, step, twin_out, weights, twin_slots, group)
+
+    assert_near(out, twin_out)
+    assert_near(slots.states, twin_slots.states, xbc.dtype)
+    assert torch.equal(slots.backlogs, twin_slots.backlogs)
+
+
+def test_steps_with_probes_between_give_the_scan_of_their_sequence(kernels, random, is_real):
+    length = 2 * (MOST_BACKLOG + 1)
+    xbc, step, out, weights, slots = scan_arguments(random, is_real, length + 1)
+    expected = out.clone()
+
+    def one(*row, are_steps=True):
+        return Segments(torch.tensor([row], dtype=torch.int32, device=out.device), row[1], row[1], are_steps)
+
+    twins.scan(xbc, step, expected, weights, slots, one(0, length, 1, 2, 0, are_steps=False))
+    for token in range(length):
+        backlog = token % (MOST_BACKLOG + 1)
+        kernels.scan(xbc, step, out, weights, slots, one(length, 1, 1, 0, backlog))
+        kernels.scan(xbc, step, out, weights, slots, one(token, 1, 1, 1, backlog))
+
+    assert_near(out[:length], expected[:length])
+    assert_near(slots.states[1], slots.states[2])
 
 
 def test_attention(kernels, random, batch, is_real):
@@ -264,4 +299,4 @@ def test_kernels_in_tritons_interpreter():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
     result = subprocess.run(command, env={**os.environ, "TRITON_INTERPRET": "1"}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
-    assert "16 passed" in result.stdout
+    assert "17 passed" in result.stdout

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 # Attention works on tiles of this many tokens, which read their shared keys once.
 PROMPT_TILE = 8
 STEP_TILE = 4
+MOST_BACKLOG = 3  # steps that a slot's recurrent state may lag by. Each takes a place in every slot
 FP8 = torch.float8_e4m3fn
 FP8_MAX = 448.0
 # SplitMix64, whose nth number is a function of n: the step between its states, and the two factors that mix one.
@@ -19,8 +20,9 @@ SPLIT_MIX = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 class Segments:
     """Sequences whose recurrent states don't depend on each other.
 
-    A row of `table` is (first token, tokens, slot to read the state from, slot to write it to). Reading another slot
-    than the one written is what forks a prefix; a negative source is an empty state.
+    A row of `table` is (first token, tokens, slot to read the state from, slot to write it to, backlog). Reading
+    another slot than the one written is what forks a prefix; a negative source is an empty state. Only steps have a
+    backlog, and one that writes to another slot than it reads leaves nothing to go on from.
     """
 
     table: torch.Tensor
@@ -45,13 +47,20 @@ class Tiles:
 
 @dataclass(frozen=True)
 class ScanWeights:
-    """A Mamba-2 layer's float32 vectors, one entry a head. Its states are (slots, heads, state size, head size)."""
+    """A Mamba-2 layer's float32 vectors, one entry a head."""
 
     decay_rate: torch.Tensor  # A, negative
     skip: torch.Tensor  # D
     step_bias: torch.Tensor
     step_limits: tuple[float, float]
     groups: int
+
+
+class ScanStates(NamedTuple):
+    """A Mamba-2 layer's slots. A step adds its inputs to the backlog or, if that is full, writes the state."""
+
+    states: torch.Tensor  # (slots, heads, state size, head size), in float32
+    backlogs: torch.Tensor  # (slots, MOST_BACKLOG, width): the x, B and raw time step of tokens that a state lacks
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,21 @@
 # mypy: allow-untyped-defs
 """Mamba-2's state-space recurrence. It reads a state from one slot and writes it to another, so forks copy nothing.
 
-A decoding step is one kernel. Longer sequences take three, so that the only sequential one does a single product a
-chunk: the time steps of all chunks, then the state before each chunk, then the outputs of all chunks.
+A decoding step is one kernel, whose time is that of moving the state. So most steps don't write it: they add their
+small inputs to the slot's backlog, which the next steps apply again.
+
+Longer sequences take three kernels, so that the only sequential one does a single product a chunk: the time steps of
+all chunks, then the state before each chunk, then the outputs of all chunks.
 """
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from avlm.engine.kernels.arguments import ScanWeights, Segments, blocks_of, dot_block, power_of_two
+from avlm.engine.kernels.arguments import ScanStates, ScanWeights, Segments, blocks_of, dot_block, power_of_two
 
 CHUNK = {2: 64, 4: 16}  # tokens, by bytes a number: float32 has no tensor cores and needs more registers
+STEP_SHAPE = {"BLOCK_N": 4, "STAGES": 5, "num_warps": 1}
 CARRY_SHAPE = {"BLOCK_N": 64, "num_warps": 4, "num_stages": 3}
 OUTPUT_SHAPE = {"num_warps": 4, "num_stages": 3}
 
@@ -26,34 +30,56 @@ def _time_step(raw, low, high):
 
 @triton.jit
 def _step(
-    xbc, step, out, decay_rate, skip, step_bias, states, segments, step_stride, low, high,
-    HEADS: tl.constexpr, GROUPS: tl.constexpr, N: tl.constexpr, P: tl.constexpr,
-    BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr,
+    xbc, step, out, decay_rate, skip, step_bias, states, backlogs, segments, step_stride, low, high,
+    HEADS: tl.constexpr, GROUPS: tl.constexpr, N: tl.constexpr, P: tl.constexpr, MOST: tl.constexpr,
+    ALL_N: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_N: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
-    head, segment = tl.program_id(0), segments + tl.program_id(1) * 4
-    token = tl.load(segment).to(tl.int64)
+    head, segment = tl.program_id(0), segments + tl.program_id(1) * 5
+    token, backlog = tl.load(segment).to(tl.int64), tl.load(segment + 4)
     source, slot = tl.load(segment + 2).to(tl.int64), tl.load(segment + 3).to(tl.int64)
-    n, p = tl.arange(0, BLOCK_N), tl.arange(0, BLOCK_P)
-    in_state = (n < N)[:, None] & (p < P)[None, :]
-    head_state = states + head * N * P + n[:, None] * P + p[None, :]
-    state = tl.load(head_state + source * HEADS * N * P, in_state & (source >= 0), 0.0)
-
+    p = tl.arange(0, BLOCK_P)[None, :]
+    # A token's x and B lie at the same places in `xbc` and in a backlog.
+    WIDTH: tl.constexpr = HEADS * P + GROUPS * N + HEADS
+    x_at, b_at, step_at = head * P + p, HEADS * P + head // (HEADS // GROUPS) * N, WIDTH - HEADS + head
     xbc += token * (HEADS * P + 2 * GROUPS * N)
-    b_at = xbc + HEADS * P + head // (HEADS // GROUPS) * N + n
-    x = tl.load(xbc + head * P + p, p < P, 0.0).to(tl.float32)
-    b, c = tl.load(b_at, n < N, 0.0).to(tl.float32), tl.load(b_at + GROUPS * N, n < N, 0.0).to(tl.float32)
-    dt = _time_step(tl.load(step + token * step_stride + head).to(tl.float32) + tl.load(step_bias + head), low, high)
-    state = state * tl.exp(tl.load(decay_rate + head) * dt) + b[:, None] * (x * dt)[None, :]
-    tl.store(head_state + slot * HEADS * N * P, state, in_state)
-    tl.store(out + (token * HEADS + head) * P + p, tl.sum(state * c[:, None], 0) + tl.load(skip + head) * x, p < P)
+    step += token * step_stride + head
+
+    # From the newest token back: where its B is, and its x as the state takes it. Places past the newest get zeros.
+    decay, b_rows, written = 1.0, (), ()
+    for i in tl.static_range(MOST, -1, -1):
+        inputs = tl.where(i < backlog, backlogs + (source * MOST + i) * WIDTH, xbc)
+        raw = tl.load(tl.where(i < backlog, inputs + step_at, step)).to(tl.float32)
+        dt = tl.where(i <= backlog, _time_step(raw + tl.load(step_bias + head), low, high), 0.0)
+        b_rows += (inputs + b_at,)  # type: ignore[assignment]
+        written += (tl.load(inputs + x_at, p < P, 0.0).to(tl.float32) * (dt * decay),)  # type: ignore[assignment]
+        decay *= tl.exp(tl.load(decay_rate + head) * dt)
+
+    y = tl.zeros((BLOCK_N, BLOCK_P), tl.float32)
+    for first in tl.range(0, N, BLOCK_N, num_stages=STAGES):
+        n = first + tl.arange(0, BLOCK_N)[:, None]
+        cell, in_state = states + (head * N + n) * P + p, (n < N) & (p < P)
+        state = tl.load(cell + source * HEADS * N * P, in_state & (source >= 0), 0.0) * decay
+        for i in tl.static_range(MOST + 1):
+            state += tl.load(b_rows[i] + n, n < N, 0.0).to(tl.float32) * written[i]
+        y += state * tl.load(xbc + b_at + GROUPS * N + n, n < N, 0.0).to(tl.float32)
+        tl.store(cell + slot * HEADS * N * P, state, in_state & (backlog == MOST))
+
+    x = tl.load(xbc + x_at, p < P, 0.0)
+    tl.store(out + token * HEADS * P + x_at, tl.sum(y, 0)[None, :] + tl.load(skip + head) * x.to(tl.float32), p < P)
+    if backlog < MOST:
+        entry, all_n = backlogs + (slot * MOST + backlog) * WIDTH, tl.arange(0, ALL_N)
+        keeps_b = (all_n < N) & (head % (HEADS // GROUPS) == 0)
+        tl.store(entry + x_at, x, p < P)
+        tl.store(entry + b_at + all_n, tl.load(xbc + b_at + all_n, keeps_b), keeps_b)
+        tl.store(entry + step_at, tl.load(step))
 
 
 @triton.jit
 def _sequence(segments, CHUNK: tl.constexpr):
     """This program's first token, length and first chunk. Each earlier sequence may end in one partial chunk."""
-    first = tl.load(segments + tl.program_id(2) * 4)
+    first = tl.load(segments + tl.program_id(2) * 5)
     first_chunk = (first - tl.load(segments)) // CHUNK + tl.program_id(2)
-    return first.to(tl.int64), tl.load(segments + tl.program_id(2) * 4 + 1), first_chunk.to(tl.int64)
+    return first.to(tl.int64), tl.load(segments + tl.program_id(2) * 5 + 1), first_chunk.to(tl.int64)
 
 
 @triton.jit
@@ -86,7 +112,7 @@ def _carry(
 ):  # fmt: skip
     """Carries a slice of one head's (N, P) state through a sequence, and leaves a copy before each chunk."""
     first, length, first_chunk = _sequence(segments, CHUNK)
-    head, segment = tl.program_id(1), segments + tl.program_id(2) * 4
+    head, segment = tl.program_id(1), segments + tl.program_id(2) * 5
     source, slot = tl.load(segment + 2).to(tl.int64), tl.load(segment + 3).to(tl.int64)
     n, p, t = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N), tl.arange(0, BLOCK_P), tl.arange(0, CHUNK)
     in_state = (n < N)[:, None] & (p < P)[None, :]
@@ -139,15 +165,16 @@ def _outputs(
         tl.store(out + (token * HEADS + head) * P + p[None, :], y, real & (p < P)[None, :])
 
 
-def scan(xbc: Tensor, step: Tensor, out: Tensor, weights: ScanWeights, states: Tensor, segments: Segments) -> None:
+def scan(xbc: Tensor, step: Tensor, out: Tensor, weights: ScanWeights, slots: ScanStates, segments: Segments) -> None:
+    states, backlogs = slots
     _, heads, state_size, head_size = states.shape
     sizes = (heads, weights.groups, state_size, head_size)
     table, sequences = segments.table, len(segments.table)
     stepping = (table, step.stride(0), weights.step_limits[0], min(weights.step_limits[1], 1e30))
     if segments.are_steps:
         _step[(heads, sequences)](
-            xbc, step, out, weights.decay_rate, weights.skip, weights.step_bias, states, *stepping,
-            *sizes, power_of_two(state_size), power_of_two(head_size),
+            xbc, step, out, weights.decay_rate, weights.skip, weights.step_bias, states, backlogs, *stepping,
+            *sizes, backlogs.shape[1], power_of_two(state_size), power_of_two(head_size), **STEP_SHAPE,
         )  # fmt: skip
         return
 

@@ -11,6 +11,7 @@ from avlm.engine.kernels.arguments import (
     ExpertWeights,
     Lottery,
     Matrices,
+    ScanStates,
     ScanWeights,
     Segments,
     Tiles,
@@ -67,33 +68,45 @@ def squared_relu(x: Tensor) -> Tensor:
 def convolve(x: Tensor, out: Tensor, weight: Tensor, bias: Tensor, states: Tensor, segments: Segments) -> None:
     """A causal depthwise convolution, then SiLU. `weight` is (taps, channels); a state is the last taps - 1 inputs."""
     taps = len(weight)
-    for first, length, source, slot in segments.table.tolist():
+    for first, length, source, slot, _ in segments.table.tolist():
         history = states[source] if source >= 0 else torch.zeros_like(states[slot])
         inputs = torch.cat([history, x[first : first + length]])
         out[first : first + length] = F.silu((inputs.float().unfold(0, taps, 1) * weight.T).sum(dim=-1) + bias)
         states[slot] = inputs[length:]
 
 
-def scan(xbc: Tensor, step: Tensor, out: Tensor, weights: ScanWeights, states: Tensor, segments: Segments) -> None:
+def scan(xbc: Tensor, step: Tensor, out: Tensor, weights: ScanWeights, slots: ScanStates, segments: Segments) -> None:
     """Mamba-2's recurrence, state = exp(A dt) state + dt B x and y = C state + D x, a chunk of tokens at a time."""
-    _, heads, state_size, head_size = states.shape
-    widths = [heads * head_size, weights.groups * state_size, weights.groups * state_size]
-    for first, length, source, slot in segments.table.tolist():
+    states, backlogs = slots
+    c_width = weights.groups * states.shape[2]
+    inputs, c = torch.cat([xbc[:, :-c_width], step], dim=1), xbc[:, -c_width:]
+    for first, length, source, slot, backlog in segments.table.tolist():
         state = states[source] if source >= 0 else torch.zeros_like(states[slot])
         for start in range(first, first + length, SCAN_CHUNK):
             tokens = slice(start, min(start + SCAN_CHUNK, first + length))
-            x, b, c = xbc[tokens].float().split(widths, dim=1)
-            x = x.unflatten(1, (heads, head_size)).transpose(0, 1)
-            b, c = (_by_head(part, weights.groups, heads) for part in (b, c))
-            dt = F.softplus(step[tokens].float() + weights.step_bias).clamp(*weights.step_limits).T
-            # Differences of this running sum lose too many digits in float32.
-            log_decay = (dt * weights.decay_rate[:, None]).double().cumsum(dim=1)
-            decay = (log_decay[:, :, None] - log_decay[:, None, :]).clamp(max=0).exp().tril().float()
-            written = x * dt[..., None]
-            y = (c @ b.mT * decay) @ written + log_decay.exp().float()[..., None] * (c @ state)
-            out[tokens] = (y + weights.skip[:, None, None] * x).transpose(0, 1).flatten(1)
-            state = state * log_decay[:, -1, None, None].exp().float() + b.mT @ (written * decay[:, -1, :, None])
-        states[slot] = state
+            with_backlog = torch.cat([backlogs[source, :backlog], inputs[tokens]])
+            y, state = _scan_chunk(with_backlog, F.pad(c[tokens], (0, 0, backlog, 0)), state, weights)
+            out[tokens] = y[backlog:]
+        if segments.are_steps and backlog < backlogs.shape[1]:
+            backlogs[slot, backlog] = inputs[first]
+        else:
+            states[slot] = state
+
+
+def _scan_chunk(inputs: Tensor, c: Tensor, state: Tensor, weights: ScanWeights) -> tuple[Tensor, Tensor]:
+    """The tokens' outputs, and the state after them."""
+    heads, state_size, head_size = state.shape
+    x, b, step = inputs.float().split([heads * head_size, weights.groups * state_size, heads], dim=1)
+    x = x.unflatten(1, (heads, head_size)).transpose(0, 1)
+    b, c = (_by_head(part, weights.groups, heads) for part in (b, c.float()))
+    dt = F.softplus(step + weights.step_bias).clamp(*weights.step_limits).T
+    # Differences of this running sum lose too many digits in float32.
+    log_decay = (dt * weights.decay_rate[:, None]).double().cumsum(dim=1)
+    decay = (log_decay[:, :, None] - log_decay[:, None, :]).clamp(max=0).exp().tril().float()
+    written = x * dt[..., None]
+    y = (c @ b.mT * decay) @ written + log_decay.exp().float()[..., None] * (c @ state)
+    state = state * log_decay[:, -1, None, None].exp().float() + b.mT @ (written * decay[:, -1, :, None])
+    return (y + weights.skip[:, None, None] * x).transpose(0, 1).flatten(1), state
 
 
 def _by_head(grouped: Tensor, groups: int, heads: int) -> Tensor:

@@ -40,11 +40,12 @@ class Layout:
         self, steps: Sequence[Segment], prefixes: Sequence[Segment] = (), suffixes: Sequence[Segment] = ()
     ) -> None:
         segments = [*steps, *prefixes, *suffixes]
-        fields = np.array([(s.length, s.source_slot, s.slot, s.kv_start, s.offset) for s in segments], dtype=np.int32)
-        lengths, sources, slots, kv_starts, offsets = fields.T
+        fields = [(s.length, s.source_slot, s.slot, s.backlog, s.kv_start, s.offset) for s in segments]
+        lengths, sources, slots, backlogs, kv_starts, offsets = np.array(fields, dtype=np.int32).T
         ends = np.cumsum(lengths)
         firsts = ends - lengths
-        groups = np.split(np.stack([firsts, lengths, sources, slots], axis=1), [len(steps), len(steps) + len(prefixes)])
+        table = np.stack([firsts, lengths, sources, slots, backlogs], axis=1)
+        groups = np.split(table, [len(steps), len(steps) + len(prefixes)])
         self._extents = [(int(group[:, 1].sum()), int(group[:, 1].max(initial=0))) for group in groups]
         self._tables = [
             *groups,

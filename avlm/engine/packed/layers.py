@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from avlm.engine.kernels.arguments import FP8, ExpertWeights, ScanWeights
+from avlm.engine.kernels.arguments import FP8, MOST_BACKLOG, ExpertWeights, ScanStates, ScanWeights
 from avlm.engine.packed.batch import Batch
 from avlm.engine.packed.quantised import linear, matrices_of
 from avlm.engine.replica import Replica
@@ -61,7 +61,7 @@ class Mamba(Layer):
         low, high = mixer.time_step_limit
         self._scan_weights = ScanWeights(decay_rate, skip, step_bias, (float(low), float(high)), mixer.n_groups)
         self.allocate(slots=1, kv_tokens=0)
-        self.slot_bytes = self._conv_states.nbytes + self._states.nbytes
+        self.slot_bytes = self._conv_states.nbytes + sum(part.nbytes for part in self._scan_states)
 
     def _converted(self) -> list[torch.Tensor]:
         mixer, conv = self.mixer, self.mixer.conv1d
@@ -77,10 +77,12 @@ class Mamba(Layer):
         mixer, weight = self.mixer, self.mixer.conv1d.weight
         self._conv_states = weight.new_empty(slots, mixer.conv_kernel_size - 1, mixer.conv_dim)
         shape = (slots, mixer.num_heads, mixer.ssm_state_size, mixer.head_dim)
-        self._states = weight.new_empty(shape, dtype=torch.float32)
+        inputs = mixer.intermediate_size + mixer.n_groups * mixer.ssm_state_size + mixer.num_heads
+        backlogs = weight.new_empty(slots, MOST_BACKLOG, inputs, dtype=self.dtype)
+        self._scan_states = ScanStates(weight.new_empty(shape, dtype=torch.float32), backlogs)
 
     def by_slot(self) -> list[torch.Tensor]:
-        return [self._conv_states, self._states]
+        return [self._conv_states, *self._scan_states]
 
     def __call__(self, x: torch.Tensor, batch: Batch) -> torch.Tensor:
         mixer = self.mixer
@@ -89,7 +91,7 @@ class Mamba(Layer):
         convolved, y = x.new_empty(xbc.shape), x.new_empty(gate.shape)
         for group in batch.groups:
             self.kernels.convolve(xbc, convolved, self._conv_weight, self._conv_bias, self._conv_states, group)
-            self.kernels.scan(convolved, step, y, self._scan_weights, self._states, group)
+            self.kernels.scan(convolved, step, y, self._scan_weights, self._scan_states, group)
         normed = self.kernels.gated_norm(y, gate, mixer.norm.weight, mixer.n_groups, mixer.norm.variance_epsilon)
         return self.output(mixer.out_proj, normed)
 

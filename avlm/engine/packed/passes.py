@@ -8,6 +8,7 @@ import numpy as np
 
 from avlm.engine.draft import Draft
 from avlm.engine.jobs import ClipJob, Tokens
+from avlm.engine.kernels.arguments import MOST_BACKLOG
 
 EMPTY_STATE = -1  # as a source slot: start from zeros
 
@@ -45,6 +46,11 @@ class Branch:
         return self.fed < len(self.suffix)
 
     @property
+    def backlog(self) -> int:
+        """Its steps since its state was last written."""
+        return max(0, self.fed - len(self.suffix)) % (MOST_BACKLOG + 1)
+
+    @property
     def sampled(self) -> int:
         """Once it has read its suffix: the tokens asked of the model so far. Its draft runs a pass behind."""
         return self.fed - self._question_length + 1
@@ -68,6 +74,7 @@ class Segment:
     shared_kv: range  # the prefix's keys, for a row
     kv_start: int  # the sequence's own keys begin here
     offset: int  # how many of those exist already
+    backlog: int = 0  # how many of those the source slot's state lacks
 
 
 @dataclass

@@ -200,7 +200,7 @@ class Planner:
         prefix = row.prefix
         assert prefix.kv is not None
         source = row.slot if row.fed else prefix.slot if len(prefix.tokens) else EMPTY_STATE
-        return Segment(length, source, row.slot, prefix.kv, row.kv.start, row.fed)
+        return Segment(length, source, row.slot, prefix.kv, row.kv.start, row.fed, row.backlog)
 
     def _make_room(self, plan: Pass) -> bool:
         """Gives more keys to the rows that have used theirs up. Whether that went without waiting or evicting."""
