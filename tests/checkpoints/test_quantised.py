@@ -46,7 +46,7 @@ from tests.support.inputs import hf_row, make_spec, write_clip, write_rows
 FP8 = torch.float8_e4m3fn
 LAYERS = "language_model.model.layers"
 MAMBA, EXPERT, MLP = f"{LAYERS}.0.mixer.in_proj", f"{LAYERS}.1.mixer.experts.2.up_proj", f"{LAYERS}.3.mixer.up_proj"
-STEPS = 4
+STEPS = 7  # enough to write a state and read it again; the oracle has logits for the last few
 each_format = pytest.mark.parametrize("name", ["fp8", "nvfp4"])
 
 
@@ -100,7 +100,7 @@ def distances(loaded, oracle, expected):
     ]
     outcomes = answer_all(loaded.start_engine(log), [ClipJob([request], {}) for request in requests])
     logits = torch.stack([log.of(outcomes[row]) for row in range(len(prompts))])
-    return [distance(logits, oracle[name]) for name in expected]
+    return [distance(logits[:, -oracle[name].shape[1] :], oracle[name]) for name in expected]
 
 
 def distance(logits, expected):

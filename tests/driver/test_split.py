@@ -56,7 +56,7 @@ def report_to(folder):
 def run(job, folder, ranks, nodes=1, **changes):
     """The logits by row and step, and each rank's bytes held and read."""
     folder.mkdir()
-    spec = make_spec(**job | {"base_output_dir": folder, "max_new_tokens": 4} | changes)
+    spec = make_spec(**job | {"base_output_dir": folder, "max_new_tokens": 6} | changes)
     with closing(Launcher()) as launcher:
         assert launcher.start(spec, ranks, partial(report_to, folder), nodes).finish() == [0] * ranks
     records = read_rows(spec.run_dir / "predictions.jsonl")

@@ -9,7 +9,8 @@ import torch
 # Attention works on tiles of this many tokens, which read their shared keys once.
 PROMPT_TILE = 8
 STEP_TILE = 4
-MOST_BACKLOG = 3  # steps that a slot's recurrent state may lag by. Each takes a place in every slot
+MOST_BACKLOG = 3  # steps that a slot's recurrent state may lag by. More would leave room for fewer rows
+SEGMENT_FIELDS = 5  # in a row of `Segments.table`
 FP8 = torch.float8_e4m3fn
 FP8_MAX = 448.0
 # SplitMix64, whose nth number is a function of n: the step between its states, and the two factors that mix one.
@@ -22,7 +23,7 @@ class Segments:
 
     A row of `table` is (first token, tokens, slot to read the state from, slot to write it to, backlog). Reading
     another slot than the one written is what forks a prefix; a negative source is an empty state. Only steps have a
-    backlog, and one that writes to another slot than it reads leaves nothing to go on from.
+    backlog. A step that writes another slot, as probes and padding do, leaves that slot unusable.
     """
 
     table: torch.Tensor

@@ -5,7 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from avlm.engine.kernels.arguments import Segments, blocks_of, power_of_two
+from avlm.engine.kernels.arguments import SEGMENT_FIELDS, Segments, blocks_of, power_of_two
+
+FIELDS = tl.constexpr(SEGMENT_FIELDS)
 
 
 @triton.jit
@@ -23,7 +25,7 @@ def _convolve(
     x, out, weight, bias, states, segments, x_stride,
     TAPS: tl.constexpr, CHANNELS: tl.constexpr, BLOCK_TAPS: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_C: tl.constexpr,
 ):  # fmt: skip
-    segment = segments + tl.program_id(2) * 5
+    segment = segments + tl.program_id(2) * FIELDS
     first, length = tl.load(segment).to(tl.int64), tl.load(segment + 1)
     source, slot = tl.load(segment + 2).to(tl.int64), tl.load(segment + 3).to(tl.int64)
     if tl.program_id(1) * BLOCK_T >= length:

@@ -12,8 +12,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from avlm.engine.kernels.arguments import ScanStates, ScanWeights, Segments, blocks_of, dot_block, power_of_two
+from avlm.engine.kernels.arguments import (
+    SEGMENT_FIELDS,
+    ScanStates,
+    ScanWeights,
+    Segments,
+    blocks_of,
+    dot_block,
+    power_of_two,
+)
 
+FIELDS = tl.constexpr(SEGMENT_FIELDS)
 CHUNK = {2: 64, 4: 16}  # tokens, by bytes a number: float32 has no tensor cores and needs more registers
 STEP_SHAPE = {"BLOCK_N": 4, "STAGES": 5, "num_warps": 1}
 CARRY_SHAPE = {"BLOCK_N": 64, "num_warps": 4, "num_stages": 3}
@@ -34,24 +43,25 @@ def _step(
     HEADS: tl.constexpr, GROUPS: tl.constexpr, N: tl.constexpr, P: tl.constexpr, MOST: tl.constexpr,
     ALL_N: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_N: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
-    head, segment = tl.program_id(0), segments + tl.program_id(1) * 5
+    head, segment = tl.program_id(0), segments + tl.program_id(1) * FIELDS
     token, backlog = tl.load(segment).to(tl.int64), tl.load(segment + 4)
     source, slot = tl.load(segment + 2).to(tl.int64), tl.load(segment + 3).to(tl.int64)
     p = tl.arange(0, BLOCK_P)[None, :]
-    # A token's x and B lie at the same places in `xbc` and in a backlog.
+    # A token's x and B lie at the same places in `xbc` and in a backlog, which has the inputs' dtype.
     WIDTH: tl.constexpr = HEADS * P + GROUPS * N + HEADS
     x_at, b_at, step_at = head * P + p, HEADS * P + head // (HEADS // GROUPS) * N, WIDTH - HEADS + head
     xbc += token * (HEADS * P + 2 * GROUPS * N)
     step += token * step_stride + head
 
-    # From the newest token back: where its B is, and its x as the state takes it. Places past the newest get zeros.
-    decay, b_rows, written = 1.0, (), ()
+    # For each token, newest first: a pointer to its B, and its x times dt and the decay since. In place of a token
+    # that the backlog doesn't have, the current one is read again, with a dt of 0.
+    decay, b_starts, scaled_x = 1.0, (), ()
     for i in tl.static_range(MOST, -1, -1):
         inputs = tl.where(i < backlog, backlogs + (source * MOST + i) * WIDTH, xbc)
         raw = tl.load(tl.where(i < backlog, inputs + step_at, step)).to(tl.float32)
         dt = tl.where(i <= backlog, _time_step(raw + tl.load(step_bias + head), low, high), 0.0)
-        b_rows += (inputs + b_at,)  # type: ignore[assignment]
-        written += (tl.load(inputs + x_at, p < P, 0.0).to(tl.float32) * (dt * decay),)  # type: ignore[assignment]
+        b_starts += (inputs + b_at,)  # type: ignore[assignment]
+        scaled_x += (tl.load(inputs + x_at, p < P, 0.0).to(tl.float32) * (dt * decay),)  # type: ignore[assignment]
         decay *= tl.exp(tl.load(decay_rate + head) * dt)
 
     y = tl.zeros((BLOCK_N, BLOCK_P), tl.float32)
@@ -60,7 +70,7 @@ def _step(
         cell, in_state = states + (head * N + n) * P + p, (n < N) & (p < P)
         state = tl.load(cell + source * HEADS * N * P, in_state & (source >= 0), 0.0) * decay
         for i in tl.static_range(MOST + 1):
-            state += tl.load(b_rows[i] + n, n < N, 0.0).to(tl.float32) * written[i]
+            state += tl.load(b_starts[i] + n, n < N, 0.0).to(tl.float32) * scaled_x[i]
         y += state * tl.load(xbc + b_at + GROUPS * N + n, n < N, 0.0).to(tl.float32)
         tl.store(cell + slot * HEADS * N * P, state, in_state & (backlog == MOST))
 
@@ -77,9 +87,9 @@ def _step(
 @triton.jit
 def _sequence(segments, CHUNK: tl.constexpr):
     """This program's first token, length and first chunk. Each earlier sequence may end in one partial chunk."""
-    first = tl.load(segments + tl.program_id(2) * 5)
+    first = tl.load(segments + tl.program_id(2) * FIELDS)
     first_chunk = (first - tl.load(segments)) // CHUNK + tl.program_id(2)
-    return first.to(tl.int64), tl.load(segments + tl.program_id(2) * 5 + 1), first_chunk.to(tl.int64)
+    return first.to(tl.int64), tl.load(segments + tl.program_id(2) * FIELDS + 1), first_chunk.to(tl.int64)
 
 
 @triton.jit
@@ -112,7 +122,7 @@ def _carry(
 ):  # fmt: skip
     """Carries a slice of one head's (N, P) state through a sequence, and leaves a copy before each chunk."""
     first, length, first_chunk = _sequence(segments, CHUNK)
-    head, segment = tl.program_id(1), segments + tl.program_id(2) * 5
+    head, segment = tl.program_id(1), segments + tl.program_id(2) * FIELDS
     source, slot = tl.load(segment + 2).to(tl.int64), tl.load(segment + 3).to(tl.int64)
     n, p, t = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N), tl.arange(0, BLOCK_P), tl.arange(0, CHUNK)
     in_state = (n < N)[:, None] & (p < P)[None, :]
