@@ -27,6 +27,7 @@ from tests.support.inputs import make_spec, read_rows
 
 TP, EP, ETP = "tensor_model_parallel_size", "expert_model_parallel_size", "expert_tensor_parallel_size"
 SPREAD = {"fsdp_sharding_strategy": "optim_grads_params"}
+NEW_TOKENS = 6  # enough to write a recurrent state and read it again
 
 
 def report_to(folder):
@@ -56,7 +57,7 @@ def report_to(folder):
 def run(job, folder, ranks, nodes=1, **changes):
     """The logits by row and step, and each rank's bytes held and read."""
     folder.mkdir()
-    spec = make_spec(**job | {"base_output_dir": folder, "max_new_tokens": 6} | changes)
+    spec = make_spec(**job | {"base_output_dir": folder, "max_new_tokens": NEW_TOKENS} | changes)
     with closing(Launcher()) as launcher:
         assert launcher.start(spec, ranks, partial(report_to, folder), nodes).finish() == [0] * ranks
     records = read_rows(spec.run_dir / "predictions.jsonl")

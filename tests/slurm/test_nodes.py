@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from avlm.runs.heartbeat import read_heartbeats
 from avlm.runs.info import RunInfo
 from tests.driver.conftest import write_job
-from tests.driver.test_split import EP, TP, run
+from tests.driver.test_split import EP, NEW_TOKENS, TP, run
 from tests.launch.listening import listening_under
 from tests.slurm.cluster import wait_until
 
@@ -28,8 +28,8 @@ if os.environ["SLURMD_NODENAME"] == "n2":
 
 @pytest.fixture
 def job(site, native):
-    job = write_job(site.folder, native) | {"max_inference_samples": 5, "max_new_tokens": 4}
-    site.settings |= {"model_path": str(native), "max_inference_samples": 5, "max_new_tokens": 4, TP: 2, EP: 2}
+    job = write_job(site.folder, native) | {"max_inference_samples": 5, "max_new_tokens": NEW_TOKENS}
+    site.settings |= {"model_path": str(native), "max_inference_samples": 5, "max_new_tokens": NEW_TOKENS, TP: 2, EP: 2}
     return job
 
 
